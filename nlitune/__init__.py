@@ -1,0 +1,1 @@
+"""Tune natural language inference models with Optuna."""

@@ -1,0 +1,1 @@
+"""TOML in, validated and frozen specs out. Imports neither torch nor Optuna."""

@@ -1,0 +1,25 @@
+"""Models as the configuration names them."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from nlitune.catalog.spec import Spec, Table
+
+
+class ModelSpec(Spec):
+    """A `[models.NAME]` table: a class, and the space and protocol that it runs by default."""
+
+    name: str
+    import_path: Annotated[str, Field(alias="class", pattern=r"^[\w.]+:\w+$")]
+    options: dict[str, Any] = Field(default_factory=dict)  # fixed arguments of the class
+    space: str = "thesis"
+    protocol: str = "thesis"
+    # A module beside the file that names it is importable. That is a fact about one machine,
+    # so it is no part of a study's stored settings.
+    folder: Annotated[Path | None, Field(exclude=True)] = None
+
+    @classmethod
+    def overlay(cls, below: Table, table: Table, folder: Path) -> Table:
+        return below | table | ({"folder": folder} if "class" in table else {})

@@ -1,0 +1,1 @@
+"""Corpora, text, word vectors, downloads and the encoded cache. Imports no torch."""

@@ -1,0 +1,68 @@
+"""A dataset as training sees it: word ids, labels and the vectors of those words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+BLANK = 0
+"""The word id of padding, and of the single token of an empty sentence. Its vector is zero."""
+
+
+@dataclass(frozen=True, eq=False)
+class TokenIds:
+    """Sentences of word ids, end to end. Every sentence has at least one token."""
+
+    ids: NDArray[np.int32]  # (tokens,)
+    offsets: NDArray[np.int64]  # (sentences + 1,)
+
+    @classmethod
+    def from_lists(cls, sentences: Sequence[Sequence[int]]) -> "TokenIds":
+        filled = [sentence if len(sentence) else (BLANK,) for sentence in sentences]
+        offsets = np.cumsum([0, *map(len, filled)], dtype=np.int64)
+        return cls(np.fromiter(chain.from_iterable(filled), np.int32, offsets[-1]), offsets)
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.offsets)
+
+    def padded(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The given sentences as (ids, lengths), of shapes (rows, longest) and (rows,)."""
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        steps = np.arange(lengths.max())
+        real = steps < lengths[:, None]
+        ids = np.full(real.shape, BLANK, np.int64)
+        ids[real] = self.ids[(starts[:, None] + steps)[real]]
+        return ids, lengths
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedSplit:
+    """The pairs of one split."""
+
+    premises: TokenIds
+    hypotheses: TokenIds
+    labels: NDArray[np.int64]  # (pairs,), positions in `EncodedData.label_names`
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedData:
+    """One dataset under one embedding."""
+
+    train: EncodedSplit
+    dev: EncodedSplit
+    test: EncodedSplit
+    label_names: tuple[str, ...]
+    words: tuple[str, ...]  # by word id; words[BLANK] is ""
+    vectors: NDArray[np.float32]  # (words, width); zero for a word that the embedding lacks
+    corpus_fingerprint: str  # of the parsed pairs of each split and their tokens
+    vectors_fingerprint: str  # of the selected vectors
+    coverage: float  # the share of the corpus's tokens that have a vector
+    mean_vector_length: float  # over the words that have one
+    warnings: tuple[str, ...] = ()  # leaks, low coverage, skipped rows, a short sample

@@ -1,0 +1,52 @@
+"""Where nlitune keeps things on disk, and how it writes there."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+
+@dataclass(frozen=True)
+class Home:
+    """The one folder that holds the default database, the checkpoints and the caches."""
+
+    root: Path
+    downloads: Path
+
+    @classmethod
+    def locate(cls, root: str | os.PathLike[str] | None = None) -> "Home":
+        """`root`, else $NLITUNE_HOME, else `.nlitune` with downloads in the user's cache."""
+        if chosen := root or os.environ.get("NLITUNE_HOME"):
+            folder = Path(chosen).expanduser().absolute()
+            return cls(folder, folder / "downloads")
+        return cls(Path(".nlitune").absolute(), platformdirs.user_cache_path("nlitune"))
+
+    @property
+    def database(self) -> Path:
+        return self.root / "studies.db"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only once it is whole and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

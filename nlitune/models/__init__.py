@@ -1,0 +1,1 @@
+"""Each architecture as a plain torch module: the definition of what is trained."""

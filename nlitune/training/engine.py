@@ -1,0 +1,64 @@
+"""What an engine is: the one interface between the cohort loop and the arithmetic."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nlitune.catalog.spec import Parameters
+from nlitune.data.encoded import EncodedSplit
+
+Weights = dict[str, Tensor]
+"""Tensors under the names and shapes of `Classifier.state_dict()`."""
+
+Poll = Callable[[], None]
+"""Called between batches. It may raise, after which the engine is not used again."""
+
+DEFAULT_LEARNING_RATE = 1e-3
+
+
+@dataclass(frozen=True)
+class State:
+    """A member between two epochs, in the form that every engine loads."""
+
+    weights: Weights
+    # Adam's running means of the gradient and of its square; empty before the first step.
+    first_moments: Weights = field(default_factory=dict)
+    second_moments: Weights = field(default_factory=dict)
+    steps: int = 0
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A member as an engine takes it in. The engine copies the state and never changes it."""
+
+    parameters: Parameters
+    state: State
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self.parameters.get("learning_rate", DEFAULT_LEARNING_RATE))
+
+    @property
+    def l2(self) -> float:
+        """Adam's `weight_decay`: `l2` times each weight is added to its gradient."""
+        return float(self.parameters.get("l2", 0.0))
+
+
+class Engine(Protocol):
+    """Trains members that agree on their batches. Built as `Engine(task, entrants, device)`."""
+
+    def train(self, epoch: int, poll: Poll) -> Mapping[int, float]:
+        """Run one epoch. Returns each member's mean loss over the training pairs."""
+
+    def predict(self, split: EncodedSplit, poll: Poll) -> Mapping[int, NDArray[np.float32]]:
+        """Each member's log-probabilities with dropout off: (pairs, classes)."""
+
+    def state(self, key: int) -> State:
+        """A copy of a member's state, which may stay on the device."""
+
+    def remove(self, key: int) -> None:
+        """Let a member leave. It costs nothing from then on."""

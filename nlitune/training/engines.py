@@ -1,0 +1,60 @@
+"""Choosing the device and the engine."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from nlitune.catalog.spec import Parameters
+from nlitune.errors import NlituneError, suggest
+from nlitune.training.engine import Engine, Entrant
+from nlitune.training.reference import ReferenceEngine
+from nlitune.training.task import Task
+
+ENGINES = ("auto", "reference", "fused")
+
+
+def choose_device(name: str) -> torch.device:
+    """The device that `--device` names."""
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", name):
+        raise NlituneError(f'--device is "{name}"; it takes auto, cpu, cuda or cuda:N.')
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "cpu" or (name == "auto" and not gpus):
+        return torch.device("cpu")
+    if not gpus:
+        cause = "it sees no GPU" if torch.version.cuda else "it was built without CUDA"
+        raise NlituneError(
+            f"--device {name} needs a CUDA GPU, but PyTorch {torch.__version__} says that "
+            f"{cause}. Use --device cpu or --device auto."
+        )
+    index = int(name.partition(":")[2] or 0)
+    if index >= gpus:
+        raise NlituneError(f"--device {name}: this machine's GPUs are cuda:0 to cuda:{gpus - 1}.")
+    return torch.device("cuda", index)
+
+
+def use_threads(threads: int) -> None:
+    """Set how many cores this process trains on."""
+    torch.set_num_threads(threads)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An engine on a device."""
+
+    engine: str
+    device: torch.device
+    fallback_reason: str | None = None  # why `auto` did not take the fused engine
+
+    def start(self, task: Task, entrants: Mapping[int, Entrant]) -> Engine:
+        return ReferenceEngine(task, entrants, self.device)
+
+
+def choose_backend(
+    engine: str, device: torch.device, task: Task, points: Iterable[Parameters]
+) -> Backend:
+    """The backend that `--engine` names, for a study that will try points like these."""
+    if engine not in ENGINES:
+        raise NlituneError(f'There is no engine "{engine}". {suggest(engine, ENGINES)}')
+    return Backend("reference", device)

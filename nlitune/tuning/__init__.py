@@ -1,0 +1,1 @@
+"""Studies, samplers, pruners, claims, the worker, and reading trials back."""

@@ -1,0 +1,84 @@
+"""Pruning rules that work while the trials run together.
+
+Optuna's own pruners compare a trial with finished ones only, choose a Hyperband bracket by trial
+number (which a takeover changes), and read every curve on each call. These rules compare cells,
+running or finished, and read one number from each.
+"""
+
+import math
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+LEAST_FOR_MEDIAN = 4
+REDUCTION = 3
+BRACKETS = 3
+
+
+class Scoreboard:
+    """Each cell's lowest dev loss up to each epoch."""
+
+    def __init__(self) -> None:
+        self._lowest: dict[int, list[float]] = {}
+        self._ended: set[int] = set()
+
+    def record(self, cell: int, epoch: int, dev_loss: float) -> None:
+        """Add a cell's next epoch. One already known, as after a takeover, is passed over."""
+        curve = self._lowest.setdefault(cell, [])
+        if epoch == len(curve) + 1:
+            loss = dev_loss if math.isfinite(dev_loss) else math.inf
+            curve.append(min(loss, curve[-1]) if curve else loss)
+
+    def end(self, cells: Iterable[int]) -> None:
+        """Note that these cells will train no further."""
+        self._ended.update(cells)
+
+    def reached(self, epoch: int) -> dict[int, float]:
+        """The standing at `epoch` of the cells that got that far."""
+        curves = self._lowest.items()
+        return {cell: curve[epoch - 1] for cell, curve in curves if len(curve) >= epoch}
+
+    def final(self) -> dict[int, float]:
+        """The last standing of the cells that have ended."""
+        return {cell: self._lowest[cell][-1] for cell in self._ended if self._lowest.get(cell)}
+
+
+@dataclass(frozen=True)
+class Pruner:
+    """One of `none`, `median`, `halving` and `hyperband`, silent before epoch `warm_up`."""
+
+    name: str
+    warm_up: int
+
+    @classmethod
+    def for_horizon(cls, name: str, epochs: int) -> "Pruner":
+        """The pruner for trials that run about `epochs` epochs: it waits a quarter, 5 at most."""
+        return cls(name, min(5, max(1, epochs // 4)))
+
+    def should_prune(self, board: Scoreboard, cell: int, epoch: int) -> bool:
+        """Whether `cell` stops here. Record the epoch of the whole cohort before asking."""
+        if self.name == "none" or epoch < self.warm_up:
+            return False
+        if self.name == "median":
+            return _worse_than_median(board, cell, epoch)
+        brackets = BRACKETS if self.name == "hyperband" else 1
+        return _loses_rung(board, cell, epoch, self.warm_up, brackets)
+
+
+def _worse_than_median(board: Scoreboard, cell: int, epoch: int) -> bool:
+    # Ended cells keep their vote. Without it, every epoch would halve the survivors again.
+    field = board.final() | board.reached(epoch)
+    return len(field) >= LEAST_FOR_MEDIAN and field[cell] > statistics.median(field.values())
+
+
+def _loses_rung(board: Scoreboard, cell: int, epoch: int, warm_up: int, brackets: int) -> bool:
+    """Asynchronous successive halving (Li et al. 2020), in brackets that start ever later."""
+    bracket = cell % brackets
+    rung = warm_up * REDUCTION**bracket
+    while rung < epoch:
+        rung *= REDUCTION
+    if rung != epoch:
+        return False
+    field = board.reached(epoch)
+    rivals = sorted(loss for rival, loss in field.items() if rival % brackets == bracket)
+    return field[cell] > rivals[max(1, len(rivals) // REDUCTION) - 1]

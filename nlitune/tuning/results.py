@@ -1,0 +1,79 @@
+"""Trials as tables: what `tuning` hands to `analysis`, and what `nlitune trials` writes."""
+
+import base64
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+# One row for each trial. A column for each parameter follows `state`.
+SETTING_COLUMNS = (
+    "study",  # the name in the database, which a user may have changed
+    "dataset",
+    "model",
+    "embedding",
+    "sampler",
+    "space",
+    "protocol",
+    "pruner",
+    "max_epochs",  # missing where there is no cap
+    "seed",
+    "tag",  # "" where there is none
+    "data_fingerprint",  # "<corpus>-<vectors>"
+    "engine",
+    "trial",  # Optuna's number
+    "state",  # COMPLETE, PRUNED, FAIL or RUNNING
+)
+SCORE_COLUMNS = (
+    "best_epoch",
+    "epochs",
+    # patience, train_loss, max_epochs, pruned, diverged, error or interrupted; "" while running
+    "stop_reason",
+    "converged",
+    "train_accuracy",
+    "dev_loss",
+    "dev_accuracy",
+    "test_accuracy",
+    "test_f1",
+)
+DETAIL_COLUMNS = (
+    "parameters",  # the names of the row's parameter columns, separated by spaces
+    "cell",  # a grid's cell, or the position in a sampler's sequence, from 0
+    "planned",  # how many cells the study has when it is complete
+    "sampled_from",  # how many results TPE had seen; 0 for any other proposal
+    "seconds",  # the trial's share of its cohort's time
+    "device",
+    "error",
+    "language",
+    "mean_vector_length",
+    "test_pairs",
+    "majority_dev_accuracy",
+    "majority_test_accuracy",
+    "hypothesis_only_dev_accuracy",
+    "hypothesis_only_test_accuracy",
+)
+CURVE_COLUMNS = ("study", "trial", "epoch", "train_loss", "dev_loss", "dev_accuracy")
+# `system` is a trial's number as text, "majority" or "hypothesis_only"; see `pack_flags`.
+PREDICTION_COLUMNS = ("study", "system", "test_correct")
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """Trials, with their curves and their right and wrong test answers where those are known."""
+
+    trials: pd.DataFrame
+    curves: pd.DataFrame | None = None
+    predictions: pd.DataFrame | None = None
+
+
+def pack_flags(flags: NDArray[np.bool_]) -> str:
+    """One bit for each flag, as `<count>:<base64>`."""
+    return f"{len(flags)}:{base64.b64encode(np.packbits(flags).tobytes()).decode()}"
+
+
+def unpack_flags(text: str) -> NDArray[np.bool_]:
+    """The inverse of `pack_flags`."""
+    count, _, packed = text.partition(":")
+    bits = np.frombuffer(base64.b64decode(packed), np.uint8)
+    return np.unpackbits(bits, count=int(count)).astype(bool)
