@@ -2,7 +2,11 @@
 
 A model is a `torch.nn.Module` built as `Model(embedding_size=..., classes=..., **parameters)` and
 called as `model(premise, hypothesis)` with two `Sentences`. It returns a score for each class,
-of shape (batch, classes): logits or log-probabilities.
+of shape (batch, classes): logits or log-probabilities. Its constructor raises `ValueError` for a
+value that it cannot take.
+
+A model that aligns words may also have `attention(premise, hypothesis)`, which returns the weight
+that each premise token gives each hypothesis token: (batch, premise time, hypothesis time).
 """
 
 from dataclasses import dataclass
@@ -13,9 +17,9 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Sentences:
-    """A batch of sentences as word vectors, padded on the right with zeros."""
+    """A batch of sentences as a vector for each token. A model gets them padded with zeros."""
 
-    vectors: Tensor  # (batch, time, embedding_size)
+    vectors: Tensor  # (batch, time, width), with the padding on the right
     lengths: Tensor  # (batch,), each at least 1, on the same device
 
     @property

@@ -5,6 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from nlitune.models.checks import check_dropout
+
 
 def draw_keep(generator: np.random.Generator, shape: tuple[int, ...], rate: float) -> NDArray:
     """True where a unit is kept. One draw of many rows equals several draws of fewer."""
@@ -16,8 +18,7 @@ class PortableDropout(nn.Module):
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        if not 0 <= rate < 1:
-            raise ValueError(f"dropout must be at least 0 and below 1, not {rate}")
+        check_dropout(rate)
         self.rate = rate
         self.generator = np.random.default_rng(0)
 

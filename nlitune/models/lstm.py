@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence
 
+from nlitune.models.checks import check_counts
 from nlitune.models.contract import Sentences, last_output
 from nlitune.models.dropout import PortableDropout
 
@@ -47,6 +48,7 @@ class SimpleLSTM(nn.Module):
         self, *, embedding_size: int, classes: int, hidden_size: int, dropout: float = 0.5
     ) -> None:
         super().__init__()
+        check_counts(hidden_size=hidden_size)
         self.lstm = nn.LSTM(embedding_size, hidden_size, batch_first=True)
         self.head = Head(hidden_size, classes, dropout)
 
@@ -65,6 +67,7 @@ class CNNLSTM(nn.Module):
         self, *, embedding_size: int, classes: int, hidden_size: int, dropout: float = 0.5
     ) -> None:
         super().__init__()
+        check_counts(hidden_size=hidden_size)
         self.convolution = nn.Conv1d(embedding_size, CHANNELS, KERNEL)
         self.lstm = nn.LSTM(CHANNELS, hidden_size, batch_first=True)
         self.head = Head(hidden_size, classes, dropout)
@@ -83,6 +86,7 @@ class DualLSTM(nn.Module):
         self, *, embedding_size: int, classes: int, hidden_size: int, dropout: float = 0.5
     ) -> None:
         super().__init__()
+        check_counts(hidden_size=hidden_size)
         self.premise_lstm = nn.LSTM(embedding_size, hidden_size, batch_first=True)
         self.hypothesis_lstm = nn.LSTM(embedding_size, hidden_size, batch_first=True)
         self.head = Head(hidden_size, classes, dropout)
@@ -104,6 +108,7 @@ class ConcatenationLSTM(nn.Module):
         self, *, embedding_size: int, classes: int, hidden_size: int, dropout: float = 0.5
     ) -> None:
         super().__init__()
+        check_counts(hidden_size=hidden_size)
         self.lstm = nn.LSTM(embedding_size, hidden_size, batch_first=True)
         self.head = Head(2 * hidden_size, classes, dropout)
 
