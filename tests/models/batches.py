@@ -1,0 +1,27 @@
+"""Random inputs for the models' tests."""
+
+import os
+
+import torch
+
+from nlitune.catalog.loading import load_catalog
+from nlitune.models.building import build_model
+from nlitune.models.contract import Sentences
+
+MODELS = load_catalog(os.devnull).models  # the built-ins, whatever the developer has configured
+
+
+def random_sentences(lengths, width=8, padding=0.0):
+    """Sentences of the given lengths, with `padding` as the value of every padded entry."""
+    sentences = Sentences(torch.randn(len(lengths), max(lengths), width), torch.tensor(lengths))
+    sentences.vectors[~sentences.mask] = padding
+    return sentences
+
+
+def each(sentences):
+    """Each sentence without its padding: (length, width)."""
+    return [row[:n] for row, n in zip(sentences.vectors, sentences.lengths, strict=True)]
+
+
+def small_model(name, **parameters):
+    return build_model(MODELS[name], {"hidden_size": 6} | parameters, embedding_size=8, classes=3)
