@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from nlitune.catalog.spec import Parameters
 from nlitune.errors import NlituneError, suggest
 from nlitune.training.engine import Engine, Entrant
+from nlitune.training.fused.architectures import find_obstacle
 from nlitune.training.reference import ReferenceEngine
 from nlitune.training.task import Task
 
@@ -35,7 +37,8 @@ def choose_device(name: str) -> torch.device:
 
 
 def use_threads(threads: int) -> None:
-    """Set how many cores this process trains on."""
+    """Set how many cores this process trains on. The fused engine follows torch's count."""
+    threadpool_limits(threads, user_api="blas")
     torch.set_num_threads(threads)
 
 
@@ -48,7 +51,12 @@ class Backend:
     fallback_reason: str | None = None  # why `auto` did not take the fused engine
 
     def start(self, task: Task, entrants: Mapping[int, Entrant]) -> Engine:
-        return ReferenceEngine(task, entrants, self.device)
+        if self.engine == "reference":
+            return ReferenceEngine(task, entrants, self.device)
+        # Imported here because it loads Numba and the compiled kernels.
+        from nlitune.training.fused.cpu.engine import CpuEngine
+
+        return CpuEngine(task, entrants)
 
 
 def choose_backend(
@@ -57,4 +65,14 @@ def choose_backend(
     """The backend that `--engine` names, for a study that will try points like these."""
     if engine not in ENGINES:
         raise NlituneError(f'There is no engine "{engine}". {suggest(engine, ENGINES)}')
-    return Backend("reference", device)
+    if engine == "reference":
+        return Backend("reference", device)
+    obstacle = find_obstacle(task, points)
+    if obstacle is None:
+        return Backend("fused", device)
+    if engine == "fused":
+        raise NlituneError(
+            f"--engine fused cannot train this study: {obstacle}. "
+            "Use --engine auto or --engine reference."
+        )
+    return Backend("reference", device, obstacle)

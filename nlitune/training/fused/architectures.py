@@ -1,0 +1,97 @@
+"""The four models as arrangements of one recurrence, and what the fused engine cannot train."""
+
+import inspect
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import nn
+
+from nlitune.catalog.spec import Parameters
+from nlitune.data.encoded import EncodedSplit
+from nlitune.models import lstm
+from nlitune.models.building import TRAINING_PARAMETERS, model_class
+from nlitune.training.engine import Entrant
+from nlitune.training.task import Task
+
+END = -1
+"""What follows a sequence's last word. Unlike BLANK, it is never a token."""
+
+BEFORE, AFTER = (lstm.KERNEL - 1) // 2, lstm.KERNEL // 2
+"""How many words the convolution reads on each side of a position."""
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What a model's LSTMs read. Each LSTM starts from the final state of the one before."""
+
+    reads: Literal["joined", "in turn", "side by side"]
+    lstms: tuple[str, ...] = ("model.lstm",)
+    convolves: bool = False
+
+    @property
+    def sides(self) -> int:
+        """How many final outputs the head sees for each pair."""
+        return 2 if self.reads == "side by side" else 1
+
+    def hidden_size(self, entrant: Entrant) -> int:
+        return entrant.state.weights[f"{self.lstms[0]}.weight_hh_l0"].shape[1]
+
+    def sequences(self, split: EncodedSplit, rows: Indices) -> list[Indices]:
+        """For each LSTM, its word ids padded with END: (sides * pairs, time)."""
+        premises, premise_lengths = split.premises.padded(rows)
+        hypotheses, hypothesis_lengths = split.hypotheses.padded(rows)
+        premises[np.arange(premises.shape[1]) >= premise_lengths[:, None]] = END
+        hypotheses[np.arange(hypotheses.shape[1]) >= hypothesis_lengths[:, None]] = END
+        if self.reads == "in turn":
+            return [premises, hypotheses]
+        tokens = np.hstack([premises, hypotheses])
+        if self.reads == "joined":
+            lengths = premise_lengths + hypothesis_lengths
+        else:
+            lengths = np.column_stack([premise_lengths, hypothesis_lengths]).ravel()
+        ids = np.full((len(lengths), lengths.max()), END)
+        ids[np.arange(ids.shape[1]) < lengths[:, None]] = tokens[tokens != END]
+        return [ids]
+
+
+ARCHITECTURES: dict[type[nn.Module], Architecture] = {
+    lstm.SimpleLSTM: Architecture("joined"),
+    lstm.CNNLSTM: Architecture("joined", convolves=True),
+    lstm.DualLSTM: Architecture("in turn", ("model.premise_lstm", "model.hypothesis_lstm")),
+    lstm.ConcatenationLSTM: Architecture("side by side"),
+}
+
+
+def architecture_of(task: Task) -> Architecture:
+    return ARCHITECTURES[model_class(task.model)]
+
+
+def dropout_rate(task: Task, parameters: Parameters) -> float:
+    default = inspect.signature(model_class(task.model)).parameters["dropout"].default
+    return float((task.model.options | parameters).get("dropout", default))
+
+
+def find_obstacle(task: Task, points: Iterable[Parameters]) -> str | None:
+    """Why the fused engine cannot train these points, or None if it can."""
+    if model_class(task.model) not in ARCHITECTURES:
+        return f'the fused engine trains simple, cnn, dual and concat, not "{task.model.name}"'
+    known = TRAINING_PARAMETERS | {"hidden_size", "dropout"}
+    for point in list(points) or [{}]:
+        if task.protocol.overridden_by(point).train_embeddings:
+            return "the fused engine needs frozen embeddings, and train_embeddings is true"
+        if unknown := (task.model.options | point).keys() - known:
+            return f'the fused engine does not know the parameter "{min(unknown)}"'
+    return None
+
+
+def shared_batches(task: Task, points: Iterable[Parameters], epoch: int) -> list[Indices]:
+    """The batches of an epoch, on which a cohort's members must agree."""
+    by_size = {task.protocol.overridden_by(point).batch_size: point for point in points}
+    if len(by_size) > 1:
+        raise ValueError(f"A cohort has one batch size, not {sorted(by_size)}.")
+    return task.batches(by_size.popitem()[1], epoch) if by_size else []

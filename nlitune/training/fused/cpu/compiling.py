@@ -1,0 +1,79 @@
+"""Compiling kernels with Numba, and keeping the compiled code."""
+
+import hashlib
+import logging
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, cast, get_type_hints
+
+import numba
+import numpy as np
+import platformdirs
+from numpy.typing import NDArray
+
+logger = logging.getLogger(__name__)
+
+Floats = Annotated[NDArray[np.float32], numba.float32[::1]]
+Table = Annotated[NDArray[np.float32], numba.float32[:, ::1]]
+Matrix = Annotated[NDArray[np.float32], numba.float32[:, :, ::1]]
+"""A matrix stored in panels: see panels.py."""
+Indices = Annotated[NDArray[np.int64], numba.int64[::1]]
+IndexTable = Annotated[NDArray[np.int64], numba.int64[:, ::1]]
+Mask = Annotated[NDArray[np.bool_], numba.boolean[:, ::1]]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SCALARS = {int: numba.int64, float: numba.float32, bool: numba.boolean}
+_SOURCES = Path(__file__).parent
+
+
+def _numba_type(annotation: Any) -> Any:
+    if hasattr(annotation, "_fields"):
+        fields = get_type_hints(annotation, include_extras=True).values()
+        return numba.types.BaseTuple.from_types(list(map(_numba_type, fields)), annotation)
+    return _SCALARS.get(annotation) or annotation.__metadata__[0]
+
+
+@cache
+def cache_folder() -> Path | None:
+    """A writable folder for the compiled code, named after all of the sources.
+
+    Numba notices a change to a kernel's own file, but not to a file that the kernel calls into.
+    """
+    sources = b"".join(path.read_bytes() for path in sorted(_SOURCES.glob("*.py")))
+    name = f"kernels-{hashlib.sha256(sources).hexdigest()[:16]}"
+    roots = (
+        numba.config.CACHE_DIR,
+        _SOURCES / "__pycache__",
+        platformdirs.user_cache_path("nlitune"),
+    )
+    for root in filter(None, roots):
+        folder = Path(root, name)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError:
+            continue
+        if not any(folder.iterdir()):
+            logger.info("Compiling the fused engine's kernels. Later runs reuse them.")
+        return folder
+    logger.warning(
+        "No cache folder is writable, so every run compiles the fused engine's kernels. "
+        "Set NUMBA_CACHE_DIR to a writable folder."
+    )
+    return None
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function now, for the types that its annotations give. It releases the GIL."""
+    hints = get_type_hints(function, include_extras=True)
+    signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+    folder = cache_folder()
+    configured, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        compiler = numba.njit([signature], nogil=True, cache=bool(folder), error_model="numpy")
+        return cast(Function, compiler(function))
+    finally:
+        numba.config.CACHE_DIR = configured

@@ -1,0 +1,33 @@
+"""Moving a member's state between torch's named tensors and an engine's flat buffer."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from nlitune.training.engine import State, Weights
+
+# torch.optim.Adam's defaults, which the reference engine uses.
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
+Places = Mapping[str, Tensor]
+"""For each named tensor, and in its shape, where each of its elements lies in a flat buffer."""
+
+
+def write_state(state: State, places: Places, buffer: Tensor) -> None:
+    """Fill a zeroed (3, size) buffer with the weights and Adam's two moments."""
+    parts = (state.weights, state.first_moments, state.second_moments)
+    for flat, tensors in zip(buffer, parts, strict=True):
+        for name, tensor in tensors.items():
+            flat.put_(places[name], tensor.detach().to(flat))
+
+
+def read_state(buffer: Tensor, places: Places, steps: int) -> State:
+    """A copy of what `write_state` wrote."""
+
+    def named(flat: Tensor) -> Weights:
+        return {name: torch.take(flat, place) for name, place in places.items()}
+
+    if not steps:
+        return State(named(buffer[0]))
+    return State(named(buffer[0]), named(buffer[1]), named(buffer[2]), steps)
