@@ -1,0 +1,1 @@
+"""Files of sentence pairs, in every form in which they come."""

@@ -1,0 +1,121 @@
+"""Read any file of sentence pairs, known by its content."""
+
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from nlitune.catalog.inputs import Columns
+from nlitune.data import limits
+from nlitune.data.corpora.decoding import lines, open_text
+from nlitune.data.corpora.delimited import read_delimited
+from nlitune.data.corpora.markup import read_xml
+from nlitune.data.corpora.reading import Reading, Row
+from nlitune.data.corpora.records import read_json
+from nlitune.data.corpora.sheets import read_parquet, read_workbook
+from nlitune.data.files import ZIP, InputFile, open_content
+from nlitune.errors import NlituneError
+
+
+class Pair(NamedTuple):
+    """One row of a file. A sentence, label or split that is blank or absent is ""."""
+
+    premise: str
+    hypothesis: str
+    label: str  # as `label_name` spells it; "-" and "-1" are still here
+    place: int  # the line, row or record, from 1
+    split: str = ""
+    votes: int = 0  # how many people labelled it, where the file says
+
+
+@dataclass(frozen=True)
+class PairFile:
+    """Every pair of a file, in order, with what was understood about the file."""
+
+    pairs: list[Pair]
+    reading: Reading
+
+
+def read_pairs(
+    file: InputFile | str | os.PathLike[str],
+    *,
+    columns: Columns | None = None,
+    split_column: str | int | None = None,
+    encoding: str | None = None,
+    needs_labels: bool = True,
+) -> PairFile:
+    """Read a file and drop no pair. With `needs_labels` off, it may have no label column."""
+    file = file if isinstance(file, InputFile) else InputFile(Path(file))
+    reading = Reading(file, columns or Columns(), split_column, encoding, needs_labels)
+    pairs = []
+    names: dict[str, str] = {}  # of the few labels and splits, so that each is spelt once
+    for row in _rows(reading):
+        label, split = _text(row.label, row, reading), _text(row.split, row, reading)
+        for given in (label, split):
+            if given not in names:
+                names[given] = label_name(given)
+        pairs.append(
+            Pair(
+                _text(row.premise, row, reading),
+                _text(row.hypothesis, row, reading),
+                names[label],
+                row.place,
+                names[split],
+                sum(map(bool, row.votes)) if isinstance(row.votes, list) else 0,
+            )
+        )
+    if not pairs:
+        raise NlituneError(f"{file} has a header and no pairs.")
+    return PairFile(pairs, reading)
+
+
+def label_name(given: str) -> str:
+    """One spelling for `Neutral` and `neutral `, or for `1` and `1.0`."""
+    name = " ".join(unicodedata.normalize("NFKC", given).lower().split())
+    name = re.sub("[\u200b\ufeff]", "", name).replace("\N{MINUS SIGN}", "-")
+    whole = re.fullmatch(r"([+-]?\d{1,18})([.,]0+)?", name)
+    return str(int(whole[1])) if whole else name
+
+
+def _rows(reading: Reading) -> Iterator[Row]:
+    with open_content(reading.file, limits.CORPUS_BYTES) as stream:
+        head = stream.peek(4)
+        if head.startswith((ZIP, b"PAR1")):
+            reading.encoding = None
+            read = read_workbook if head.startswith(ZIP) else read_parquet
+            yield from read(stream.read(), reading)
+            return
+        with open_text(stream, reading) as text:
+            start = text.read(4096).lstrip()
+            text.seek(0)
+            if re.match(r"<[?!]|<[\w:.-]+(\s[^<>]*)?/?>\s*(<|\Z)", start):
+                yield from read_xml(text, reading)
+            elif re.match(r'\{\s*["\'}]|\[\s*([{\["\]]|\Z)', start):
+                yield from read_json(text, reading)
+            else:
+                yield from read_delimited(list(lines(text, reading)) or [""], reading)
+
+
+def _text(value: object, row: Row, reading: Reading) -> str:
+    if isinstance(value, bytes):
+        value = value.decode(errors="surrogateescape")
+    elif isinstance(value, list) and value and all(isinstance(word, str) for word in value):
+        value = " ".join(value)
+    if isinstance(value, str):
+        if len(value) > limits.SENTENCE_CHARACTERS:
+            limit = f"{limits.SENTENCE_CHARACTERS:,}"
+            raise reading.error(row.place, f"{len(value):,} characters, over the limit of {limit}.")
+        if value.isascii():
+            return value.strip()
+        if re.search("[\ud800-\udfff]", value):
+            raise reading.error(row.place, "the text holds half of a character.")
+        return unicodedata.normalize("NFC", value.strip())
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, list | dict):
+        raise reading.error(row.place, f"expected text or a number, not {str(value)[:40]}.")
+    return str(value)

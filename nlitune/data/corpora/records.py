@@ -1,0 +1,142 @@
+"""JSON and JSON Lines."""
+
+import io
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from nlitune.data import limits
+from nlitune.data.corpora.decoding import lines
+from nlitune.data.corpora.grid import TITLE_ROWS, find_header, rows_below
+from nlitune.data.corpora.reading import ROLES, Reading, Row
+from nlitune.errors import NlituneError
+
+Records = Iterable[tuple[int, Any]]
+
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def read_json(text: io.TextIOWrapper, reading: Reading) -> Iterator[Row]:
+    """The rows of JSON Lines, or of a document in any of the shapes that pandas writes."""
+    first = ""
+    while not first.strip() and (first := text.readline(limits.LINE_LENGTH)):
+        pass
+    text.seek(0)
+    if _is_record(first):
+        reading.format = "jsonl"
+        numbered = enumerate(lines(text, reading), 1)
+        records = ((at, _parse(line, at, reading)) for at, line in numbered if line.strip())
+        return _rows(records, reading)
+    reading.format = "json"
+    values = list(_documents(text.read(), reading))
+    reading.unit = "record"
+    return _document_rows(values[0] if len(values) == 1 else values, reading)
+
+
+def _is_record(line: str) -> bool:
+    """Whether a line is a whole object with at least two sentences."""
+    try:
+        value = _DECODER.decode(line)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(value, dict) and not _tables_in(value) and not _is_columns(value)
+
+
+def _parse(line: str, place: int, reading: Reading) -> Any:
+    try:
+        return _DECODER.decode(line.lstrip("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        raise _invalid(error, place, reading, at_end=not line.endswith(("\n", "\r"))) from None
+
+
+def _documents(text: str, reading: Reading) -> Iterator[Any]:
+    """Each top-level value. There are several when records were pretty-printed one by one."""
+    at = 0
+    while True:
+        while at < len(text) and text[at] in " \t\r\n,":
+            at += 1
+        if at == len(text):
+            return
+        try:
+            value, at = _DECODER.raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            at_end = getattr(error, "pos", 0) >= len(text.rstrip()) or "Unterminated" in str(error)
+            raise _invalid(error, getattr(error, "lineno", 1), reading, at_end=at_end) from None
+        yield value
+
+
+def _invalid(error: Exception, line: int, reading: Reading, *, at_end: bool) -> NlituneError:
+    cause = getattr(error, "msg", "it is nested too deeply, or has too long a number")
+    hint = " The file looks truncated." if at_end else ""
+    return reading.error(line, f"not valid JSON ({cause.removesuffix(' at')}).{hint}")
+
+
+def _tables_in(value: dict[str, Any]) -> list[str]:
+    """The keys that hold a list of records, in an object that is not itself a record."""
+    if sum(isinstance(item, str) and " " in item for item in value.values()) >= 2:
+        return []
+    return [
+        key
+        for key, item in value.items()
+        if isinstance(item, list) and item and isinstance(item[0], dict | list)
+    ]
+
+
+def _is_columns(value: dict[str, Any]) -> bool:
+    return bool(value) and all(isinstance(item, list | dict) for item in value.values())
+
+
+def _document_rows(value: Any, reading: Reading) -> Iterator[Row]:
+    if isinstance(value, dict):
+        value = _unwrapped(value, reading)
+    if not isinstance(value, list) or not value:
+        raise NlituneError(f"{reading.file} holds no list of pairs.")
+    if not all(isinstance(item, list) for item in value):
+        return _rows(enumerate(value, 1), reading)
+    header = find_header(enumerate(value[:TITLE_ROWS], 1), reading)
+    return rows_below(header, enumerate(value, 1), reading)
+
+
+def _unwrapped(value: dict[str, Any], reading: Reading) -> list[Any]:
+    tables = _tables_in(value)
+    if tables == ["data"] and isinstance(value.get("columns"), list):
+        return [value["columns"], *value["data"]]
+    if _is_columns(value) and {"premise", "hypothesis"} <= reading.match(list(value)).keys():
+        columns = {
+            name: cells if isinstance(cells, dict) else dict(enumerate(cells))
+            for name, cells in value.items()
+        }
+        index = next(iter(columns.values())).keys()
+        if any(cells.keys() != index for cells in columns.values()):
+            raise NlituneError(f"{reading.file}: its columns are not all of one length.")
+        return [{name: cells[at] for name, cells in columns.items()} for at in index]
+    if len(tables) > 1:
+        # {"train": [...], "test": [...]}: the keys become a column.
+        return [
+            {"split": key} | record if isinstance(record, dict) else record
+            for key in tables
+            for record in value[key]
+        ]
+    if tables:
+        return list(value[tables[0]])
+    return list(value.values()) if _is_columns(value) else [value]
+
+
+def _rows(records: Records, reading: Reading) -> Iterator[Row]:
+    keys: list[str | None] = []
+    for place, record in records:
+        if not isinstance(record, dict):
+            raise reading.error(place, f"expected an object, not {json.dumps(record)[:40]}.")
+        if not keys or any(key not in record for key in keys[:3]):
+            keys = _keys(list(record), place, reading, is_first=not keys)
+        yield Row(place, *map(record.get, keys))
+
+
+def _keys(names: list[str], place: int, reading: Reading, *, is_first: bool) -> list[str | None]:
+    """The key of each role. After the first record, one with no label is just unlabelled."""
+    found = reading.match(names)
+    if is_first or not {"premise", "hypothesis"} <= found.keys():
+        found = reading.adopt(names, place)
+    return [
+        names[found[role]] if found.get(role, len(names)) < len(names) else None for role in ROLES
+    ]

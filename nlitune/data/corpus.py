@@ -1,0 +1,146 @@
+"""A dataset as word ids, before any embedding is chosen."""
+
+import logging
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nlitune.catalog.inputs import SPLITS, DatasetSpec
+from nlitune.data.cache import Arrays, Entry, Facts, digest, locked
+from nlitune.data.encoded import BLANK, EncodedSplit, TokenIds
+from nlitune.data.leaks import find_leaks
+from nlitune.data.sources import corpus_inputs
+from nlitune.data.splits import Split, Splits, read_splits
+from nlitune.data.text import Tokenizer
+from nlitune.errors import NlituneError
+from nlitune.home import Home
+
+logger = logging.getLogger(__name__)
+
+_SIDES = ("premise", "hypothesis")
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """The three splits over one vocabulary, which is sorted."""
+
+    splits: dict[str, EncodedSplit]
+    label_names: tuple[str, ...]
+    words: tuple[str, ...]  # by word id; words[BLANK] is ""
+    fingerprint: str
+    warnings: tuple[str, ...]
+
+    def word_counts(self) -> NDArray[np.int64]:
+        """How often each word occurs, over all the splits."""
+        counts = np.zeros(len(self.words), np.int64)
+        for split in self.splits.values():
+            for side in (split.premises, split.hypotheses):
+                counts += np.bincount(side.ids, minlength=len(counts))
+        counts[BLANK] = 0
+        return counts
+
+
+def load_corpus(dataset: DatasetSpec, home: Home) -> Corpus:
+    """The encoded dataset, from the cache unless a file or a setting has changed."""
+    state = [given.state() for given in corpus_inputs(dataset).values()]
+    identity = dataset.model_dump(exclude={"substitutions", "language"})
+    entry = Entry.of(home, "corpus", identity=identity, state=state)
+    if not (stored := entry.read()):
+        with locked(entry.path):
+            if not (stored := entry.read()):
+                logger.info("Reading the dataset %s", dataset.name)
+                stored = _encode(read_splits(dataset, home), dataset)
+                entry.write(*stored)
+    return _assemble(*stored)
+
+
+def encode_corpus(splits: Splits, dataset: DatasetSpec) -> Corpus:
+    """Encode pairs that have been read already, without the cache."""
+    return _assemble(*_encode(splits, dataset))
+
+
+def _encode(splits: Splits, dataset: DatasetSpec) -> tuple[Facts, Arrays]:
+    tokenize = Tokenizer(dataset.text_settings)
+    ids: dict[str, int] = defaultdict(count(BLANK + 1).__next__, {"": BLANK})
+    arrays: Arrays = {}
+    for name, split in splits.parts.items():
+        for side in _SIDES:
+            sentences = _encode_side(split, side, tokenize, ids)
+            arrays |= {f"{name}_{side}": sentences.ids, f"{name}_{side}_ends": sentences.offsets}
+        labels = [splits.label_names.index(pair.label) for pair in split.pairs]
+        arrays[f"{name}_labels"] = np.array(labels, np.int64)
+    words = sorted(ids)
+    renumbered = np.argsort([ids[word] for word in words]).astype(np.int32)
+    for key in (f"{name}_{side}" for name in SPLITS for side in _SIDES):
+        arrays[key] = renumbered[arrays[key]]
+    if len(words) == 1:
+        raise NlituneError(
+            f'No sentence of {dataset.name} has a word under the rule text = "{dataset.text}". '
+            f"Check text and columns under [datasets.{dataset.name}]."
+        )
+    encoded = _splits(arrays)
+    leaks = [f"{dataset.name}: {leak}" for leak in find_leaks(encoded)]
+    facts = {
+        "label_names": splits.label_names,
+        "words": words,
+        "fingerprint": digest(splits.label_names, words, *arrays.values()),
+        "warnings": [*splits.warnings, *_text_warnings(encoded, words, dataset), *leaks],
+    }
+    return facts, arrays
+
+
+def _encode_side(split: Split, side: str, tokenize: Tokenizer, ids: dict[str, int]) -> TokenIds:
+    tokens, offsets = array("i"), array("q", [0])
+    for pair in split.pairs:
+        try:
+            tokens.extend(map(ids.__getitem__, tokenize(getattr(pair, side)) or [""]))
+        except NlituneError as error:
+            raise split.reading.error(pair.place, str(error)) from None
+        offsets.append(len(tokens))
+    return TokenIds(np.array(tokens, np.int32), np.array(offsets, np.int64))
+
+
+def _text_warnings(
+    splits: dict[str, EncodedSplit], words: list[str], dataset: DatasetSpec
+) -> list[str]:
+    """Signs that the text rule does not suit the text."""
+    sides = [side for split in splits.values() for side in (split.premises, split.hypotheses)]
+    warnings = []
+    if wordless := sum(int((side.ids == BLANK).sum()) for side in sides):
+        warnings.append(
+            f"{dataset.name}: {wordless:,} of its sentences have no word under the rule "
+            f'text = "{dataset.text}", and are read as one blank.'
+        )
+    unspaced = sum(len(word) > 4 and "\u3040" <= word[0] <= "\u9fff" for word in words)
+    if dataset.text != "tokenized" and unspaced > len(words) / 2:
+        warnings.append(
+            f"{dataset.name} looks like Chinese or Japanese, whose sentences are being read as "
+            f'single words. Set text = "characters" under [datasets.{dataset.name}].'
+        )
+    return warnings
+
+
+def _splits(arrays: Arrays) -> dict[str, EncodedSplit]:
+    def sentences(key: str) -> TokenIds:
+        return TokenIds(arrays[key], arrays[f"{key}_ends"])
+
+    return {
+        name: EncodedSplit(
+            sentences(f"{name}_premise"), sentences(f"{name}_hypothesis"), arrays[f"{name}_labels"]
+        )
+        for name in SPLITS
+    }
+
+
+def _assemble(facts: Facts, arrays: Arrays) -> Corpus:
+    return Corpus(
+        splits=_splits(arrays),
+        label_names=tuple(facts["label_names"]),
+        words=tuple(facts["words"]),
+        fingerprint=facts["fingerprint"],
+        warnings=tuple(facts["warnings"]),
+    )

@@ -1,0 +1,214 @@
+"""Open a file's content, whatever it is wrapped in, and name the files that hold no data."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from nlitune.data import limits
+from nlitune.errors import InputUnavailableError, NlituneError, suggest
+
+HEAD = 2**16
+"""How many bytes `peek` shows of an opened file that has as many."""
+
+ZIP = b"PK\x03\x04"
+
+_COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_NOT_DATA = {
+    rb"(\xef\xbb\xbf)?\s*\Z": "is empty",
+    rb"version https://git-lfs": (
+        'is a Git LFS pointer, not the data. Run "git lfs pull", or download the file itself'
+    ),
+    rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)[\s>]": (
+        "is an HTML page, not data. A download probably saved an error or sign-in page"
+    ),
+    rb"(\.\./)*\.git/annex/|/annex/objects/": 'is a git-annex pointer. Run "git annex get"',
+    rb"\x80[\x02-\x05]": (
+        "is a Python pickle, which could run any code and so is never loaded. Save a table with "
+        'to_csv(), or gensim\'s vectors with save_word2vec_format("vectors.bin", binary=True)'
+    ),
+    rb"\xd0\xcf\x11\xe0": "is an old or password-protected Office file. Save it as .xlsx or CSV",
+    rb"%PDF-": "is a PDF document, not data",
+    rb"\x28\xb5\x2f\xfd": "is compressed with Zstandard. Unpack it, or use gzip, bzip2, xz or zip",
+    rb"7z\xbc\xaf|Rar!\x1a": "is a 7-Zip or RAR archive. Unpack it, or use zip or tar",
+}
+_DAMAGE = (OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_MOST_WRAPPERS = 4
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file on this machine, or one member of an archive (or sheet of a workbook) there."""
+
+    path: Path
+    member: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.member})" if self.member else str(self.path)
+
+
+@contextmanager
+def open_content(file: InputFile, ceiling: int) -> Iterator[io.BufferedReader]:
+    """The bytes inside any gzip, bzip2, xz, zip or tar wrappers, known by content alone.
+
+    Reading more than `ceiling` bytes is an error. A workbook, though a zip, is left wrapped.
+    """
+    with ExitStack() as stack:
+        layer: Any = stack.enter_context(_open_path(file.path))
+        most = limits.most_bytes(file.path.stat().st_size, ceiling)
+        member = file.member
+        for _ in range(_MOST_WRAPPERS + 1):
+            stream = io.BufferedReader(_Guarded(layer, file, most), HEAD)
+            head = stream.peek(HEAD)
+            with _naming_damage(file):
+                if opener := next(
+                    (_COMPRESSIONS[m] for m in _COMPRESSIONS if re.match(m, head)), 0
+                ):
+                    layer = stack.enter_context(opener(stream))  # type: ignore[operator]
+                elif head[257:262] == b"ustar" and head[262:263] in b"\0 ":
+                    layer, member = _from_tar(stack, stream, file, member), None
+                elif head.startswith(ZIP) and (inner := _from_zip(stack, stream, file, member)):
+                    layer, member = inner, None
+                else:
+                    break
+        else:
+            raise NlituneError(f"{file} is wrapped more than {_MOST_WRAPPERS} times. Unpack it.")
+        for pattern, fault in _NOT_DATA.items():
+            # A safetensors file opens with a length, which can look like any short signature.
+            if re.match(pattern, head) and not is_safetensors(head):
+                raise NlituneError(f"{file} {fault}.")
+        if member and not head.startswith(ZIP):
+            raise NlituneError(f'{file.path} is not an archive, so it has no member "{member}".')
+        yield stream
+
+
+def is_safetensors(head: bytes) -> bool:
+    return head[4:9] == b"\0\0\0\0{"
+
+
+def too_large(file: InputFile, most: int) -> NlituneError:
+    return NlituneError(
+        f"{file} holds more than {show_size(most)} of data, the limit for a file of its size and "
+        "kind. If it is compressed and really is that large, unpack it first."
+    )
+
+
+def show_size(size: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.{1 if size < 100 * scale else 0}f} {unit}"
+    return f"{size:.0f} bytes"
+
+
+def _open_path(path: Path) -> io.BufferedReader:
+    try:
+        if path.exists() and not path.is_file():
+            kind = "a folder. Name a file in it" if path.is_dir() else "not a regular file"
+            raise NlituneError(f"{path} is {kind}.")
+        return path.open("rb")
+    except FileNotFoundError:
+        raise InputUnavailableError(f"{path} does not exist.") from None
+    except OSError as error:
+        raise NlituneError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _from_zip(stack: ExitStack, stream: Any, file: InputFile, member: str | None) -> Any:
+    """The chosen member, or None for a workbook."""
+    archive = stack.enter_context(zipfile.ZipFile(stream))
+    names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
+    if "xl/workbook.xml" in names:
+        stream.seek(0)
+        return None
+    if "content.xml" in names and "mimetype" in names:
+        raise NlituneError(f"{file} is an OpenDocument file. Save it as .xlsx or CSV.")
+    try:
+        return stack.enter_context(archive.open(_choose(names, file, member)))
+    except RuntimeError:
+        raise NlituneError(f"{file} is encrypted or unusually compressed. Unpack it.") from None
+
+
+def _from_tar(stack: ExitStack, stream: Any, file: InputFile, member: str | None) -> Any:
+    archive = stack.enter_context(tarfile.TarFile(fileobj=stream))
+    names = [entry.name for entry in archive if entry.isfile()]
+    return archive.extractfile(_choose(names, file, member))
+
+
+def _choose(names: list[str], file: InputFile, member: str | None) -> str:
+    """The member with that name, in whichever folder; or else the only one that can be data."""
+    names = [name for name in names if not re.search(r"(^|/)(\.[^/]|__MACOSX/)", name)]
+    if member:
+        found = [name for name in names if name == member]
+        found = found or [name for name in names if name.endswith(f"/{member}")]
+        if len(found) != 1:
+            raise NlituneError(f'{file.path} holds no one "{member}". {suggest(member, names)}')
+        return found[0]
+    data = [n for n in names if not re.match(r"(?i)readme|licen[cs]e", PurePosixPath(n).name)]
+    if len(data) != 1:
+        raise NlituneError(
+            f"{file} holds {len(data)} files. Name one with --member, or in nlitune.toml as "
+            f'{{ path = "{file.path.name}", member = "..." }}. {suggest("", data)}'
+        )
+    return data[0]
+
+
+@contextmanager
+def _naming_damage(file: InputFile) -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        raise NlituneError(f"{file} is truncated: it ends early. Download it again.") from None
+    except _DAMAGE as error:
+        raise NlituneError(
+            f"{file} is truncated or damaged ({error}). Download it again."
+        ) from None
+
+
+class _Guarded(io.RawIOBase):
+    """A stream that stops at a size limit, and whose errors name the file."""
+
+    def __init__(self, inner: Any, file: InputFile, most: int) -> None:
+        self._inner, self._file, self._most = inner, file, most
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END and not isinstance(self._inner, io.BufferedReader):
+            # A decompressor finds its end by reading, which has to respect the limit.
+            while self.read(2**20):
+                pass
+        if whence == io.SEEK_SET:
+            self._move_to(offset)
+        return self._move_to(self._inner.seek(offset, whence))
+
+    def readinto(self, buffer: Any) -> int:
+        with _naming_damage(self._file):
+            count = int(self._inner.readinto(buffer))
+        self._move_to(self._position + count)
+        return count
+
+    def _move_to(self, position: int) -> int:
+        if position > self._most:
+            raise too_large(self._file, self._most)
+        self._position = position
+        return position

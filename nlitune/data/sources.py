@@ -1,0 +1,102 @@
+"""From the configuration's sources to files on this machine."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from nlitune.catalog.inputs import DatasetSpec, EmbeddingSpec, Source
+from nlitune.data import downloads
+from nlitune.data.files import InputFile, show_size
+from nlitune.errors import InputUnavailableError
+from nlitune.home import Home
+
+
+@dataclass(frozen=True)
+class Input:
+    """A source, with the lines of nlitune.toml that would point it at a local file."""
+
+    source: Source
+    remedy: str
+
+    def locate(self, home: Home) -> InputFile:
+        """The file, downloaded first if need be."""
+        if self.source.path:
+            self._require(self.source.path)
+            return InputFile(self.source.path, self.source.member)
+        try:
+            return InputFile(downloads.download(self.source, home), self.source.member)
+        except downloads.DownloadError as error:
+            raise InputUnavailableError(f"{error}\n{self.remedy}") from None
+
+    def state(self) -> list[object]:
+        """What changes whenever a local file does. A download is known by its source alone."""
+        if not (path := self.source.path):
+            return []
+        self._require(path)
+        paths = sorted(path.iterdir()) if path.is_dir() else [path]
+        if path.suffix == ".safetensors":
+            paths.append(path.with_name("vocab.txt"))
+        found = [each.stat() for each in paths if each.exists()]
+        return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in found]
+
+    def _require(self, path: Path) -> None:
+        if not path.exists():
+            raise InputUnavailableError(f"{path} does not exist.\n{self.remedy}")
+
+
+def corpus_inputs(dataset: DatasetSpec) -> dict[str, Input]:
+    """A dataset's files, by the key that names each."""
+    remedy = _remedy(f"datasets.{dataset.name}", dataset.sources)
+    return {key: Input(source, remedy) for key, source in dataset.sources.items()}
+
+
+def vector_input(embedding: EmbeddingSpec, language: str) -> Input:
+    """An embedding's file for a language."""
+    source = embedding.source(language)
+    remedy = _remedy(f"embeddings.{embedding.name}", {language: source})
+    if source is None:
+        raise InputUnavailableError(
+            f'The embedding "{embedding.name}" has no vectors for the language "{language}". '
+            f'The embedding "trained" learns some from the training split.\n{remedy}'
+        )
+    return Input(source, remedy)
+
+
+def dataset_availability(dataset: DatasetSpec, home: Home) -> str:
+    """A few words on whether a dataset's files are at hand. Uses no network."""
+    return _availability(dataset.sources.values(), home)
+
+
+def embedding_availability(embedding: EmbeddingSpec, language: str, home: Home) -> str:
+    """A few words on whether an embedding's file for a language is at hand. Uses no network."""
+    if source := embedding.source(language):
+        return _availability([source], home)
+    return "trained on the corpus" if embedding.train else f"none for {language}"
+
+
+def _availability(sources: Iterable[Source], home: Home) -> str:
+    remote: dict[str, Source] = {}
+    for source in sources:
+        if source.path is None:
+            remote |= downloads.parts_of(source)
+        elif not source.path.exists():
+            return f"missing: {source.path}"
+    sizes = [
+        part.size or 0
+        for url, part in remote.items()
+        if not downloads.is_whole(downloads.destination(url, home), part)
+    ]
+    if sizes:
+        return f"download ({show_size(sum(sizes))})" if all(sizes) else "download"
+    return "downloaded" if remote else "local"
+
+
+def _remedy(heading: str, sources: dict[str, Source] | dict[str, Source | None]) -> str:
+    lines = [f'{key} = "path/to/{_file_name(source)}"' for key, source in sources.items()]
+    return "\n    ".join(["Name your own copy in nlitune.toml:", f"[{heading}]", *lines])
+
+
+def _file_name(source: Source | None) -> str:
+    if source is None:
+        return "vectors.vec"
+    return Path((source.member or source.url or str(source.path)).partition("?")[0]).name

@@ -1,0 +1,144 @@
+"""A dataset's labelled pairs, divided into train, dev and test."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from operator import attrgetter
+
+from nlitune.catalog.inputs import SPLITS, DatasetSpec
+from nlitune.data.corpora.pairs import Pair, read_pairs
+from nlitune.data.corpora.reading import Reading
+from nlitune.data.labels import Labelled, in_order, keep_labelled, stray_label
+from nlitune.data.sources import corpus_inputs
+from nlitune.errors import NlituneError
+from nlitune.home import Home
+
+_SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("dev", "development", "trial", "val", "valid", "validation"), "dev"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_FULL_VOTE = 5
+"""SNLI had some of its pairs labelled by five people. A sample prefers those."""
+
+
+@dataclass(frozen=True)
+class Split:
+    pairs: list[Pair]
+    reading: Reading  # of the file that they came from
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A dataset before its sentences are split into words."""
+
+    parts: dict[str, Split]  # train, dev, test
+    label_names: tuple[str, ...]
+    skipped: int
+    warnings: list[str]
+
+
+def read_splits(dataset: DatasetSpec, home: Home) -> Splits:
+    """Read a dataset's files, downloading them if need be, and divide and sample them."""
+    heading = f"datasets.{dataset.name}"
+    located = {key: given.locate(home) for key, given in corpus_inputs(dataset).items()}
+    files = {}
+    for key, file in located.items():
+        found = read_pairs(
+            file,
+            columns=dataset.columns,
+            split_column=dataset.split_column,
+            encoding=dataset.encoding,
+        )
+        files[key] = keep_labelled(found, dataset.labels, heading)
+    warnings = [warning for file in files.values() for warning in file.warnings]
+    parts = {key: Split(file.pairs, file.reading) for key, file in files.items()}
+    if whole := files.get("file"):
+        parts = _by_column(whole) if dataset.split_column else {"train": parts["file"]}
+        if unused := whole.reading.found_columns.get("unused_split"):
+            warnings.append(
+                f"{whole.reading.file} is split at random. To follow its own column, set "
+                f'split_column = "{unused}" under [{heading}].'
+            )
+    parts |= _carved(parts, dataset)
+    for name in SPLITS:
+        if wanted := getattr(dataset.sample, name):
+            if wanted > (size := len(parts[name].pairs)):
+                warnings.append(
+                    f"{dataset.name} wants {wanted:,} {name} pairs, and takes all {size:,} that "
+                    f"{parts[name].reading.file} has."
+                )
+            parts[name] = _sampled(parts[name], wanted, dataset.split_seed)
+    parts = {name: parts[name] for name in SPLITS}
+    skipped = sum(file.skipped for file in files.values())
+    return Splits(parts, _label_names(parts, heading), skipped, warnings)
+
+
+def _by_column(file: Labelled) -> dict[str, Split]:
+    parts: dict[str, Split] = {}
+    for pair in file.pairs:
+        if pair.split not in _SPLIT_NAMES:
+            problem = f'the split "{pair.split}" is not one of {", ".join(_SPLIT_NAMES)}.'
+            raise file.reading.error(pair.place, problem)
+        parts.setdefault(_SPLIT_NAMES[pair.split], Split([], file.reading)).pairs.append(pair)
+    if "train" not in parts:
+        raise NlituneError(f'{file.reading.file}: no labelled pair has the split "train".')
+    return parts
+
+
+def _carved(parts: dict[str, Split], dataset: DatasetSpec) -> dict[str, Split]:
+    """The training split divided between itself and the splits that have no pairs of their own."""
+    shares = {
+        name: share
+        for name, share in zip(SPLITS, dataset.split_fractions, strict=True)
+        if name == "train" or name not in parts
+    }
+    if len(shares) == 1:
+        return {}
+    train = parts["train"]
+    left = _shuffled(train.pairs, f"split {dataset.split_seed}")
+    if len(left) < len(shares):
+        raise NlituneError(f"{train.reading.file} has too few pairs to split: {len(left)}.")
+    carved = {}
+    for later, (name, share) in zip(range(len(shares))[::-1], shares.items(), strict=True):
+        size = math.ceil(round(len(train.pairs) * share / sum(shares.values()), 6))
+        size = min(max(size, 1), len(left) - later) if later else len(left)
+        carved[name] = Split(sorted(left[:size], key=attrgetter("place")), train.reading)
+        left = left[size:]
+    return carved
+
+
+def _sampled(split: Split, size: int, seed: int) -> Split:
+    drawn = sorted(_shuffled(split.pairs, f"sample {seed}"), key=lambda p: p.votes < _FULL_VOTE)
+    return Split(sorted(drawn[:size], key=attrgetter("place")), split.reading)
+
+
+def _shuffled(pairs: list[Pair], salt: str) -> list[Pair]:
+    """The pairs in the order of a hash of their sentences.
+
+    That depends neither on the order of the file nor on a library's random generator, and it
+    puts a repeated or swapped pair beside its twin, so that the two fall in the same split.
+    """
+
+    def rank(pair: Pair) -> tuple[bytes, str, str]:
+        text = "\0".join([salt, *sorted(pair[:2])])
+        return hashlib.blake2b(text.encode(), digest_size=8).digest(), pair.premise, pair.label
+
+    return sorted(pairs, key=rank)
+
+
+def _label_names(parts: dict[str, Split], heading: str) -> tuple[str, ...]:
+    train = parts["train"]
+    # A small file's rare label may by chance fall outside the training split.
+    same_file = [part for part in parts.values() if part.reading is train.reading]
+    names = in_order({pair.label for part in same_file for pair in part.pairs})
+    if len({pair.label for pair in train.pairs}) < 2:
+        raise NlituneError(
+            f'{train.reading.file}: every training pair has the label "{train.pairs[0].label}", '
+            "and at least two labels are needed."
+        )
+    for part in parts.values():
+        for pair in part.pairs:
+            if pair.label not in names:
+                raise stray_label(pair, names, part.reading, heading)
+    return names
