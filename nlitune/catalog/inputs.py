@@ -165,6 +165,10 @@ class EmbeddingSpec(Spec):
         """The file for a language. `pt` also serves `pt-BR`."""
         return self.files.get(language) or self.files.get(language.replace("_", "-").split("-")[0])
 
+    def is_trained(self, language: str) -> bool:
+        """Whether this language's vectors are learnt from the corpus, for want of a file."""
+        return self.train is not None and self.source(language) is None
+
     @model_validator(mode="before")
     @classmethod
     def _gather_languages(cls, table: Any) -> Any:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,6 +75,15 @@ class Entry:
                 return (facts, {key: stored[key] for key in names}) if stamp == self.stamp else None
         except (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile):
             return None
+
+    def read_or_build(self, build: Callable[[], tuple[Facts, Arrays]]) -> tuple[Facts, Arrays]:
+        if stored := self.read():
+            return stored
+        with locked(self.path):
+            if not (stored := self.read()):  # another worker may have built it meanwhile
+                stored = build()
+                self.write(*stored)
+            return stored
 
     def write(self, facts: Facts, arrays: Arrays) -> None:
         encoded = np.frombuffer(json.dumps([self.stamp, list(arrays), facts]).encode(), np.uint8)

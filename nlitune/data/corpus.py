@@ -9,8 +9,8 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-from nlitune.catalog.inputs import SPLITS, DatasetSpec
-from nlitune.data.cache import Arrays, Entry, Facts, digest, locked
+from nlitune.catalog.inputs import DatasetSpec
+from nlitune.data.cache import Arrays, Entry, Facts, digest
 from nlitune.data.encoded import BLANK, EncodedSplit, TokenIds
 from nlitune.data.leaks import find_leaks
 from nlitune.data.sources import corpus_inputs
@@ -26,7 +26,7 @@ _SIDES = ("premise", "hypothesis")
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """The three splits over one vocabulary, which is sorted."""
+    """The splits over one vocabulary, which is sorted."""
 
     splits: dict[str, EncodedSplit]
     label_names: tuple[str, ...]
@@ -46,16 +46,15 @@ class Corpus:
 
 def load_corpus(dataset: DatasetSpec, home: Home) -> Corpus:
     """The encoded dataset, from the cache unless a file or a setting has changed."""
+
+    def build() -> tuple[Facts, Arrays]:
+        logger.info("Reading the dataset %s", dataset.name)
+        return _encode(read_splits(dataset, home), dataset)
+
     state = [given.state() for given in corpus_inputs(dataset).values()]
     identity = dataset.model_dump(exclude={"substitutions", "language"})
     entry = Entry.of(home, "corpus", identity=identity, state=state)
-    if not (stored := entry.read()):
-        with locked(entry.path):
-            if not (stored := entry.read()):
-                logger.info("Reading the dataset %s", dataset.name)
-                stored = _encode(read_splits(dataset, home), dataset)
-                entry.write(*stored)
-    return _assemble(*stored)
+    return _assemble(*entry.read_or_build(build))
 
 
 def encode_corpus(splits: Splits, dataset: DatasetSpec) -> Corpus:
@@ -64,7 +63,7 @@ def encode_corpus(splits: Splits, dataset: DatasetSpec) -> Corpus:
 
 
 def _encode(splits: Splits, dataset: DatasetSpec) -> tuple[Facts, Arrays]:
-    tokenize = Tokenizer(dataset.text_settings)
+    tokenize = Tokenizer(dataset)
     ids: dict[str, int] = defaultdict(count(BLANK + 1).__next__, {"": BLANK})
     arrays: Arrays = {}
     for name, split in splits.parts.items():
@@ -75,7 +74,7 @@ def _encode(splits: Splits, dataset: DatasetSpec) -> tuple[Facts, Arrays]:
         arrays[f"{name}_labels"] = np.array(labels, np.int64)
     words = sorted(ids)
     renumbered = np.argsort([ids[word] for word in words]).astype(np.int32)
-    for key in (f"{name}_{side}" for name in SPLITS for side in _SIDES):
+    for key in (f"{name}_{side}" for name in splits.parts for side in _SIDES):
         arrays[key] = renumbered[arrays[key]]
     if len(words) == 1:
         raise NlituneError(
@@ -132,7 +131,7 @@ def _splits(arrays: Arrays) -> dict[str, EncodedSplit]:
         name: EncodedSplit(
             sentences(f"{name}_premise"), sentences(f"{name}_hypothesis"), arrays[f"{name}_labels"]
         )
-        for name in SPLITS
+        for name in [key.removesuffix("_labels") for key in arrays if key.endswith("_labels")]
     }
 
 

@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Callable, Collection
 
-from nlitune.catalog.inputs import EmbeddingSpec, Training
+from nlitune.catalog.inputs import DatasetSpec, EmbeddingSpec, Training
 from nlitune.data.cache import Arrays, Entry, Facts, locked
 from nlitune.data.corpus import Corpus
+from nlitune.data.coverage import wanted_words
 from nlitune.data.sources import Input, vector_input
 from nlitune.data.vectors.reading import read_vectors
 from nlitune.data.vectors.scan import Vectors
@@ -13,6 +14,8 @@ from nlitune.data.vectors.trained import Sentences, train_vectors
 from nlitune.home import Home
 
 logger = logging.getLogger(__name__)
+
+Words = Collection[str]
 
 
 def first_rows(
@@ -22,51 +25,61 @@ def first_rows(
 
     None for an embedding that is trained on the corpus, which has no words but the corpus's.
     """
-    if embedding.train and not embedding.source(language):
+    if embedding.is_trained(language):
         return None
-    vectors = read_vectors(
-        vector_input(embedding, language).locate(home), first=count, read_on=False
-    )
-    return vectors.normalized() if embedding.normalize else vectors
+    file = vector_input(embedding, language).locate(home)
+    rows = read_vectors(file, first=count, read_on=False)
+    return rows.normalized() if embedding.normalize else rows
 
 
-def pretrained_rows(
-    given: Input, wanted: Collection[str], home: Home, later: Callable[[], Collection[str]] = tuple
+def rows_for(
+    corpus: Corpus,
+    dataset: DatasetSpec,
+    embedding: EmbeddingSpec,
+    home: Home,
+    *,
+    later: Callable[[], Words] = tuple,
 ) -> Vectors:
-    """Rows that include every case of the `wanted` words.
+    """Rows that include the corpus's words in every case, normalised as the embedding says.
 
-    The cache holds the rows of every word ever asked of this file, so the file is read again only
-    for new words. When it must be read, it is also searched for the words that `later` gives.
+    If the file has to be read, it is also searched for the words that `later` gives.
     """
+    if embedding.train and embedding.is_trained(dataset.language):
+        rows = _trained(corpus, embedding.train, home)
+    else:
+        given = vector_input(embedding, dataset.language)
+        rows = _pretrained(given, wanted_words(corpus, dataset), later, home)
+    return rows.normalized() if embedding.normalize else rows
+
+
+def _pretrained(given: Input, wanted: Words, later: Callable[[], Words], home: Home) -> Vectors:
+    # One entry holds every word ever asked of a file, so only new words cause it to be read.
     entry = Entry.of(home, "vectors", identity=given.source.model_dump(), state=given.state())
     stored = entry.read()
     if not stored or not set(stored[0]["asked"]).issuperset(wanted):
-        asked = {*wanted, *later()}
         with locked(entry.path):
             stored = entry.read()
-            earlier = set(stored[0]["asked"] if stored else ())
-            if not stored or not earlier.issuperset(wanted):
+            asked = set(stored[0]["asked"] if stored else ())
+            if not stored or not asked.issuperset(wanted):
                 file = given.locate(home)
+                asked.update(wanted, later())
                 logger.info("Reading the vectors in %s", file)
-                stored = _packed(read_vectors(file, wanted=asked | earlier), asked | earlier)
+                stored = _packed(read_vectors(file, wanted=asked), asked)
                 entry.write(*stored)
     return _unpacked(*stored)
 
 
-def trained_rows(corpus: Corpus, settings: Training, home: Home) -> Vectors:
-    """Vectors learnt from the training split alone."""
+def _trained(corpus: Corpus, settings: Training, home: Home) -> Vectors:
+    def train() -> tuple[Facts, Arrays]:
+        logger.info("Training %s vectors on the training split", settings.algorithm)
+        sentences = Sentences(corpus.splits["train"], corpus.words)
+        return _packed(train_vectors(sentences, settings, corpus.words[1:]))
+
     entry = Entry.of(home, "trained", identity=[corpus.fingerprint, settings.model_dump()])
-    if not (stored := entry.read()):
-        with locked(entry.path):
-            if not (stored := entry.read()):
-                logger.info("Training %s vectors on the training split", settings.algorithm)
-                sentences = Sentences(corpus.splits["train"], corpus.words)
-                stored = _packed(train_vectors(sentences, settings, corpus.words[1:]))
-                entry.write(*stored)
-    return _unpacked(*stored)
+    return _unpacked(*entry.read_or_build(train))
 
 
-def _packed(vectors: Vectors, asked: Collection[str] = ()) -> tuple[Facts, Arrays]:
+def _packed(vectors: Vectors, asked: Words = ()) -> tuple[Facts, Arrays]:
     facts = {key: value for key, value in vars(vectors).items() if key != "matrix"}
     return {"asked": sorted(asked), "vectors": facts}, {"matrix": vectors.matrix}
 

@@ -73,11 +73,10 @@ def open_content(file: InputFile, ceiling: int) -> Iterator[io.BufferedReader]:
         for _ in range(_MOST_WRAPPERS + 1):
             stream = io.BufferedReader(_Guarded(layer, file, most), HEAD)
             head = stream.peek(HEAD)
+            openers = [opener for mark, opener in _COMPRESSIONS.items() if re.match(mark, head)]
             with _naming_damage(file):
-                if opener := next(
-                    (_COMPRESSIONS[m] for m in _COMPRESSIONS if re.match(m, head)), 0
-                ):
-                    layer = stack.enter_context(opener(stream))  # type: ignore[operator]
+                if openers:
+                    layer = stack.enter_context(openers[0](stream))
                 elif head[257:262] == b"ustar" and head[262:263] in b"\0 ":
                     layer, member = _from_tar(stack, stream, file, member), None
                 elif head.startswith(ZIP) and (inner := _from_zip(stack, stream, file, member)):
@@ -193,18 +192,20 @@ class _Guarded(io.RawIOBase):
         return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if whence == io.SEEK_END and not isinstance(self._inner, io.BufferedReader):
-            # A decompressor finds its end by reading, which has to respect the limit.
-            while self.read(2**20):
-                pass
-        if whence == io.SEEK_SET:
-            self._move_to(offset)
-        return self._move_to(self._inner.seek(offset, whence))
+        if isinstance(self._inner, io.BufferedReader):
+            self._position = self._inner.seek(offset, whence)
+            return self._position
+        # A decompressor seeks by reading, which has to respect the limit.
+        with _naming_damage(self._file):
+            if whence == io.SEEK_END:
+                self._move_to(self._inner.seek(self._most + 1))
+            return self._move_to(self._inner.seek(min(offset, self._most + 1), whence))
 
     def readinto(self, buffer: Any) -> int:
         with _naming_damage(self._file):
             count = int(self._inner.readinto(buffer))
-        self._move_to(self._position + count)
+        if count:
+            self._move_to(self._position + count)
         return count
 
     def _move_to(self, position: int) -> int:

@@ -1,12 +1,13 @@
 """From the configuration's sources to files on this machine."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from nlitune.catalog.inputs import DatasetSpec, EmbeddingSpec, Source
 from nlitune.data import downloads
 from nlitune.data.files import InputFile, show_size
+from nlitune.data.vectors.tensors import VOCABULARY
 from nlitune.errors import InputUnavailableError
 from nlitune.home import Home
 
@@ -18,30 +19,28 @@ class Input:
     source: Source
     remedy: str
 
+    def require(self) -> None:
+        """Refuse a local file that is not there."""
+        if self.source.path and not self.source.path.exists():
+            raise InputUnavailableError(f"{self.source.path} does not exist.\n{self.remedy}")
+
     def locate(self, home: Home) -> InputFile:
         """The file, downloaded first if need be."""
-        if self.source.path:
-            self._require(self.source.path)
-            return InputFile(self.source.path, self.source.member)
+        self.require()
         try:
-            return InputFile(downloads.download(self.source, home), self.source.member)
+            path = self.source.path or downloads.download(self.source, home)
         except downloads.DownloadError as error:
             raise InputUnavailableError(f"{error}\n{self.remedy}") from None
+        return InputFile(path, self.source.member)
 
     def state(self) -> list[object]:
         """What changes whenever a local file does. A download is known by its source alone."""
+        self.require()
         if not (path := self.source.path):
             return []
-        self._require(path)
-        paths = sorted(path.iterdir()) if path.is_dir() else [path]
-        if path.suffix == ".safetensors":
-            paths.append(path.with_name("vocab.txt"))
+        paths = sorted(path.iterdir()) if path.is_dir() else [path, path.with_name(VOCABULARY)]
         found = [each.stat() for each in paths if each.exists()]
         return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in found]
-
-    def _require(self, path: Path) -> None:
-        if not path.exists():
-            raise InputUnavailableError(f"{path} does not exist.\n{self.remedy}")
 
 
 def corpus_inputs(dataset: DatasetSpec) -> dict[str, Input]:
@@ -91,7 +90,7 @@ def _availability(sources: Iterable[Source], home: Home) -> str:
     return "downloaded" if remote else "local"
 
 
-def _remedy(heading: str, sources: dict[str, Source] | dict[str, Source | None]) -> str:
+def _remedy(heading: str, sources: Mapping[str, Source | None]) -> str:
     lines = [f'{key} = "path/to/{_file_name(source)}"' for key, source in sources.items()]
     return "\n    ".join(["Name your own copy in nlitune.toml:", f"[{heading}]", *lines])
 

@@ -8,6 +8,7 @@ from operator import attrgetter
 from nlitune.catalog.inputs import SPLITS, DatasetSpec
 from nlitune.data.corpora.pairs import Pair, read_pairs
 from nlitune.data.corpora.reading import Reading
+from nlitune.data.files import InputFile
 from nlitune.data.labels import Labelled, in_order, keep_labelled, stray_label
 from nlitune.data.sources import corpus_inputs
 from nlitune.errors import NlituneError
@@ -27,6 +28,9 @@ class Split:
     pairs: list[Pair]
     reading: Reading  # of the file that they came from
 
+    def where(self, position: int) -> str:
+        return self.reading.where(self.pairs[position].place)
+
 
 @dataclass(frozen=True)
 class Splits:
@@ -41,24 +45,15 @@ class Splits:
 def read_splits(dataset: DatasetSpec, home: Home) -> Splits:
     """Read a dataset's files, downloading them if need be, and divide and sample them."""
     heading = f"datasets.{dataset.name}"
-    located = {key: given.locate(home) for key, given in corpus_inputs(dataset).items()}
-    files = {}
-    for key, file in located.items():
-        found = read_pairs(
-            file,
-            columns=dataset.columns,
-            split_column=dataset.split_column,
-            encoding=dataset.encoding,
-        )
-        files[key] = keep_labelled(found, dataset.labels, heading)
+    files = _read_files(dataset, home)
     warnings = [warning for file in files.values() for warning in file.warnings]
     parts = {key: Split(file.pairs, file.reading) for key, file in files.items()}
     if whole := files.get("file"):
         parts = _by_column(whole) if dataset.split_column else {"train": parts["file"]}
-        if unused := whole.reading.found_columns.get("unused_split"):
+        if whole.reading.split_candidates and not dataset.split_column:
             warnings.append(
                 f"{whole.reading.file} is split at random. To follow its own column, set "
-                f'split_column = "{unused}" under [{heading}].'
+                f'split_column = "{whole.reading.split_candidates[0]}" under [{heading}].'
             )
     parts |= _carved(parts, dataset)
     for name in SPLITS:
@@ -72,6 +67,27 @@ def read_splits(dataset: DatasetSpec, home: Home) -> Splits:
     parts = {name: parts[name] for name in SPLITS}
     skipped = sum(file.skipped for file in files.values())
     return Splits(parts, _label_names(parts, heading), skipped, warnings)
+
+
+def read_unsplit(dataset: DatasetSpec, home: Home) -> Splits:
+    """A dataset's one file as a single part, however few its pairs or labels."""
+    file = _read_files(dataset, home)["file"]
+    names = in_order({pair.label for pair in file.pairs})
+    return Splits({"all": Split(file.pairs, file.reading)}, names, file.skipped, file.warnings)
+
+
+def _read_files(dataset: DatasetSpec, home: Home) -> dict[str, Labelled]:
+    def read(file: InputFile) -> Labelled:
+        found = read_pairs(
+            file,
+            columns=dataset.columns,
+            split_column=dataset.split_column,
+            encoding=dataset.encoding,
+        )
+        return keep_labelled(found, dataset.labels, f"datasets.{dataset.name}")
+
+    located = {key: given.locate(home) for key, given in corpus_inputs(dataset).items()}
+    return {key: read(file) for key, file in located.items()}
 
 
 def _by_column(file: Labelled) -> dict[str, Split]:

@@ -1,14 +1,13 @@
 """Small generated corpora and vectors, so that the demo needs no network.
 
-A premise says that someone is doing something somewhere. The hypothesis repeats it in general
-terms (entailment), gives them another activity (contradiction), or adds a detail (neutral).
-Every activity is as likely in a hypothesis of one label as of another, so telling entailment from
-contradiction takes both sentences.
+A premise says that someone is doing something somewhere. The hypothesis says so again in other
+words (entailment), or adds a detail (neutral). In a contradiction one of the two is negated, as
+in SICK, or now and then the activities differ. Neither sentence alone gives the label away.
 """
 
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +20,8 @@ from nlitune.home import atomic_write
 
 SIZES = {"train": 800, "dev": 200, "test": 200}
 
-_TRAINING = Training(dimension=32, window=6, epochs=30)
+_TRAINING = Training(dimension=32, window=2, epochs=30)
+_NEGATED = 0.8  # the share of contradictions that are negations
 _VECTOR_LENGTH = 4.0  # near that of GloVe's vectors
 
 _CONFIGURATION = """\
@@ -62,59 +62,65 @@ class _Grammar:
 
     subjects: str
     anyone: str
-    copula: str
+    affirmed: str
+    negated: str
     activities: tuple[str, ...]  # the phrases of one entry mean the same; entries exclude others
     places: str
     details: str
-    labels: tuple[str, ...] = ("entailment", "contradiction", "neutral")
+    labels: tuple[str, ...] = ("entailment", "contradiction", "neutral")  # to draw from
 
     def pairs(self, generator: random.Random) -> Iterator[_Pair]:
         def pick(phrases: str) -> str:
             return _pick(generator, phrases.split(", "))
 
         while True:
-            label = _pick(generator, list(self.labels))
-            subject, activity = pick(self.subjects), _pick(generator, list(self.activities))
-            claimed = activity
-            if label == self.labels[1]:
+            label, subject = _pick(generator, self.labels), pick(self.subjects)
+            activity = claimed = _pick(generator, self.activities)
+            verbs = [self.affirmed, self.affirmed]
+            if label == "contradiction" and generator.random() < _NEGATED:
+                verbs[generator.random() < 0.5] = self.negated
+            elif label == "contradiction":
                 claimed = _pick(generator, [each for each in self.activities if each != activity])
-            hypothesis = [pick(f"{subject}, {self.anyone}"), self.copula, pick(claimed)]
+            premise = [pick(self.places) + ",", subject, verbs[0], pick(activity)]
+            hypothesis = [pick(f"{subject}, {self.anyone}"), verbs[1], pick(claimed)]
             if label == "neutral":
                 hypothesis.append(pick(self.details))
-            premise = [subject, self.copula, pick(activity), pick(self.places)]
             yield _Pair(" ".join(premise).capitalize(), " ".join(hypothesis).capitalize(), label)
 
 
 _PEOPLE = _Grammar(
-    subjects="a man, a woman, a boy, a girl, a teacher, a doctor, a farmer, a student",
-    anyone="a person, someone",
-    copula="is",
-    activities=("running, jogging, sprinting", "sleeping, napping, dozing"),
+    subjects="the man, the woman, the boy, the girl, the teacher, the doctor, the farmer",
+    anyone="the person, that person",
+    affirmed="is",
+    negated="is not",
+    activities=("running, jogging", "sleeping, napping", "talking, chatting", "eating, dining"),
     places="outside, indoors, downtown, nearby, upstairs, at home, at school, by the river",
     details="happily, again, alone, before lunch, on holiday",
 )
 _ANIMALS = _Grammar(
-    subjects="a dog, a cat, a horse, a goat, a rabbit, a fox, a duck, a lamb",
-    anyone="an animal, a creature",
-    copula="is",
-    activities=("eating, feeding, chewing", "swimming, paddling, diving"),
+    subjects="the dog, the cat, the horse, the goat, the rabbit, the fox, the duck",
+    anyone="the animal, the creature",
+    affirmed="is",
+    negated="is not",
+    activities=("eating, feeding", "swimming, paddling", "jumping, leaping", "sleeping, dozing"),
     places="outside, nearby, here, downstream, at dawn, at dusk, by the barn, near the bridge",
-    details="hungrily, quietly, alone, for fun, with friends",
+    details="eagerly, quietly, alone, for fun, with friends",
 )
 _PESSOAS = _Grammar(
-    subjects="um homem, uma mulher, um menino, uma menina, um médico, uma avó, um irmão, uma atriz",
-    anyone="uma pessoa, alguém",
-    copula="está",
-    activities=("correndo, trotando, disparando", "dormindo, cochilando, repousando"),
+    subjects="o homem, a mulher, o menino, a menina, o médico, a avó, o irmão",
+    anyone="a pessoa, essa pessoa",
+    affirmed="está",
+    negated="não está",
+    activities=("correndo, trotando", "dormindo, cochilando", "falando, conversando", "lendo"),
     places="aqui, ali, lá fora, na praça, no jardim, no pátio, na estação, em casa",
-    details="",
-    labels=("Entailment", "None"),
+    details="de novo, com calma, às pressas, outra vez",
+    labels=("entailment", "entailment", "entailment", "contradiction", "contradiction", "neutral"),
 )
 
 
 def write_demo_inputs(folder: Path) -> Path:
     """Write three corpora, vectors for their two languages, and the configuration to return."""
-    people, animals, pessoas = map(_splits, (_PEOPLE, _ANIMALS, _PESSOAS))
+    people, animals, pessoas = map(_splits, (_PEOPLE, _ANIMALS, _PESSOAS), range(3))
     files = {
         "demo_en.tsv": _as_sick(people),
         **{f"demo_pt-{name}.xml": _as_assin(pairs) for name, pairs in pessoas.items()},
@@ -131,14 +137,14 @@ def write_demo_inputs(folder: Path) -> Path:
     return folder / "nlitune.toml"
 
 
-def _pick(generator: random.Random, options: list[str]) -> str:
+def _pick(generator: random.Random, options: Sequence[str]) -> str:
     # `random()` is the one method whose sequence Python promises to keep.
     return options[int(generator.random() * len(options))]
 
 
-def _splits(grammar: _Grammar) -> dict[str, list[_Pair]]:
+def _splits(grammar: _Grammar, seed: int) -> dict[str, list[_Pair]]:
     distinct: dict[_Pair, None] = {}
-    pairs = grammar.pairs(random.Random(0))
+    pairs = grammar.pairs(random.Random(seed))
     while len(distinct) < sum(SIZES.values()):
         distinct[next(pairs)] = None
     left = iter(distinct)
@@ -155,13 +161,13 @@ def _as_sick(splits: dict[str, list[_Pair]]) -> str:
 
 
 def _as_assin(pairs: list[_Pair]) -> str:
-    body = "".join(
-        f'  <pair entailment="{label}" id="{number}"><t>{premise}</t><h>{hypothesis}</h></pair>\n'
+    lines = [
+        f'  <pair entailment="{"Entailment" if label == "entailment" else "None"}" id="{number}">'
+        f"<t>{premise}</t><h>{hypothesis}</h></pair>"
         for number, (premise, hypothesis, label) in enumerate(pairs, 1)
-    )
-    return (
-        f'<?xml version="1.0" encoding="utf-8"?>\n<entailment-corpus>\n{body}</entailment-corpus>\n'
-    )
+    ]
+    declaration = '<?xml version="1.0" encoding="utf-8"?>'
+    return "\n".join([declaration, "<entailment-corpus>", *lines, "</entailment-corpus>\n"])
 
 
 def _as_snli(pairs: list[_Pair]) -> str:
@@ -173,14 +179,8 @@ def _as_snli(pairs: list[_Pair]) -> str:
 
 
 def _vectors(pairs: list[_Pair]) -> str:
-    """Vectors from the training pairs that agree, each read as one passage."""
     tokenize = Tokenizer(TextSettings())
-    passages = [
-        tokenize(f"{premise} {hypothesis}")
-        for premise, hypothesis, label in pairs
-        if label not in ("contradiction", "None")
-    ]
-    trained = train_vectors(passages, _TRAINING)
+    trained = train_vectors([tokenize(text) for pair in pairs for text in pair[:2]], _TRAINING)
     # On so little text all the vectors lean one way, and only their differences carry meaning.
     centred = trained.matrix - trained.matrix.mean(axis=0)
     matrix = _VECTOR_LENGTH * unit_length(centred)

@@ -62,6 +62,7 @@ class Reading:
     format: str = ""
     unit: str = "line"  # what a row's place counts
     found_columns: dict[str, str] = field(default_factory=dict)
+    split_candidates: list[str] = field(default_factory=list)  # columns that may name the split
     warnings: list[str] = field(default_factory=list)
 
     def where(self, place: int) -> str:
@@ -119,9 +120,7 @@ class Reading:
             raise self.error(place, f"{', '.join(needed)} must be different columns.")
         found = {role: at for role, at in found.items() if at < len(names)}
         self.found_columns = {role: names[found[role]] for role in ROLES[:4] if role in found}
-        if "split" not in found:
-            unused = [name for name in names if _key(name) in _SPLIT_NAMES]
-            self.found_columns |= {"unused_split": name for name in unused[:1]}
+        self.split_candidates = [name for name in names if _key(name) in _SPLIT_NAMES]
         return found
 
     def _explain_absence(self, role: str, names: Sequence[str]) -> str:

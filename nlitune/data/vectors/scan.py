@@ -54,12 +54,13 @@ class Scan:
     def __post_init__(self) -> None:
         self._keys = None if self.wanted is None else set(map(without_case, self.wanted))
         self._seen: set[str] = set()
+        self._kept = 0
         self._values = array("f")
         self._odd: dict[str, list[int]] = {}
 
     @property
     def is_done(self) -> bool:
-        return not self.read_on and len(self.words) == self.first
+        return not self.read_on and self._kept == self.first
 
     def begin(self, format: str, dimension: int) -> None:
         if not 1 <= dimension <= limits.DIMENSION:
@@ -77,9 +78,10 @@ class Scan:
             self._note("repeat an earlier word, whose first vector is used")
             return None
         self._seen.add(word)
-        if len(self.words) == self.first:
+        if self._kept == self.first or not (self._keys is None or without_case(word) in self._keys):
             return None
-        return word if self._keys is None or without_case(word) in self._keys else None
+        self._kept += 1
+        return word
 
     def add(self, word: str, vector: NDArray[np.floating], place: str) -> None:
         with np.errstate(over="ignore"):
