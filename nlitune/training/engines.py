@@ -11,6 +11,7 @@ from nlitune.catalog.spec import Parameters
 from nlitune.errors import NlituneError, suggest
 from nlitune.training.engine import Engine, Entrant
 from nlitune.training.fused.architectures import find_obstacle
+from nlitune.training.fused.cuda.engine import CudaEngine
 from nlitune.training.reference import ReferenceEngine
 from nlitune.training.task import Task
 
@@ -51,8 +52,13 @@ class Backend:
     fallback_reason: str | None = None  # why `auto` did not take the fused engine
 
     def start(self, task: Task, entrants: Mapping[int, Entrant]) -> Engine:
+        if self.device.type == "cuda":
+            # TF32 keeps 10 bits of each factor, and cuDNN uses it unless told otherwise.
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         if self.engine == "reference":
             return ReferenceEngine(task, entrants, self.device)
+        if self.device.type == "cuda":
+            return CudaEngine(task, entrants, self.device)
         # Imported here because it loads Numba and the compiled kernels.
         from nlitune.training.fused.cpu.engine import CpuEngine
 

@@ -22,6 +22,9 @@ END = -1
 BEFORE, AFTER = (lstm.KERNEL - 1) // 2, lstm.KERNEL // 2
 """How many words the convolution reads on each side of a position."""
 
+CONVOLUTION, HEAD = "model.convolution", "model.head.linear"
+"""The layers' names in a checkpoint."""
+
 Indices = NDArray[np.int64]
 
 

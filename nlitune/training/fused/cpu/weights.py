@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from nlitune.models.lstm import CHANNELS, KERNEL
-from nlitune.training.fused.architectures import Architecture
+from nlitune.training.fused.architectures import CONVOLUTION, HEAD, Architecture
 from nlitune.training.fused.cpu.forest import BIASES
 from nlitune.training.fused.cpu.layers import TAP
 from nlitune.training.fused.cpu.panels import LANES, PANEL, from_panels, matrix_shape, round_up
@@ -77,8 +77,8 @@ class Shape:
         places = {}
         if self.architecture.convolves:
             taps = from_panels(views.taps)[:, : KERNEL * TAP].reshape(-1, KERNEL, TAP)
-            places["model.convolution.weight"] = taps[:, :, :CHANNELS].transpose(2, 0, 1)
-            places["model.convolution.bias"] = from_panels(views.taps_bias)[0, :CHANNELS]
+            places[f"{CONVOLUTION}.weight"] = taps[:, :, :CHANNELS].transpose(2, 0, 1)
+            places[f"{CONVOLUTION}.bias"] = from_panels(views.taps_bias)[0, :CHANNELS]
         gate, unit = np.divmod(np.arange(4 * self.hidden_size), self.hidden_size)
         columns = unit // LANES * 4 * LANES + gate * LANES + unit % LANES
         for index, name in enumerate(self.architecture.lstms):
@@ -86,6 +86,6 @@ class Shape:
             places[f"{name}.weight_ih_l0"] = inputs[:-BIASES].T
             places[f"{name}.weight_hh_l0"] = from_panels(views.recurrent[index])[:, columns].T
             places[f"{name}.bias_ih_l0"], places[f"{name}.bias_hh_l0"] = inputs[-BIASES:]
-        places["model.head.linear.weight"] = views.head[:, :-1]
-        places["model.head.linear.bias"] = views.head[:, -1]
+        places[f"{HEAD}.weight"] = views.head[:, :-1]
+        places[f"{HEAD}.bias"] = views.head[:, -1]
         return {name: torch.from_numpy(place.copy()) for name, place in places.items()}

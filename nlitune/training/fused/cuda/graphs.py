@@ -1,0 +1,75 @@
+"""A queue of work on a GPU, whose repeated steps are replayed as CUDA graphs."""
+
+import logging
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+logger = logging.getLogger(__name__)
+
+Step = Callable[[], None]
+
+
+class Lane:
+    """A CUDA stream and the graphs captured on it. On a CPU it simply runs each step."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self.capturing = self._stream is not None
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop the graphs, because the tensors that they read have been replaced."""
+        self._replays: dict[Hashable, Step] = {}
+        self._pool = torch.cuda.graph_pool_handle() if self._stream else None
+
+    def open(self) -> None:
+        """Make this lane's later work wait for what the caller has queued so far."""
+        if self._stream:
+            self._stream.wait_stream(torch.cuda.current_stream(self._stream.device))
+
+    def close(self) -> None:
+        """Make the caller's later work wait for this lane's. The host does not wait."""
+        if self._stream:
+            torch.cuda.current_stream(self._stream.device).wait_stream(self._stream)
+
+    def feed(self, target: Tensor, values: NDArray) -> None:
+        """Queue a copy from the host. Only a copy from pinned memory lets the host run ahead."""
+        source = torch.from_numpy(values)
+        with self._current():
+            target.copy_(source.pin_memory() if self._stream else source, non_blocking=True)
+
+    def run(self, shapes: Hashable, step: Step) -> None:
+        """Queue `step`, which must launch the same work whenever `shapes` is the same."""
+        with self._current():
+            if replay := self._replays.get(shapes):
+                replay()
+                return
+            # Capturing runs nothing, and needs the libraries warm: this run serves both ends.
+            step()
+            if not self.capturing:
+                return
+            try:
+                self._replays[shapes] = self._capture(step)
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:
+                self.capturing = False
+                logger.warning(
+                    "A CUDA graph could not be captured, so training goes on without, more "
+                    "slowly: %s",
+                    error,
+                )
+
+    def _capture(self, step: Step) -> Step:
+        # A lane's graphs never overlap and keep no results, so they can share their memory.
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            step()
+        return graph.replay
+
+    def _current(self) -> AbstractContextManager[object]:
+        return torch.cuda.stream(self._stream) if self._stream else nullcontext()

@@ -1,0 +1,140 @@
+"""Members of similar hidden size, trained as one set of batched products."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nlitune.catalog.spec import Parameters
+from nlitune.models.dropout import draw_keep
+from nlitune.training.engine import Entrant, State
+from nlitune.training.fused.architectures import Indices, architecture_of, dropout_rate
+from nlitune.training.fused.cuda.graphs import Lane
+from nlitune.training.fused.cuda.network import Pass
+from nlitune.training.fused.cuda.resident import Depths, Padded, ResidentSplit
+from nlitune.training.fused.cuda.weights import StackShape
+from nlitune.training.fused.layout import BETA1, BETA2, EPSILON, read_state, write_state
+from nlitune.training.task import Task
+
+
+@dataclass
+class _Member:
+    parameters: Parameters
+    hidden_size: int
+    dropout: float
+    learning_rate: float
+    l2: float
+    steps: int
+
+
+class Stack:
+    """Every tensor has a row for each member, in the order of `members`."""
+
+    def __init__(self, task: Task, entrants: Mapping[int, Entrant], vectors: Tensor) -> None:
+        self._task, self._vectors = task, vectors
+        self._architecture = architecture_of(task)
+        self.members = {
+            key: _Member(
+                entrant.parameters,
+                self._architecture.hidden_size(entrant),
+                dropout_rate(task, entrant.parameters),
+                entrant.learning_rate,
+                entrant.l2,
+                entrant.state.steps,
+            )
+            for key, entrant in entrants.items()
+        }
+        sizes = {member.hidden_size for member in self.members.values()}
+        classes = len(task.data.label_names)
+        self._shape = StackShape(self._architecture, vectors.shape[1], max(sizes), classes)
+        self._places = {size: self._shape.places(size, vectors.device) for size in sizes}
+        self._state = vectors.new_zeros(len(entrants), 3, self._shape.size)
+        for row, (key, member) in zip(self._state, self.members.items(), strict=True):
+            write_state(entrants[key].state, self._places[member.hidden_size], row)
+        self.lane = Lane(vectors.device)
+        self._allocate()
+
+    def state(self, key: int) -> State:
+        member, row = self.members[key], list(self.members).index(key)
+        return read_state(self._state[row], self._places[member.hidden_size], member.steps)
+
+    def remove(self, key: int) -> None:
+        row = list(self.members).index(key)
+        del self.members[key]
+        self._state = torch.cat([self._state[:row], self._state[row + 1 :]])
+        self.lane.forget()
+        if self.members:
+            self._allocate()
+
+    def predict(self, batch: list[Padded]) -> Tensor:
+        """Log-probabilities with dropout off: (members, pairs, classes)."""
+        return Pass(self._architecture, self._weights, self._vectors, batch).scores
+
+    def begin_epoch(self, epoch: int) -> None:
+        self._masks = [
+            np.random.default_rng(self._task.member_seed(member.parameters, epoch))
+            for member in self.members.values()
+        ]
+        self.losses.zero_()
+        self.lane.open()
+
+    def queue_step(self, split: ResidentSplit, rows: Indices) -> None:
+        """Train on one batch, without waiting for the device."""
+        keep = np.zeros(self._keep.shape, bool)
+        for row, masks, member in zip(keep, self._masks, self.members.values(), strict=True):
+            shape = len(rows), self._architecture.sides, member.hidden_size
+            row[: len(rows), :, : member.hidden_size] = draw_keep(masks, shape, member.dropout)
+            member.steps += 1
+        self.lane.feed(self._keep, keep)
+        self.lane.feed(self._rows, np.pad(rows, (0, len(self._rows) - len(rows)), "edge"))
+        self.lane.feed(self._real, np.arange(len(self._rows)) < len(rows))
+        depths = split.depths(rows)
+        self.lane.run(depths, partial(self._step, split, depths))
+
+    def _allocate(self) -> None:
+        """Make the tensors that a step reads and writes. A graph holds their addresses."""
+        members, device = list(self.members.values()), self._vectors.device
+
+        def column(values: list[float], dtype: torch.dtype = torch.float32) -> Tensor:
+            return torch.tensor(values, dtype=dtype, device=device)[:, None]
+
+        self._weights = self._shape.views(self._state[:, 0])
+        self._learning_rates = column([member.learning_rate for member in members])
+        self._l2 = column([member.l2 for member in members])
+        self._steps = column([member.steps for member in members], torch.float64)
+        self._kept_scale = column([1 / (1 - member.dropout) for member in members])[:, None]
+        self.losses = torch.zeros(len(members), dtype=torch.float64, device=device)  # summed
+        batch_size = self._task.protocol.overridden_by(members[0].parameters).batch_size
+        pairs = min(batch_size, len(self._task.data.train))
+        self._rows = torch.zeros(pairs, dtype=torch.int64, device=device)
+        self._real = torch.zeros(pairs, dtype=torch.bool, device=device)  # a last batch is short
+        features = self._architecture.sides, self._shape.units
+        self._keep = self._real.new_zeros(len(members), pairs, *features)
+
+    def _step(self, split: ResidentSplit, depths: Depths) -> None:
+        scale = self._keep.flatten(2) * self._kept_scale
+        batch = split.gather(self._rows, depths)
+        forward = Pass(self._architecture, self._weights, self._vectors, batch, scale)
+        labels = split.labels.index_select(0, self._rows)[:, None]
+        real = self._real[:, None]
+        gold = (labels == torch.arange(self._shape.classes, device=labels.device)) & real
+        self.losses.sub_(forward.scores.masked_fill(~gold, 0).sum((1, 2)))
+        gradient = torch.empty_like(self._state[:, 0])
+        d_logits = (forward.scores.exp() * real - gold.float()) / real.sum()
+        forward.backward(d_logits, self._shape.views(gradient))
+        self._adam(gradient)
+
+    def _adam(self, gradient: Tensor) -> None:
+        weights, first, second = self._state.unbind(1)
+        self._steps.add_(1)
+        gradient.addcmul_(self._l2, weights)
+        first.lerp_(gradient, 1 - BETA1)
+        second.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
+        # 1 - beta ** steps, without a Python number as the base, which torch would upload.
+        debias1, debias2 = (-(self._steps * math.log(b)).expm1().float() for b in (BETA1, BETA2))
+        denominator = second.sqrt().div_(debias2.sqrt()).add_(EPSILON)
+        weights.addcdiv_(first * (self._learning_rates / debias1), denominator, value=-1)
