@@ -1,1 +1,56 @@
-"""Tune natural language inference models with Optuna."""
+"""Tune natural language inference models with Optuna.
+
+The names below are the whole public API; the subpackages are private. Each is imported on first
+use, so that `import nlitune` is instant and `load_trials` needs no torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nlitune.analysis.result import Analysis
+    from nlitune.errors import NlituneError
+    from nlitune.models.contract import Sentences
+    from nlitune.report.api import analyze
+    from nlitune.serving.exporting import export, retrain
+    from nlitune.serving.model import TrainedModel, load_model
+    from nlitune.tuning.api import Optimization, optimize
+    from nlitune.tuning.loading import load_trials
+
+__all__ = [
+    "Analysis",
+    "NlituneError",
+    "Optimization",
+    "Sentences",
+    "TrainedModel",
+    "analyze",
+    "export",
+    "load_model",
+    "load_trials",
+    "optimize",
+    "retrain",
+]
+
+_MODULES = {
+    "Analysis": "analysis.result",
+    "NlituneError": "errors",
+    "Optimization": "tuning.api",
+    "Sentences": "models.contract",
+    "TrainedModel": "serving.model",
+    "analyze": "report.api",
+    "export": "serving.exporting",
+    "load_model": "serving.model",
+    "load_trials": "tuning.loading",
+    "optimize": "tuning.api",
+    "retrain": "serving.exporting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'nlitune' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"nlitune.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

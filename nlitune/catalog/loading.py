@@ -110,7 +110,7 @@ def _tables(file: Path, text: str) -> dict[tuple[str, str], Table]:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise NlituneError(f"{file} is not valid TOML: {error}.") from None
-    tables = {}
+    tables: dict[tuple[str, str], Table] = {}
     for section, entries in document.items():
         if section not in _SPECS:
             raise NlituneError(f'{file}: unknown section "{section}". {suggest(section, _SPECS)}')

@@ -1,1 +1,64 @@
 """The command line: parse, call the library, print."""
+
+import logging
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from nlitune.cli import data, listing, optimize, status, trials
+from nlitune.cli.console import err, out
+from nlitune.errors import NlituneError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(optimize.optimize)
+app.command("list")(listing.list_catalog)
+app.command()(status.status)
+app.command()(trials.trials)
+app.add_typer(data.app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        out.print(f"nlitune {version('nlitune')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Tune NLI models with Optuna, and learn whether the best settings transfer."""
+
+
+class _Notes(logging.Handler):
+    """Prints the library's messages to standard error, above any live display."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.WARNING:
+            err.print(record.getMessage())
+        else:
+            err.print(f"{record.levelname.capitalize()}: {record.getMessage()}", style="yellow")
+
+
+def main() -> None:
+    """Run a command. A user's mistake ends it with one message and status 1."""
+    logger = logging.getLogger("nlitune")
+    handler, level = _Notes(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        app(prog_name="nlitune")
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (NlituneError, OSError) as error:
+        err.print(f"Error: {error}", style="red")
+        sys.exit(1)
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -1,0 +1,5 @@
+"""`python -m nlitune`."""
+
+from nlitune.cli import main
+
+main()

@@ -1,0 +1,139 @@
+"""`nlitune optimize`."""
+
+import shlex
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from nlitune.cli.console import Config, Storage, Studies, err, out
+
+if TYPE_CHECKING:
+    from nlitune.tuning.run import Run
+
+STUDY = "What is searched (each departure from a default is a suffix of the study's name)"
+RUN = "How it is run (no part of a study's identity)"
+LONG_PROTOCOL = 200
+"""A run whose trials take at least this many epochs is told about the quick protocol."""
+
+
+def optimize(
+    studies: Studies = None,
+    sampler: Annotated[
+        str | None, Option(help="grid (the default), tpe or random.", rich_help_panel=STUDY)
+    ] = None,
+    space: Annotated[
+        str | None,
+        Option(help="The values to search. Default: the model's.", rich_help_panel=STUDY),
+    ] = None,
+    protocol: Annotated[
+        str | None,
+        Option(
+            help="thesis, quick, calypso or yours. Default: the model's.", rich_help_panel=STUDY
+        ),
+    ] = None,
+    pruner: Annotated[
+        str | None,
+        Option(
+            help="none, median, halving or hyperband. Default: median under TPE, else none.",
+            rich_help_panel=STUDY,
+        ),
+    ] = None,
+    max_epochs: Annotated[
+        int | None, Option(help="Stop each trial after so many epochs.", rich_help_panel=STUDY)
+    ] = None,
+    seed: Annotated[
+        int | None,
+        Option(help="Of weights, batches and samplers. Default: 0.", rich_help_panel=STUDY),
+    ] = None,
+    tag: Annotated[
+        str | None, Option(help="Sets this study apart from its like.", rich_help_panel=STUDY)
+    ] = None,
+    trials: Annotated[
+        int | None, Option(help="The study's total, over all workers. Default: the grid's size.")
+    ] = None,
+    seeds: Annotated[int, Option(help="Repeat each study with so many consecutive seeds.")] = 1,
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.", rich_help_panel=RUN)] = "auto",
+    engine: Annotated[str, Option(help="auto, reference or fused.", rich_help_panel=RUN)] = "auto",
+    workers: Annotated[int, Option(help="Processes on this machine.", rich_help_panel=RUN)] = 1,
+    threads: Annotated[
+        int | None,
+        Option(help="For each worker. Default: its share of cores.", rich_help_panel=RUN),
+    ] = None,
+    parallel: Annotated[
+        int, Option(help="TPE trials at a time, over all workers.", rich_help_panel=RUN)
+    ] = 4,
+    lease_seconds: Annotated[
+        float, Option(help="How long a silent worker keeps its cells.", rich_help_panel=RUN)
+    ] = 60,
+    checkpoint_seconds: Annotated[
+        float, Option(help="The time between checkpoints.", rich_help_panel=RUN)
+    ] = 60,
+    retry_failed: Annotated[
+        bool, Option("--retry-failed", help="Try failed cells again.", rich_help_panel=RUN)
+    ] = False,
+    config: Config = None,
+    storage: Storage = None,
+) -> None:
+    """Run studies, or join the workers that are running them."""
+    from nlitune.catalog.studies import Choices
+    from nlitune.tuning.options import RunOptions
+    from nlitune.tuning.run import prepare
+
+    options = RunOptions(
+        device=device,
+        engine=engine,
+        workers=workers,
+        threads=threads,
+        parallel=parallel,
+        lease_seconds=lease_seconds,
+        checkpoint_seconds=checkpoint_seconds,
+        retry_failed=retry_failed,
+    )
+    choices = Choices(sampler, space, protocol, pruner, max_epochs, seed, tag)
+    run = prepare(
+        studies or [], choices, options, trials=trials, seeds=seeds, storage=storage, config=config
+    )
+    with closing(run.database):
+        where = f" --storage {shlex.quote(run.database.label)}" if storage else ""
+        err.print(f"Results go to {run.database.label}. Watch them with: nlitune dashboard{where}")
+        _mention_quick(run, studies or [])
+        if not carry_out(run):
+            raise typer.Exit(1)
+
+
+def carry_out(run: "Run") -> bool:
+    """Execute a run with its progress and its summary. Returns whether it is complete."""
+    from nlitune.cli.progress import showing_progress
+    from nlitune.cli.summary import print_cells, print_summary
+    from nlitune.tuning.status import read_status
+
+    try:
+        with showing_progress(run):
+            run.execute()
+    except (KeyboardInterrupt, SystemExit):
+        studies = read_status(run.database, run.studies).studies
+        for study in studies:
+            print_cells(study, "waiting")
+        print_summary(studies)
+        err.print("\nStopped. The same command goes on from the last checkpoints.")
+        raise
+    studies = read_status(run.database, run.studies).studies
+    print_summary(studies)
+    if run.skipped:
+        out.print(f"Skipped for want of their inputs: {', '.join(run.skipped)}")
+    if deleted := len(run.studies) - len(studies):
+        out.print(f"{deleted} of the studies were deleted from the database during the run.")
+    return not run.skipped and not deleted and all(study.is_complete for study in studies)
+
+
+def _mention_quick(run: "Run", patterns: list[str]) -> None:
+    protocol = max((s.protocol for s in run.studies.values()), key=lambda p: p.least_epochs)
+    if protocol.least_epochs >= LONG_PROTOCOL:
+        bases = " ".join(f"--study {shlex.quote(name.partition('.')[0])}" for name in patterns)
+        err.print(
+            f'Under protocol "{protocol.name}" an unpruned trial runs at least '
+            f"{protocol.least_epochs} epochs, so a study takes hours on a CPU. For a first look:\n"
+            f"  nlitune optimize {bases} --protocol quick"
+        )

@@ -1,0 +1,50 @@
+"""`nlitune status`."""
+
+from contextlib import closing
+
+from nlitune.cli import phrases
+from nlitune.cli.console import Config, Storage, Studies, out, print_table
+
+STATES = ("done", "running", "waiting", "failed")
+
+
+def status(studies: Studies = None, config: Config = None, storage: Storage = None) -> None:
+    """Show each study's cells, its best trial so far, the live workers and the time left."""
+    from nlitune.catalog.loading import load_catalog
+    from nlitune.cli.summary import print_cells, print_failures
+    from nlitune.tuning.database import open_database
+    from nlitune.tuning.status import status_of
+    from nlitune.tuning.studies import read_studies, select
+
+    catalog = load_catalog(config)
+    with closing(open_database(storage)) as database:
+        found = database.read(
+            lambda link: status_of(link, select(read_studies(link), studies, catalog))
+        )
+    print_table(
+        ("study", *STATES, "dev loss", "dev", "time left"),
+        (
+            (
+                study.study.name,
+                *(study.counts[state] for state in STATES),  # type: ignore[index]
+                phrases.loss(best.dev_loss) if (best := study.best) else "",
+                phrases.percent(best.dev_accuracy) if best else "",
+                "" if study.work_left == 0 else phrases.duration(study.seconds_left),
+            )
+            for study in found.studies
+        ),
+    )
+    for study in found.studies:
+        print_cells(study, "running")
+    print_failures(found.studies)
+
+    out.print(f"\nLive workers: {len(found.workers)}")
+    for worker in found.workers:
+        held = [study.study.name for study in found.studies if worker.id in study.workers]
+        doing = ", ".join(held) or "no cell of these studies"
+        out.print(f"  {worker.host}, process {worker.pid}, {worker.device}: {doing}")
+    if found.seconds_left:
+        untimed = sum(study.work_left is None for study in found.studies)
+        rest = f", and {untimed} studies not yet timed" if untimed else ""
+        left = phrases.duration(found.seconds_left)
+        out.print(f"Time left, if no dev loss improves again: {left}{rest}")

@@ -1,0 +1,105 @@
+"""Studies in print: the closing summary of a run, and the tables that `status` shares with it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from nlitune.cli import phrases
+from nlitune.cli.console import out, print_table
+from nlitune.tuning.cells import CellState
+from nlitune.tuning.status import CellStatus, StudyStatus
+
+MOST_IN_FULL = 3
+"""Beyond so many studies, each gets a row and not a paragraph."""
+
+
+def print_summary(studies: Sequence[StudyStatus]) -> None:
+    """Each study's winner by dev loss, beside the majority baseline."""
+    if len(studies) <= MOST_IN_FULL:
+        for study in studies:
+            _print_study(study)
+    else:
+        out.print()
+        print_table(
+            ("study", "done", "winner by dev loss", "dev", "test", "majority"),
+            map(_row, studies),
+        )
+    print_failures(studies)
+
+
+def print_cells(study: StudyStatus, state: CellState) -> None:
+    """The best so far of each started cell in this state."""
+    cells = [cell for cell in study.cells if cell.state == state and cell.epochs]
+    if cells:
+        out.print(f"\n{study.study.name}: {state} cells, best so far")
+        print_table(
+            ("trial", "parameters", "epochs", "best", "dev loss", "dev"),
+            (
+                (
+                    cell.trial,
+                    phrases.point(_varying(study, cell)),
+                    cell.epochs,
+                    cell.best_epoch,
+                    phrases.loss(cell.dev_loss),
+                    phrases.percent(cell.dev_accuracy),
+                )
+                for cell in sorted(cells, key=lambda cell: cell.dev_loss or float("inf"))
+            ),
+        )
+
+
+def print_failures(studies: Sequence[StudyStatus]) -> None:
+    """The cells that have failed for good, under their errors."""
+    failed = defaultdict(list)
+    for study in studies:
+        for cell in study.cells:
+            if cell.state == "failed":
+                failed[cell.error].append(f"{study.study.name}: {phrases.point(cell.parameters)}")
+    for error, cells in failed.items():
+        out.print("\n  ".join([f"\nFailed: {error}", *cells]))
+    if failed:
+        out.print("Each was tried three times. `nlitune optimize --retry-failed` tries them again.")
+
+
+def _print_study(study: StudyStatus) -> None:
+    reasons = [cell.stop_reason for cell in study.cells if cell.state == "done"]
+    notes = [f"{reasons.count(word)} {word}" for word in ("pruned", "diverged") if word in reasons]
+    out.print(
+        f"\n{study.study.name}: {len(reasons)} of {len(study.cells)} trials done"
+        + (f" ({', '.join(notes)})" if notes else ""),
+        style="bold",
+    )
+    best = study.best
+    if best is None:
+        return
+    majority = study.study.record.baselines["majority"]
+    title = "Winner by dev loss" if study.is_complete else "Best so far by dev loss"
+    out.print(f"  {title}: trial {best.trial}, {phrases.point(best.parameters)}")
+    out.print(
+        f"  dev loss {phrases.loss(best.dev_loss)} at epoch {best.best_epoch} of {best.epochs}"
+    )
+    for split, score in (("dev", best.dev_accuracy), ("test", best.test_accuracy)):
+        if score is not None:
+            out.print(f"  {split} accuracy {score:.1%} (majority class {majority[split]:.1%})")
+    if best.stop_reason == "max_epochs" and not best.converged:
+        out.print(
+            "  Not converged: it was still improving at the cap. A higher --max-epochs helps."
+        )
+
+
+def _row(study: StudyStatus) -> tuple[str, ...]:
+    best = study.best
+    return (
+        study.study.name,
+        f"{study.counts['done']}/{len(study.cells)}",
+        phrases.point(_varying(study, best)) if best else "",
+        phrases.percent(best.dev_accuracy) if best else "",
+        phrases.percent(best.test_accuracy) if best else "",
+        phrases.percent(study.study.record.baselines["majority"]["test"]),
+    )
+
+
+def _varying(study: StudyStatus, cell: CellStatus) -> dict[str, object]:
+    """The cell's parameters, less those that the space fixes."""
+    axes = study.study.settings.space.axes
+    fixed = {name for name, axis in axes.items() if isinstance(axis, tuple) and len(axis) == 1}
+    return {name: value for name, value in cell.parameters.items() if name not in fixed}

@@ -1,0 +1,89 @@
+"""`nlitune trials`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from nlitune.cli import phrases
+from nlitune.cli.console import Config, Format, Storage, Studies, out, print_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def trials(
+    studies: Studies = None,
+    format_: Annotated[Format, Option("--format", help="csv and json have every column.")] = (
+        Format.TABLE
+    ),
+    curves: Annotated[
+        Path | None, Option(help="Also write every epoch to this CSV file (.gz compresses).")
+    ] = None,
+    predictions: Annotated[
+        Path | None, Option(help="Also write which test pairs each trial got right, as CSV.")
+    ] = None,
+    all_attempts: Annotated[
+        bool, Option("--all", help="Include interrupted and retried attempts.")
+    ] = False,
+    config: Config = None,
+    storage: Storage = None,
+) -> None:
+    """List trials: a table by dev loss, or CSV or JSON for other programs."""
+    from nlitune.spreadsheet import write_csv
+    from nlitune.tuning.loading import load_results
+
+    results = load_results(
+        studies,
+        storage=storage,
+        config=config,
+        curves=curves is not None,
+        predictions=predictions is not None,
+        all_attempts=all_attempts,
+    )
+    for table, path in ((results.curves, curves), (results.predictions, predictions)):
+        if table is not None and path is not None:
+            write_csv(table, path)
+    if format_ is Format.CSV:
+        write_csv(results.trials, sys.stdout)
+    elif format_ is Format.JSON:
+        print(json.dumps(_records(results.trials), indent=1, ensure_ascii=False))
+    elif results.trials.empty:
+        out.print("No trials yet.")
+    else:
+        for name, table in results.trials.groupby("study"):
+            out.print(f"\n{name}", style="bold")
+            _print_study(table)
+
+
+def _records(table: "pd.DataFrame") -> list[dict]:
+    """Rows of plain Python values, with None for what is missing."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def _print_study(table: "pd.DataFrame") -> None:
+    names = table["parameters"].iloc[0].split()
+    print_table(
+        ("trial", "state", *names, "epoch", "dev loss", "dev", "test", "stopped by"),
+        (
+            (
+                row["trial"],
+                row["state"],
+                *(phrases.value(row[name]) for name in names),
+                f"{row['best_epoch'] or '-'}/{row['epochs']}",
+                phrases.loss(row["dev_loss"]),
+                phrases.percent(row["dev_accuracy"]),
+                phrases.percent(row["test_accuracy"]),
+                _stopped_by(row),
+            )
+            for row in _records(table.sort_values("dev_loss", kind="stable"))
+        ),
+    )
+
+
+def _stopped_by(row: dict) -> str:
+    if row["stop_reason"] == "max_epochs" and not row["converged"]:
+        return "cap, not converged"
+    return str(row["stop_reason"])

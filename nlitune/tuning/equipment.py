@@ -1,0 +1,88 @@
+"""What a worker needs in hand to train a study: its task, engine, sampler and pruner."""
+
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import torch
+from pydantic import ValidationError
+
+from nlitune.catalog.loading import Catalog
+from nlitune.catalog.spec import Parameters
+from nlitune.catalog.studies import Settings
+from nlitune.data.loading import load_data
+from nlitune.errors import NlituneError
+from nlitune.home import Home
+from nlitune.training.engines import Backend, choose_backend, choose_device
+from nlitune.training.sizing import count_weights
+from nlitune.training.task import Task
+from nlitune.tuning.options import RunOptions
+from nlitune.tuning.optuna_tables import Attributes
+from nlitune.tuning.pruners import Pruner
+from nlitune.tuning.results import DETAIL_COLUMNS, SCORE_COLUMNS, SETTING_COLUMNS
+from nlitune.tuning.samplers import Sampler
+
+
+@dataclass(frozen=True)
+class Equipment:
+    task: Task
+    backend: Backend
+    sampler: Sampler
+    pruner: Pruner
+    # Each cell's count of weights. A sampler's points are not known ahead, so it has one figure
+    # for all: the largest in its space.
+    weights: list[int]
+
+    def cost(self, cell: int) -> float:
+        """Grows with a cell's time and memory, and compares across studies."""
+        return self.weights[cell if self.sampler.name == "grid" else 0] * len(self.task.data.train)
+
+    def provenance(self) -> Attributes:
+        """What each trial records about where it ran."""
+        device = self.backend.device
+        libraries = {name: version(name) for name in ("nlitune", "torch", "numpy", "optuna")}
+        return {
+            "engine": self.backend.engine,
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+            "versions": {"python": platform.python_version(), **libraries},
+        }
+
+
+def equip(catalog: Catalog, home: Home, settings: Settings, options: RunOptions) -> Equipment:
+    """Load the data, and refuse now whatever would fail in every trial."""
+    device = choose_device(options.device)
+    sampler = Sampler(settings)
+    probes = settings.space.probes() or [{}]
+    for point in probes:
+        _check_point(settings, point)
+    data = load_data(
+        catalog.datasets[settings.dataset], catalog.embeddings[settings.embedding], home
+    )
+    protocol = settings.protocol
+    task = Task(data, settings.dataset, settings.embedding, settings.model, protocol, settings.seed)
+    return Equipment(
+        task=task,
+        backend=choose_backend(options.engine, device, task, probes),
+        sampler=sampler,
+        pruner=Pruner.for_horizon(
+            settings.pruner, protocol.max_epochs or max(protocol.patience, protocol.min_epochs)
+        ),
+        weights=count_weights(task, sampler.grid) or [max(count_weights(task, probes))],
+    )
+
+
+def _check_point(settings: Settings, point: Parameters) -> None:
+    where = f"[spaces.{settings.space.name}]"
+    for name in point.keys() & {*SETTING_COLUMNS, *SCORE_COLUMNS, *DETAIL_COLUMNS}:
+        raise NlituneError(f'{where} cannot search "{name}": the results have such a column.')
+    for name in ("learning_rate", "l2"):
+        value = point.get(name, 0)
+        if isinstance(value, bool | str) or value < 0:
+            raise NlituneError(f"{where} {name} must be a number of at least 0, not {value!r}.")
+    try:
+        settings.protocol.overridden_by(point)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise NlituneError(
+            f"{where} {fault['loc'][0]} = {fault['input']!r}: {fault['msg'].lower()}."
+        ) from None

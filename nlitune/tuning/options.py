@@ -1,0 +1,34 @@
+"""How a run is carried out. None of this is part of a study's identity."""
+
+import os
+from dataclasses import dataclass
+
+from nlitune.errors import NlituneError
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    device: str = "auto"
+    engine: str = "auto"
+    workers: int = 1
+    threads: int | None = None
+    parallel: int = 4
+    lease_seconds: float = 60
+    checkpoint_seconds: float = 60
+    retry_failed: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("workers", "threads", "parallel", "lease_seconds"):
+            require_at_least(1, name, getattr(self, name))
+        require_at_least(0, "checkpoint_seconds", self.checkpoint_seconds)
+
+    @property
+    def threads_each(self) -> int:
+        """`threads`, or else an equal share of the cores that this process may use."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.threads or max(1, (cores or 1) // self.workers)
+
+
+def require_at_least(least: int, name: str, value: float | None) -> None:
+    if value is not None and not least <= value < float("inf"):
+        raise NlituneError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")

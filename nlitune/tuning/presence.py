@@ -1,0 +1,77 @@
+"""Which workers are alive: each has a row with a lease, which a thread renews."""
+
+import logging
+import os
+import socket
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, fields
+
+import sqlalchemy as sql
+from sqlalchemy import Connection
+
+from nlitune.errors import NlituneError
+from nlitune.tuning.database import Database, now
+from nlitune.tuning.schema import workers
+
+logger = logging.getLogger(__name__)
+
+RENEWALS_PER_LEASE = 4
+
+
+@dataclass(frozen=True)
+class Presence:
+    """A worker as the others see it."""
+
+    device: str
+    home: str
+    studies: list[str]
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    host: str = field(default_factory=socket.gethostname)
+    pid: int = field(default_factory=os.getpid)
+
+
+def live_workers(connection: Connection) -> dict[str, Presence]:
+    """The workers whose lease has not expired, by id."""
+    columns = [workers.c[column.name] for column in fields(Presence)]
+    query = sql.select(*columns).where(workers.c.expires > now(connection))
+    return {row.id: Presence(*row) for row in connection.execute(query.order_by(workers.c.id))}
+
+
+def renew(connection: Connection, presence: Presence, lease_seconds: float) -> None:
+    """Start or extend a worker's lease."""
+    row = asdict(presence) | {"expires": now(connection) + lease_seconds}
+    if not connection.execute(workers.update().where(workers.c.id == presence.id), row).rowcount:
+        connection.execute(workers.insert(), row)
+
+
+def depart(connection: Connection, worker: str) -> None:
+    """End a worker's lease at once, and tidy away the rows of workers that died long ago."""
+    long_dead = workers.c.expires < now(connection) - 24 * 3600
+    connection.execute(workers.delete().where((workers.c.id == worker) | long_dead))
+
+
+@contextmanager
+def present(database: Database, presence: Presence, lease_seconds: float) -> Iterator[None]:
+    """Hold a lease for the length of the block."""
+    leaving = threading.Event()
+
+    def keep_renewing() -> None:
+        while not leaving.wait(lease_seconds / RENEWALS_PER_LEASE):
+            try:
+                database.write(renew, presence, lease_seconds)
+            except NlituneError as error:
+                logger.warning("The lease could not be renewed. %s", error)
+
+    database.write(renew, presence, lease_seconds)
+    thread = threading.Thread(target=keep_renewing, name="lease", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        leaving.set()
+        thread.join(timeout=5)
+        with suppress(NlituneError):  # then the lease simply runs out
+            database.write(depart, presence.id)

@@ -1,0 +1,142 @@
+"""A worker's side of its claims on one study: what it holds, and telling the database."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nlitune.home import Home
+from nlitune.training.checkpoints import save_checkpoint
+from nlitune.training.member import Member
+from nlitune.training.scoring import Scores
+from nlitune.tuning.claims import Claim
+from nlitune.tuning.database import Database
+from nlitune.tuning.packing import pack_labels
+from nlitune.tuning.pruners import Scoreboard
+from nlitune.tuning.recording import Update, record
+from nlitune.tuning.shelf import checkpoint_name, checkpoint_path, discard_older
+from nlitune.tuning.studies import Study
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Holding:
+    """A claim and the member that trains it."""
+
+    claim: Claim
+    member: Member
+    saved_epochs: int = 0
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why a trial ends, and with what."""
+
+    stop_reason: str
+    scores: Scores | None = None
+    error: str | None = None
+
+
+class Reporter:
+    """Writes curves, checkpoints and endings, and forgets each claim that ends or is lost."""
+
+    def __init__(self, database: Database, home: Home, study: Study, worker: str) -> None:
+        self.held: dict[int, Holding] = {}
+        self.board = Scoreboard()
+        self._database = database
+        self._home = home
+        self._study = study
+        self._worker = worker
+        self._cursor = None if study.settings.pruner == "none" else 0
+        self.last_save = time.monotonic()
+
+    def report(self) -> None:
+        """Store the epochs trained since the last call, and learn the other workers'."""
+        self._send({cell: self._update(holding) for cell, holding in self.held.items()})
+
+    def checkpoint(self) -> None:
+        """Save every member that has moved since it was last saved."""
+        self._save(dict.fromkeys(self.held))
+        self.last_save = time.monotonic()
+
+    def end(self, endings: Mapping[int, Ending], *, save: bool = True) -> None:
+        """End some trials. With `save`, each leaves its weights or what a successor needs."""
+        if save:
+            self._save(endings)
+        else:
+            held = self.held.keys() & endings.keys()
+            self._send({cell: self._update(self.held[cell], endings[cell]) for cell in held})
+
+    def _save(self, endings: Mapping[int, Ending | None]) -> None:
+        self.report()  # a worker that has lost a claim must not even leave a file
+        updates, files = {}, []
+        for cell in sorted(self.held.keys() & endings.keys()):
+            holding, ending = self.held[cell], endings[cell]
+            member = holding.member
+            is_final = bool(ending and ending.scores)
+            name = None
+            if is_final or (member.best_epoch and member.epochs > holding.saved_epochs):
+                name = checkpoint_name(
+                    cell, holding.claim.trial, None if is_final else member.epochs
+                )
+                files.append(checkpoint_path(self._home, self._study.uuid, name))
+                # Only a run with a higher cap can go on from a finished trial.
+                capped = ending is not None and ending.stop_reason == "max_epochs"
+                save_checkpoint(files[-1], member, resumable=capped or not is_final)
+                holding.saved_epochs = member.epochs
+            updates[cell] = self._update(holding, ending, name)
+        lost = self._send(updates)
+        for file in files:
+            if int(file.name.partition(".")[0]) not in lost:
+                discard_older(file)
+
+    def _update(
+        self, holding: Holding, ending: Ending | None = None, checkpoint: str | None = None
+    ) -> Update:
+        member = holding.member
+        attributes: dict[str, Any] = {"seconds": member.seconds}
+        predictions = None
+        if best := member.best:
+            attributes["best_epoch"] = member.best_epoch
+            attributes |= {"dev_loss": best.dev_loss, "dev_accuracy": best.dev_accuracy}
+        if checkpoint:
+            attributes["checkpoint"] = checkpoint
+        if ending:
+            attributes["stop_reason"] = ending.stop_reason
+        if ending and ending.error:
+            attributes["error"] = ending.error
+        if ending and (scores := ending.scores):
+            attributes |= {
+                "converged": member.converged(ending.stop_reason),
+                "train_accuracy": scores.train_accuracy,
+                "test_accuracy": scores.test_accuracy,
+                "test_f1": scores.test_f1,
+            }
+            predictions = {
+                "dev": pack_labels(scores.dev_predictions),
+                "test": pack_labels(scores.test_predictions),
+            }
+        return Update(holding.claim, member.curve, attributes, predictions)
+
+    def _send(self, updates: Mapping[int, Update]) -> set[int]:
+        """Returns the cells whose claims turned out to be lost."""
+        receipt = self._database.write(
+            record, self._study.uuid, self._worker, list(updates.values()), self._cursor
+        )
+        ended = {cell for cell, update in updates.items() if "stop_reason" in update.attributes}
+        for cell in ended | receipt.lost:
+            del self.held[cell]
+        if receipt.lost:
+            logger.warning(
+                "%s: lost the claim on %d cells, which other workers now train. Nothing more is "
+                "written for them here.",
+                *(self._study.name, len(receipt.lost)),
+            )
+        if self._cursor is not None:
+            self._cursor = receipt.cursor
+            for report in receipt.reports:
+                self.board.record(*report)
+            self.board.end(receipt.done)
+        return receipt.lost

@@ -1,0 +1,87 @@
+"""Where a claimed cell starts from: its own checkpoint, a shorter study's, or nothing."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from nlitune.catalog.spec import Parameters
+from nlitune.home import Home
+from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint
+from nlitune.training.member import Member
+from nlitune.training.task import Task
+from nlitune.tuning.claims import Claim
+from nlitune.tuning.optuna_tables import read_parameters, read_trials
+from nlitune.tuning.shelf import checkpoint_path
+from nlitune.tuning.studies import Study, read_studies
+
+logger = logging.getLogger(__name__)
+
+Legacy = list[tuple[Parameters, Path]]
+
+
+def find_legacy(connection: Connection, home: Home, study: Study) -> Legacy:
+    """The checkpoints of the studies that differ only by a lower epoch cap, furthest first."""
+    shorter = {s.id: s for s in read_studies(connection) if _is_shorter_version(s, study)}
+    points = read_parameters(connection, shorter)
+    trials = read_trials(connection, shorter, ("checkpoint", "epochs"))
+    saved = [trial for trial in trials if "checkpoint" in trial.attributes]
+    return [
+        (
+            points.get(trial.id, {}),
+            checkpoint_path(home, shorter[trial.study_id].uuid, trial.attributes["checkpoint"]),
+        )
+        for trial in sorted(saved, key=lambda trial: -trial.attributes["epochs"])
+    ]
+
+
+def start_members(
+    home: Home, study: Study, task: Task, claims: Sequence[Claim], legacy: Legacy
+) -> list[Member]:
+    """A member for each claim, as far along as this machine's checkpoints allow."""
+    members = []
+    restarted: Counter[str] = Counter()
+    for claim in claims:
+        own = [checkpoint_path(home, study.uuid, claim.checkpoint)] if claim.checkpoint else []
+        paths = own + [path for point, path in legacy if point == claim.parameters]
+        member = next(filter(None, map(_load, paths)), None)
+        if member is None and paths:
+            restarted[claim.checkpoint_host or "another machine"] += 1
+        member = member or Member.fresh(task, claim.cell, claim.parameters)
+        member.key = claim.cell
+        members.append(member)
+    for host, count in restarted.items():
+        logger.warning(
+            "%s: starting %d cells again from epoch 0, because their checkpoints, saved on %s, "
+            "are not in %s. Workers resume each other's cells when they share $NLITUNE_HOME.",
+            *(study.name, count, host, home.checkpoints),
+        )
+    if resumed := [member.epochs for member in members if member.epochs]:
+        logger.info("%s: resuming %d cells after epoch %d.", study.name, len(resumed), min(resumed))
+    return members
+
+
+def _load(path: Path) -> Member | None:
+    if not path.exists():
+        return None
+    try:
+        return load_checkpoint(path)
+    except DamagedCheckpointError as error:
+        logger.warning("%s", error)
+        return None
+
+
+def _is_shorter_version(other: Study, study: Study) -> bool:
+    # A pruner's verdicts depend on the cap, so a pruned study is no prefix of a longer one.
+    caps = [each.settings.protocol.max_epochs or math.inf for each in (other, study)]
+    return (
+        caps[0] < caps[1]
+        and study.settings.pruner == "none"
+        and other.settings.base_name == study.settings.base_name
+        and other.settings.differences(study.settings).keys() == {"protocol.max_epochs"}
+        and other.record.corpus_fingerprint == study.record.corpus_fingerprint
+        and other.record.vectors_fingerprint == study.record.vectors_fingerprint
+    )

@@ -1,0 +1,151 @@
+"""How far each study has got: its cells, its best trial so far and the time left."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from nlitune.catalog.protocols import Protocol
+from nlitune.catalog.spec import Parameters
+from nlitune.tuning.cells import CLAIM_ATTRIBUTES, Cell, CellState, read_cells
+from nlitune.tuning.database import Database
+from nlitune.tuning.optuna_tables import read_parameters
+from nlitune.tuning.presence import Presence, live_workers
+from nlitune.tuning.studies import Study, read_by_uuid, read_studies
+
+_ATTRIBUTES = (
+    *CLAIM_ATTRIBUTES,
+    *("best_epoch", "dev_loss", "dev_accuracy", "test_accuracy", "converged", "seconds", "error"),
+)
+
+
+@dataclass(frozen=True)
+class CellStatus:
+    """A cell's last attempt. Its scores are those of its best epoch so far."""
+
+    index: int
+    state: CellState
+    trial: int | None
+    parameters: Parameters
+    worker: str | None
+    epochs: int
+    best_epoch: int
+    dev_loss: float | None
+    dev_accuracy: float | None
+    test_accuracy: float | None
+    stop_reason: str | None
+    converged: bool | None
+    seconds: float
+    error: str | None
+
+
+@dataclass(frozen=True)
+class StudyStatus:
+    study: Study
+    cells: list[CellStatus]
+
+    @property
+    def counts(self) -> Counter[CellState]:
+        """How many cells are done, running, waiting and failed."""
+        return Counter(cell.state for cell in self.cells)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.counts["done"] == len(self.cells)
+
+    @property
+    def best(self) -> CellStatus | None:
+        """The cell with the lowest dev loss so far, finished or not."""
+        scored = [c for c in self.cells if c.dev_loss is not None and c.state != "failed"]
+        return min(scored, key=lambda cell: cell.dev_loss or 0.0, default=None)
+
+    @property
+    def workers(self) -> set[str | None]:
+        return {cell.worker for cell in self.cells if cell.state == "running"}
+
+    @property
+    def work_left(self) -> float | None:
+        """The seconds that one worker needs if no dev loss improves again and nothing is pruned.
+
+        None until an epoch has been timed.
+        """
+        left = [cell for cell in self.cells if cell.state in ("running", "waiting")]
+        pace = {cell.index: cell.seconds / cell.epochs for cell in self.cells if cell.epochs}
+        if left and not pace:
+            return None
+        usual = sum(pace.values()) / max(1, len(pace))
+        protocol = self.study.settings.protocol
+        return sum(pace.get(cell.index, usual) * _epochs_left(cell, protocol) for cell in left)
+
+    @property
+    def fraction_done(self) -> float:
+        """The time spent, as a share of that and `work_left` together."""
+        spent = sum(cell.seconds for cell in self.cells)
+        return spent / (spent + (self.work_left or 0)) if spent else 0.0
+
+    @property
+    def seconds_left(self) -> float | None:
+        """`work_left`, shared among the workers that are on the study."""
+        return None if self.work_left is None else self.work_left / max(1, len(self.workers))
+
+
+@dataclass(frozen=True)
+class Status:
+    studies: list[StudyStatus]
+    workers: list[Presence]  # the live ones that were asked to run any of the studies
+
+    @property
+    def seconds_left(self) -> float | None:
+        """The time left over the studies that have been timed; None if no unfinished one has."""
+        work = [study.work_left for study in self.studies if not study.is_complete]
+        timed = [seconds for seconds in work if seconds is not None]
+        return None if work and not timed else sum(timed) / max(1, len(self.workers))
+
+
+def read_status(database: Database, uuids: Collection[str] | None = None) -> Status:
+    """The status of the studies with these UUIDs, or of all."""
+
+    def read(connection: Connection) -> Status:
+        studies = read_studies(connection) if uuids is None else read_by_uuid(connection, uuids)
+        return status_of(connection, studies)
+
+    return database.read(read)
+
+
+def status_of(connection: Connection, studies: Sequence[Study]) -> Status:
+    live = live_workers(connection)
+    cells = read_cells(connection, studies, _ATTRIBUTES)
+    points = read_parameters(connection, list(cells))
+    uuids = {study.uuid for study in studies}
+    return Status(
+        [StudyStatus(s, [_describe(cell, live, points) for cell in cells[s.id]]) for s in studies],
+        [worker for worker in live.values() if uuids.intersection(worker.studies)],
+    )
+
+
+def _describe(cell: Cell, live: Collection[str], points: dict[int, Parameters]) -> CellStatus:
+    last = cell.attempts[-1] if cell.attempts else None
+    return CellStatus(
+        index=cell.index,
+        state=cell.state(live),
+        trial=last.number if last else None,
+        parameters=points.get(last.id, {}) if last else {},
+        worker=cell.latest("worker"),
+        epochs=cell.latest("epochs", 0),
+        best_epoch=cell.latest("best_epoch", 0),
+        dev_loss=cell.latest("dev_loss"),
+        dev_accuracy=cell.latest("dev_accuracy"),
+        test_accuracy=cell.latest("test_accuracy"),
+        stop_reason=cell.latest("stop_reason"),
+        converged=cell.latest("converged"),
+        seconds=cell.latest("seconds", 0.0),
+        error=cell.latest("error"),
+    )
+
+
+def _epochs_left(cell: CellStatus, protocol: Protocol) -> int:
+    protocol = protocol.overridden_by(cell.parameters)
+    waits_until = cell.best_epoch + protocol.patience if protocol.stop == "patience" else 0
+    last = max(protocol.least_epochs, waits_until, cell.epochs + 1)
+    return max(0, min(last, protocol.max_epochs or last) - cell.epochs)
