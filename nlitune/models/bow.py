@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from nlitune.models.checks import check_counts, check_dropout
+from nlitune.models.checks import check_counts, check_rates
 from nlitune.models.contract import Sentences
 from nlitune.models.layers import mean_pool, tanh_classifier
 
@@ -22,7 +22,7 @@ class BagOfWords(nn.Module):
     ) -> None:
         super().__init__()
         check_counts(hidden_size=hidden_size, classifier_layers=classifier_layers)
-        check_dropout(dropout)
+        check_rates(dropout=dropout)
         self.classifier = tanh_classifier(
             2 * embedding_size, hidden_size, classifier_layers, classes, dropout
         )

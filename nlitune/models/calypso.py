@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from nlitune.models.checks import check_choice, check_counts, check_dropout, check_switches
+from nlitune.models.checks import check_choice, check_counts, check_rates, check_switches
 from nlitune.models.contract import Sentences
 from nlitune.models.layers import BiLSTM, max_pool, mean_pool, tanh_classifier
 from nlitune.models.matchers import (
@@ -34,6 +34,7 @@ DEFAULT_PROJECTION_SIZE = 100
 class MatchingNetwork(nn.Module):
     """Encode, match, merge, compose, pool and classify (the report's figure 2).
 
+    `dropout` acts in the classifier, and `lstm_dropout` on the input of every BiLSTM layer.
     The last four parameters exist only with certain matchers, and are refused without them.
     """
 
@@ -46,6 +47,7 @@ class MatchingNetwork(nn.Module):
         hidden_size: int = 300,
         dropout: float = 0.5,
         lstm_layers: int = 1,
+        lstm_dropout: float = 0.0,
         classifier_size: int = 100,
         classifier_layers: int = 2,
         compose_embeddings: bool = False,
@@ -82,13 +84,13 @@ class MatchingNetwork(nn.Module):
         )
         check_switches(compose_embeddings=compose_embeddings, separate_encoders=separate_encoders)
         check_choice("merge", merge, MERGES)
-        check_dropout(dropout)
+        check_rates(dropout=dropout, lstm_dropout=lstm_dropout)
 
         width = 2 * hidden_size
         self.compose_embeddings = compose_embeddings
         # The first encoder feeds attention and the last feeds multi-perspective matching.
         self.encoders = nn.ModuleList(
-            BiLSTM(embedding_size, hidden_size, lstm_layers, dropout)
+            BiLSTM(embedding_size, hidden_size, lstm_layers, lstm_dropout)
             for _ in range(2 if separate_encoders else 1)
         )
         # With hard attention alone, W would feed only an argmax and never move from the identity.
@@ -101,7 +103,7 @@ class MatchingNetwork(nn.Module):
         widths = [4 * width] * len(attentive) + [perspectives] * len(comparing)
         self.merge = Merge(merge, widths, width)
         merged = self.merge.width + (embedding_size if compose_embeddings else 0)
-        self.composer = BiLSTM(merged, hidden_size, lstm_layers, dropout)
+        self.composer = BiLSTM(merged, hidden_size, lstm_layers, lstm_dropout)
         self.classifier = tanh_classifier(
             4 * width, classifier_size, classifier_layers, classes, dropout
         )

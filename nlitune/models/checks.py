@@ -23,7 +23,8 @@ def check_choice(name: str, choice: object, choices: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, not {choice!r}")
 
 
-def check_dropout(rate: object) -> None:
-    """The rate must leave some units."""
-    if isinstance(rate, bool) or not isinstance(rate, int | float) or not 0 <= rate < 1:
-        raise ValueError(f"dropout must be at least 0 and below 1, not {rate!r}")
+def check_rates(**rates: object) -> None:
+    """Each value must be a rate of dropout that leaves some units."""
+    for name, rate in rates.items():
+        if isinstance(rate, bool) or not isinstance(rate, int | float) or not 0 <= rate < 1:
+            raise ValueError(f"{name} must be at least 0 and below 1, not {rate!r}")

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from nlitune.models.checks import check_dropout
+from nlitune.models.checks import check_rates
 
 
 def draw_keep(generator: np.random.Generator, shape: tuple[int, ...], rate: float) -> NDArray:
@@ -18,7 +18,7 @@ class PortableDropout(nn.Module):
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        check_dropout(rate)
+        check_rates(dropout=rate)
         self.rate = rate
         self.generator = np.random.default_rng(0)
 

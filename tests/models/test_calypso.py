@@ -90,6 +90,13 @@ def test_the_attention_on_show_is_the_softmax_of_the_scores():
     assert_close(model.attention(premise, hypothesis)[0], (p @ h.T).softmax(1))
 
 
+def test_lstm_dropout_acts_apart_from_the_classifiers():
+    pair = random_sentences([3]), random_sentences([2])
+    without, dropping = (small_model("ebim", dropout=0, lstm_dropout=rate) for rate in (0, 0.5))
+    assert without(*pair).equal(without(*pair))
+    assert not dropping(*pair).equal(dropping(*pair))
+
+
 def test_perspectives_alone_have_no_attention():
     model = small_model("calypso", matchers=["full", "maxpool"])
     assert model.attention(random_sentences([3]), random_sentences([2])) is None
@@ -127,6 +134,7 @@ def test_no_tensor_has_both_time_axes_the_perspectives_and_the_width():
         ("calypso", {"separate_encoders": 1}, "separate_encoders must be true or false"),
         ("ebim", {"compose_embeddings": "yes"}, "compose_embeddings must be true or false"),
         ("ebim", {"lstm_layers": True}, "lstm_layers must be a whole number"),
+        ("ebim", {"lstm_dropout": -0.1}, "lstm_dropout must be at least 0"),
         ("ebim", {"matchers": "soft"}, "matchers must be a list"),
         ("ebim", {"matchers": ["sof"]}, "each matcher must be one of"),
         ("ebim", {"matchers": ["hard", "hard"]}, "twice"),
