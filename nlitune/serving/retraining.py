@@ -1,0 +1,106 @@
+"""Training one point outside any study, in a way that an interruption does not undo."""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+from nlitune.catalog.spec import Parameters
+from nlitune.data.cache import digest
+from nlitune.errors import NlituneError
+from nlitune.home import Home
+from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint, save_checkpoint
+from nlitune.training.cohort import Cohort
+from nlitune.training.engines import Backend
+from nlitune.training.member import Member
+from nlitune.training.scoring import score
+from nlitune.training.task import Task
+
+logger = logging.getLogger(__name__)
+
+SAVE_SECONDS = 30
+REPORT_SECONDS = 2
+
+
+def checkpoint_of(task: Task, parameters: Parameters, home: Home) -> Path:
+    """A path that only the same training shares. The epoch cap may change between its runs."""
+    identity = digest(
+        [task.dataset, task.embedding, task.data.corpus_fingerprint, task.data.vectors_fingerprint],
+        task.model.model_dump(),
+        task.protocol.model_dump(exclude={"max_epochs"}),
+        task.seed,
+        parameters,
+    )
+    return home.checkpoints / "retrain" / f"{identity}.safetensors"
+
+
+def train(task: Task, backend: Backend, parameters: Parameters, checkpoint: Path) -> Member:
+    """Train until the protocol stops, going on from `checkpoint` if it is there."""
+    try:
+        member = load_checkpoint(checkpoint)
+        logger.info("Continuing after epoch %d.", member.epochs)
+    except DamagedCheckpointError:
+        member = Member.fresh(task, 0, parameters)
+    cohort = Cohort(task, backend, [member])
+    saved = reported = time.monotonic()
+    try:
+        while not member.stop_reason(task.protocol):
+            cohort.advance(lambda: None)
+            if member.epochs == 1 or time.monotonic() - reported >= REPORT_SECONDS:
+                _report(member)
+                reported = time.monotonic()
+            if time.monotonic() - saved >= SAVE_SECONDS:
+                save_checkpoint(checkpoint, member)
+                saved = time.monotonic()
+    except KeyboardInterrupt:
+        if member.epochs:
+            logger.warning(
+                "Stopped after epoch %d. The same command continues; with --max-epochs %d it "
+                "saves the best epoch so far.",
+                member.epochs,
+                member.epochs,
+            )
+        raise
+    finally:
+        if member.epochs:
+            save_checkpoint(checkpoint, member)
+    return member
+
+
+def results_of(task: Task, backend: Backend, member: Member) -> dict[str, Any]:
+    """A trained member's results, under the names that a trial's have."""
+    if member.best is None:
+        raise NlituneError(
+            f"Training on {task.dataset} diverged in its first epoch with {member.parameters}, "
+            "so there is no model to save. Tune on that dataset, or try another --seed."
+        )
+    reason = str(member.stop_reason(task.protocol))
+    if not member.converged(reason):
+        logger.warning("Training stopped (%s) before it converged.", reason)
+    scores = score(task, backend, [member], lambda: None)[member.key]
+    return {
+        "best_epoch": member.best_epoch,
+        "epochs": member.epochs,
+        "stop_reason": reason,
+        "converged": member.converged(reason),
+        "train_accuracy": scores.train_accuracy,
+        "dev_loss": member.best.dev_loss,
+        "dev_accuracy": member.best.dev_accuracy,
+        "test_accuracy": scores.test_accuracy,
+        "test_f1": scores.test_f1,
+        "seconds": member.seconds,
+        "engine": backend.engine,
+        "device": str(backend.device),
+    }
+
+
+def _report(member: Member) -> None:
+    train_loss, dev_loss, dev_accuracy = member.curve[-1]
+    logger.info(
+        "Epoch %d: train loss %.4f, dev loss %.4f, dev accuracy %.1f%% (best: epoch %d)",
+        member.epochs,
+        train_loss,
+        dev_loss,
+        100 * dev_accuracy,
+        member.best_epoch,
+    )
