@@ -1,0 +1,1 @@
+"""Statistics over trials: DataFrames in, DataFrames out. No torch, no plots."""

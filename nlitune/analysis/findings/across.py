@@ -1,0 +1,78 @@
+"""Findings that set several setups, or the CALYPSO family's models, side by side."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from nlitune.analysis.findings.wording import (
+    MOST_LISTED,
+    Finding,
+    count,
+    listing,
+    pair_name,
+    percent,
+    points,
+    signed,
+)
+from nlitune.analysis.tables import Tables
+
+
+def findings(tables: Tables) -> Iterator[Finding]:
+    if len(setups := tables["setups"]) > 1:
+        yield Finding(
+            "across",
+            f"The trials ran under {len(setups)} setups, which are analysed apart. Studies share a "
+            "setup when they have the same sampler, space, protocol, pruner, epoch cap, tag and "
+            "data, and neither repeats the other under a new name.",
+            "caution",
+        )
+    yield from _caps(tables["rho_by_setup"])
+    yield from _searches(tables["searches"].dropna(subset="grid_dev_loss"))
+    yield from _ablation(tables["ablation"])
+
+
+def _caps(by_setup: pd.DataFrame) -> Iterator[Finding]:
+    for _, rows in list(by_setup.groupby(["dataset_a", "dataset_b", "model"]))[:MOST_LISTED]:
+        steps = [
+            f"{signed(row.rho)} with "
+            + ("no cap" if pd.isna(row.max_epochs) else f"a cap of {row.max_epochs}")
+            + (f" (n = {row.n})" if pd.isna(row.capped) else f" ({percent(row.capped, 0)} capped)")
+            for row in rows.itertuples()
+        ]
+        first = rows.iloc[0]
+        text = f"For {first['model']} on {pair_name(first)}, ρ is {listing(steps)}."
+        if rows["protocol"].nunique() > 1:
+            text += " The protocols differ too."
+        yield Finding("across", text, "main")
+
+
+def _searches(searches: pd.DataFrame) -> Iterator[Finding]:
+    for strategy, rows in searches.groupby("strategy"):
+        who = rows["study"].iloc[0] if len(rows) == 1 else f"the mean of {len(rows)} studies"
+        mean = rows.mean(numeric_only=True)
+        text = (
+            f"A real {strategy} search ({who}) reached a dev loss of {mean['dev_loss']:.3f} and a "
+            f"test accuracy of {percent(mean['test_accuracy'])}, against the grid's "
+            f"{mean['grid_dev_loss']:.3f} and {percent(mean['grid_test_accuracy'])}"
+        )
+        if mean["epochs"] and mean["grid_epochs"]:
+            text += (
+                f", in {count(mean['epochs'], 'epoch')} to the grid's {mean['grid_epochs']:,.0f}"
+            )
+        yield Finding("across", f"{text}.", "main")
+
+
+def _ablation(ablation: pd.DataFrame) -> Iterator[Finding]:
+    parts = ablation[ablation["model"].str.startswith("calypso_no_")].dropna(subset="change")
+    for (dataset, embedding, _), rows in parts.groupby(["dataset", "embedding", "setup"]):
+        changes = [
+            f"{'+' * (row.change > 0)}{points(row.change)} without "
+            f"{row.model.removeprefix('calypso_no_')} matching"
+            for row in rows.itertuples()
+        ]
+        yield Finding(
+            "across",
+            f"On {dataset} with {embedding}, calypso's test accuracy changes by {listing(changes)}. "
+            "Each is one trial, so a small change may be seed noise.",
+            "main",
+        )

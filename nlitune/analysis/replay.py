@@ -1,0 +1,153 @@
+"""Search strategies replayed over a grid's stored curves, with no training."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import optuna
+import pandas as pd
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from nlitune.analysis.curves import Floats
+from nlitune.analysis.points import levels, numeric
+from nlitune.tuning.pruners import REDUCTION, Pruner, Scoreboard
+
+STARTUP_TRIALS = 10
+EVERY_EPOCH_UNTIL = 30
+
+Visit = tuple[int, int]
+"""A cell, and the epochs that it was given."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A study's complete cells: their varying parameters and their lowest dev loss by epoch."""
+
+    parameters: pd.DataFrame
+    lowest: list[Floats]
+    horizon: int  # about how long a trial runs, which sets a pruner's warm-up
+
+    @property
+    def best(self) -> float:
+        return min(curve[-1] for curve in self.lowest)
+
+    def progress(self, visits: list[Visit]) -> Floats:
+        """The lowest dev loss seen after each epoch that the visits spent."""
+        return np.minimum.accumulate(
+            np.concatenate([self.lowest[cell][:epochs] for cell, epochs in visits])
+        )
+
+
+class Trainer:
+    """Runs cells one after another under one of the workers' own pruning rules."""
+
+    def __init__(self, grid: Grid, pruner: str) -> None:
+        self._grid = grid
+        self._pruner = Pruner.for_horizon(pruner, grid.horizon)
+        self._board = Scoreboard()
+        self.visits: list[Visit] = []
+
+    def run(self, cell: int) -> int:
+        """The epochs that `cell` gets."""
+        losses = self._grid.lowest[cell]
+        epochs = len(losses) if self._pruner.name == "none" else self._prune(losses.tolist())
+        self.visits.append((cell, epochs))
+        return epochs
+
+    def _prune(self, losses: list[float]) -> int:
+        # As in a real search, the rules know a trial by its position in the sampler's sequence.
+        position, asked = len(self.visits), _asked_epochs(self._pruner.warm_up, len(losses))
+        for epoch, loss in enumerate(losses, 1):
+            self._board.record(position, epoch, loss)
+            if epoch in asked and self._pruner.should_prune(self._board, position, epoch):
+                break
+        self._board.end([position])
+        return epoch
+
+
+def in_order(grid: Grid, order: list[int], pruner: str) -> list[Visit]:
+    """Every cell once, in the given order."""
+    trainer = Trainer(grid, pruner)
+    for cell in order:
+        trainer.run(cell)
+    return trainer.visits
+
+
+def by_tpe(grid: Grid, order: list[int], pruner: str, seed: int) -> list[Visit]:
+    """Ten cells from `order`, then TPE, until the best dev loss is reached or no cell is left.
+
+    TPE searches each parameter's positions on the grid. A proposal moves to the nearest cell
+    not yet tried, since a second visit would teach it nothing.
+    """
+    space, positions, ordered = _positions(grid.parameters)
+    trainer, untried = Trainer(grid, pruner), list(order)
+    loss, best = math.inf, grid.best
+    with _quiet_optuna():
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0)
+        study = optuna.create_study(sampler=sampler)
+        while untried and loss > best:
+            choice = 0
+            if len(trainer.visits) >= STARTUP_TRIALS:
+                proposal = study.ask(space)
+                study.tell(proposal, state=TrialState.FAIL)
+                steps = np.abs(positions[untried] - [proposal.params[name] for name in space])
+                choice = int((np.where(ordered, steps, steps > 0) ** 2).sum(axis=1).argmin())
+            cell = untried.pop(choice)
+            epochs = trainer.run(cell)
+            loss, whole = float(grid.lowest[cell][epochs - 1]), epochs == len(grid.lowest[cell])
+            study.add_trial(
+                optuna.trial.create_trial(
+                    state=TrialState.COMPLETE if whole else TrialState.PRUNED,
+                    value=loss,
+                    params=dict(zip(space, positions[cell].tolist(), strict=True)),
+                    distributions=space,
+                    intermediate_values={epochs: loss},
+                )
+            )
+    return trainer.visits
+
+
+def _positions(
+    parameters: pd.DataFrame,
+) -> tuple[dict[str, BaseDistribution], np.ndarray, list[bool]]:
+    """The space of positions, each cell's place in it, and which parameters are on a scale."""
+    space: dict[str, BaseDistribution] = {}
+    columns, scales = [], numeric(parameters)
+    for name, values in parameters.items():
+        known = levels(values)
+        place = {level: index for index, level in enumerate(known)}
+        columns.append([place.get(value, 0) for value in values])
+        space[name] = (
+            IntDistribution(0, len(known) - 1)
+            if name in scales
+            else CategoricalDistribution(range(len(known)))
+        )
+    return space, np.array(columns).T, [name in scales for name in space]
+
+
+@cache
+def _asked_epochs(warm_up: int, length: int) -> frozenset[int]:
+    """When the pruner is asked: at every early epoch, at each rung, and then every 10% further.
+
+    A trial's last epoch is left out, because it ends there anyway.
+    """
+    epochs = {warm_up * REDUCTION**rung for rung in range(length.bit_length())}
+    epoch = 1
+    while epoch < length:
+        epochs.add(epoch)
+        epoch = epoch + 1 if epoch < EVERY_EPOCH_UNTIL else math.ceil(epoch * 1.1)
+    return frozenset(epoch for epoch in epochs if epoch < length)
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

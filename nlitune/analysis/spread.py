@@ -1,0 +1,127 @@
+"""How far test accuracy spreads within one dataset, and where the best and the worst lie."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from nlitune.analysis.correlation import adjusted_means
+from nlitune.analysis.points import levels, numeric, value_text, varying
+from nlitune.analysis.setups import FAMILY, Setup
+
+EXTREME_SHARE = 0.15
+MOST_LEVELS = 10
+
+
+def ranges(setup: Setup) -> pd.DataFrame:
+    """The thesis's tables 5.1 to 5.3: the worst and best cell of each model × embedding."""
+    table = setup.cells.groupby(FAMILY, as_index=False).agg(
+        worst=("test_accuracy", "min"),
+        best=("test_accuracy", "max"),
+        n=("test_accuracy", "count"),
+        started=("test_accuracy", "size"),
+        capped=("capped", "mean"),
+    )
+    return table.assign(
+        range=(table["best"] - table["worst"]).round(12).where(table["n"] > 1),
+        left_out=table["started"] - table["n"],
+        note=np.where(table["n"] > 1, "", "undefined: fewer than 2 complete cells"),
+    )
+
+
+def range_summary(setup: Setup, ranges: pd.DataFrame) -> pd.DataFrame:
+    """Each dataset's mean, median and largest range, beside the range over all its cells."""
+    studies = ranges.groupby("dataset")["range"].agg(
+        studies="count", mean_range="mean", median_range="median", largest_range="max"
+    )
+    cells = setup.scored.groupby("dataset").agg(
+        n=("test_accuracy", "size"),
+        worst=("test_accuracy", "min"),
+        best=("test_accuracy", "max"),
+        capped=("capped", "mean"),
+    )
+    return cells.join(studies).reset_index()
+
+
+def extremes(cells: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """All cells, the best 15% and the worst 15%. Cells that tie at a cut are all inside it."""
+    scores = cells["test_accuracy"]
+    count = math.ceil(round(EXTREME_SHARE * len(cells), 9))
+    return {
+        "all": cells,
+        "best": cells[scores >= scores.nlargest(count).min()],
+        "worst": cells[scores <= scores.nsmallest(count).max()],
+    }
+
+
+def factor_levels(cells: pd.DataFrame) -> pd.DataFrame:
+    """Model, embedding and each varying parameter as ordered labels; many numbers as quarters."""
+    parameters = varying(cells)
+    factors = {name: pd.Categorical(cells[name]) for name in ("model", "embedding")}
+    for name, values in parameters.items():
+        if name in numeric(parameters) and values.nunique() > MOST_LEVELS:
+            quarter = pd.qcut(values, 4, labels=False, duplicates="drop")
+            ends = values.groupby(quarter).agg(["min", "max"]).map(value_text, digits=3)
+            labels = (ends["min"] + " to " + ends["max"]).to_dict()
+            values = quarter
+        else:
+            labels = {level: value_text(level) for level in levels(values)}
+        order = list(dict.fromkeys([*labels.values(), "unset"]))
+        named = pd.Categorical(values.map(labels).astype(object).fillna("unset"), order)
+        factors[name] = named.remove_unused_categories()
+    return pd.DataFrame(factors, index=cells.index)
+
+
+def factor_counts(setup: Setup) -> pd.DataFrame:
+    """The counts behind the thesis's figures 5.1 to 5.9."""
+    rows = []
+    for dataset, cells in setup.scored.groupby("dataset"):
+        groups = extremes(cells)
+        for factor, labels in factor_levels(cells).items():
+            counts = pd.DataFrame(
+                {
+                    f"in_{name}": labels[group.index].value_counts(sort=False)
+                    for name, group in groups.items()
+                }
+            )
+            counts["best_share"] = counts["in_best"] / len(groups["best"])
+            counts["worst_share"] = counts["in_worst"] / len(groups["worst"])
+            rows += [
+                {"dataset": dataset, "factor": factor, "level": level} | row
+                for level, row in counts.to_dict("index").items()
+            ]
+    return pd.DataFrame(rows)
+
+
+def point_means(cells: pd.DataFrame, score: str = "test_accuracy") -> pd.DataFrame:
+    """One dataset's mean score at each point, over its models and embeddings."""
+    by_point = cells.groupby("point")
+    studies = cells.groupby(["model", "embedding"]).ngroup().to_numpy()
+    means = adjusted_means(by_point.ngroup().to_numpy(), studies, cells[score].to_numpy())
+    table = by_point.agg(values=("values", "first"), n=("point", "size"))
+    return table.assign(**{score: means}).reset_index()
+
+
+def cell_means(setup: Setup) -> pd.DataFrame:
+    """The numbers of the thesis's heatmaps, figures 5.13 to 5.15."""
+    if setup.sampler != "grid" or setup.scored.empty:
+        return pd.DataFrame()
+    return pd.concat(
+        point_means(cells).assign(dataset=dataset)
+        for dataset, cells in setup.scored.groupby("dataset")
+    )
+
+
+def heatmap(points: pd.DataFrame, score: str = "test_accuracy") -> pd.DataFrame | None:
+    """A score over the first two varying parameters, averaged over any others.
+
+    Learning rate and hidden size come first. The first is the columns, and with no second there
+    is one row. None if nothing varies.
+    """
+    parameters = varying(points)
+    if parameters.columns.empty:
+        return None
+    across = parameters.iloc[:, 0]
+    down = parameters.iloc[:, 1] if parameters.shape[1] > 1 else pd.Series("", points.index)
+    means = points[score].groupby([down, across], sort=False).mean().unstack(sort=False)
+    return means.reindex(index=levels(down), columns=levels(across))

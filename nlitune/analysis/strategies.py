@@ -1,0 +1,140 @@
+"""Grid against random search, TPE and pruning: replayed, and as they really ran."""
+
+import math
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from nlitune.analysis.curves import Curves, Floats
+from nlitune.analysis.points import varying
+from nlitune.analysis.replay import STARTUP_TRIALS, Grid, Visit, by_tpe, in_order
+from nlitune.analysis.setups import FAMILY, STUDY, Setup
+from nlitune.catalog.suffixes import PRUNERS
+
+FEWEST_CELLS = 4
+BUDGETS = np.arange(1, 51) / 50  # shares of the whole grid's epochs
+
+# By default the seeds share a fixed amount of work, so that a report takes about the same time
+# for any number of studies and yet never depends on the clock.
+REPLAYED_CELLS = 4500
+MOST_SEEDS = 50
+
+
+def default_seeds(setups: list[Setup]) -> int:
+    """How many times to replay each study."""
+    cells = sum(len(setup.complete) for setup in setups if setup.sampler == "grid")
+    return max(1, min(MOST_SEEDS, REPLAYED_CELLS // max(1, cells)))
+
+
+def replay(setup: Setup, curves: Curves, seeds: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A summary of each strategy on each dataset, and its mean regret by budget.
+
+    Regret is the lowest dev loss seen so far, less the lowest of the whole grid. For one seed
+    every strategy starts from the same random order, so their differences are paired.
+    """
+    outcomes = []
+    for names, grid, own_order in _grids(setup, curves) if seeds else ():
+        for seed in range(seeds):
+            generator = np.random.default_rng([seed, zlib.crc32(repr(names[:4]).encode())])
+            order = generator.permutation(len(own_order)).tolist()
+            searches = {"grid": in_order(grid, own_order, "none")}
+            for pruner in PRUNERS:
+                searches[_label("random", pruner)] = in_order(grid, order, pruner)
+            for pruner in ("none", "median") if len(order) > STARTUP_TRIALS else ():
+                tpe_seed = int(generator.integers(2**31))
+                searches[_label("tpe", pruner)] = by_tpe(grid, order, pruner, tpe_seed)
+            outcomes += [
+                {"dataset": names[0], "study": names, "strategy": strategy}
+                | _outcome(grid, visits, whole=not strategy.startswith("tpe"))
+                for strategy, visits in searches.items()
+            ]
+    if not outcomes:
+        return pd.DataFrame(), pd.DataFrame()
+    summary, by_budget = [], []
+    for (dataset, strategy), rows in pd.DataFrame(outcomes).groupby(
+        ["dataset", "strategy"], sort=False
+    ):
+        row = {"dataset": dataset, "strategy": strategy, "n": len(rows)}
+        regret = pd.DataFrame(list(rows["regret"]), columns=BUDGETS).mean()
+        by_budget += [row | {"budget": at, "loss_regret": loss} for at, loss in regret.items()]
+        row |= rows[["found_best", "epochs_to_best", "epochs_spent"]].mean().to_dict()
+        row |= {f"regret_at_{100 * at:.0f}": regret[at] for at in (0.1, 0.2, 0.5, 1.0)}
+        summary.append(row | {"studies": rows["study"].nunique()})
+    return pd.DataFrame(summary), pd.DataFrame(by_budget)
+
+
+def search_progress(trials: pd.DataFrame) -> pd.DataFrame:
+    """One study's lowest dev loss against the epochs spent, as if its trials ran in turn."""
+    ended = trials[trials["state"].isin(["COMPLETE", "PRUNED"])].sort_values(["cell", "trial"])
+    return pd.DataFrame(
+        {"epochs": ended["epochs"].cumsum(), "dev_loss": ended["dev_loss"].cummin()}
+    )
+
+
+def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:
+    """Each real TPE, random or pruned study, beside the plain grid that is comparable with it.
+
+    That grid has the same data, model, protocol and epoch cap; if several do, the same seed and
+    space are preferred.
+    """
+    trials = pd.concat(setup.trials.assign(setup=setup.name) for setup in setups)
+    keys = ["setup", *STUDY]
+    trials = trials.assign(pruned=trials["state"] == "PRUNED")
+    settings = ["sampler", "pruner", "space", "protocol", "max_epochs", "data_fingerprint"]
+    studies = trials.groupby(keys).agg(
+        **{name: (name, "first") for name in settings},
+        trials=("trial", "size"),
+        pruned=("pruned", "sum"),
+        epochs=("epochs", "sum"),
+    )
+    scores = study_winners.dropna(subset="dev_loss").set_index(keys)[["dev_loss", "test_accuracy"]]
+    studies = studies.join(scores, how="inner").reset_index()
+    plain = studies["sampler"].isin(["", "grid"]) & studies["pruner"].isin(["", "none"])
+    grids = studies[plain]
+    alike = [*FAMILY, "protocol", "max_epochs", "data_fingerprint"]
+    rows = []
+    for row in studies[~plain].to_dict("records"):
+        row["strategy"] = _label(row["sampler"] or "grid", row["pruner"] or "none")
+        rivals = grids.merge(pd.DataFrame([row])[alike]).to_dict("records")
+        if not rivals:
+            rows.append(row | {"note": "no plain grid with the same data, protocol and cap"})
+            continue
+        grid = max(rivals, key=lambda g: (g["seed"] == row["seed"], g["space"] == row["space"]))
+        shown = ("study", "setup", "epochs", "dev_loss", "test_accuracy")
+        rows.append(row | {f"grid_{name}": grid[name] for name in shown})
+    return pd.DataFrame(rows)
+
+
+def _grids(setup: Setup, curves: Curves) -> Iterator[tuple[tuple, Grid, list[int]]]:
+    """Each unpruned grid that has its curves, with the order in which it lists its cells."""
+    if setup.sampler != "grid" or (setup.trials["state"] == "PRUNED").any():
+        return
+    for names, trials in setup.complete.groupby(STUDY):
+        trials = trials.drop_duplicates("point")
+        lowest = [curve.lowest for curve in curves.of(trials) if curve is not None]
+        if not FEWEST_CELLS <= len(lowest) == len(trials):
+            continue
+        cap = trials["max_epochs"].iloc[0]
+        horizon = min(map(len, lowest)) if math.isnan(cap) else int(cap)
+        grid = Grid(varying(trials), lowest, horizon)
+        if math.isfinite(grid.best):
+            yield names, grid, np.lexsort((trials["trial"], trials["cell"])).tolist()
+
+
+def _outcome(grid: Grid, visits: list[Visit], *, whole: bool) -> dict[str, float | Floats]:
+    total = sum(map(len, grid.lowest))
+    regret = grid.progress(visits) - grid.best
+    found = regret[-1] == 0
+    at_budgets = regret[np.minimum(np.ceil(BUDGETS * total - 1e-9).astype(int), len(regret)) - 1]
+    return {
+        "found_best": float(found),
+        "epochs_to_best": (int(regret.argmin()) + 1) / total if found else math.nan,
+        "epochs_spent": len(regret) / total if whole else math.nan,
+        "regret": np.where(np.isfinite(at_budgets), at_budgets, np.nan),
+    }
+
+
+def _label(sampler: str, pruner: str) -> str:
+    return sampler if pruner == "none" else f"{sampler} + {pruner}"

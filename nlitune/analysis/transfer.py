@@ -1,0 +1,89 @@
+"""Whether settings that do well on one dataset do well on another."""
+
+import math
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from nlitune.analysis.correlation import why_undefined
+from nlitune.analysis.pairs import Pair, Scope
+
+CAPPED_LIMIT = 0.2
+"""Above this share of cells stopped by the epoch cap, ranks may show only training speed."""
+
+
+def spearman_table(pairs: list[Pair]) -> pd.DataFrame:
+    """The thesis's table 5.4: ρ for each pair and model, and for the cell means."""
+    return pd.DataFrame(
+        pair.names | _correlation_row(scope) for pair in pairs for scope in pair.scopes()
+    )
+
+
+def spearman_within(pairs: list[Pair]) -> pd.DataFrame:
+    """ρ within each model × embedding, where only the hyperparameters vary."""
+    return pd.DataFrame(
+        pair.names | {"embedding": embedding} | _correlation_row(scope)
+        for pair in pairs
+        for embedding, scope in pair.by_study()
+    )
+
+
+def regression(pairs: list[Pair]) -> pd.DataFrame:
+    """The least-squares lines of the thesis's figures 5.10 to 5.12: `b` on `a`."""
+    rows = []
+    for pair in pairs:
+        for scope in pair.by_model():
+            a, b = scope.scores("test_accuracy")
+            known = np.isfinite(a + b)
+            a, b = a[known], b[known]
+            row = pair.names | {"model": scope.model, "n": len(a), "note": why_undefined(a, b)}
+            if not row["note"]:
+                line = stats.linregress(a, b)
+                row |= {"slope": line.slope, "intercept": line.intercept, "r2": line.rvalue**2}
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def regret(pairs: list[Pair]) -> pd.DataFrame:
+    """What the target loses in test accuracy under the source's dev winner instead of its own.
+
+    Both winners come from the cells that are complete on both datasets. Regret can be negative,
+    because neither is chosen by test score.
+    """
+    needed = ["test_accuracy_a", "test_accuracy_b", "dev_score_a", "dev_score_b"]
+    rows = []
+    for pair in pairs:
+        for embedding, scope in pair.by_study():
+            scores = scope.rows[needed].to_numpy(float)
+            tests, devs = np.split(scores[np.isfinite(scores).all(axis=1)].T, 2)
+            names = (pair.dataset_a, pair.dataset_b)
+            for source, target in ((0, 1), (1, 0)):
+                test = tests[target]
+                row = {"source": names[source], "target": names[target], "n": len(test)}
+                row |= {"model": scope.model, "embedding": embedding}
+                if len(test) < 2:
+                    rows.append(row | {"note": "undefined: fewer than 2 cells with dev scores"})
+                    continue
+                own, borrowed = test[devs[target].argmin()], test[devs[source].argmin()]
+                row |= {"own_accuracy": own, "borrowed_accuracy": borrowed}
+                rows.append(row | {"regret": own - borrowed, "random_regret": own - test.mean()})
+    return pd.DataFrame(rows)
+
+
+def _correlation_row(scope: Scope) -> dict[str, object]:
+    a, b = scope.scores("test_accuracy")
+    matched = np.isfinite(a + b)
+    capped = np.concatenate([side[matched] for side in scope.scores("capped")])
+    capped = capped[np.isfinite(capped)]
+    row = asdict(scope.correlate(a, b)) | {
+        "model": scope.model,
+        "left_out": int((~matched).sum()),
+        "capped": capped.mean() if len(capped) else math.nan,
+    }
+    if len(capped):
+        converged = np.minimum(*scope.scores("converged")) == 1
+        among = scope.correlate(np.where(converged, a, np.nan), b)
+        row |= {"n_converged": among.n, "rho_converged": among.rho}
+    return row

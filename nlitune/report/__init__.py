@@ -1,0 +1,1 @@
+"""Plotly figures, the HTML report, and the tables as files."""

@@ -1,0 +1,67 @@
+"""A table as a reader sees it, on the page and in LaTeX."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from nlitune.analysis.findings.wording import signed
+from nlitune.analysis.points import value_text
+from nlitune.analysis.schema import COLUMNS, SCHEMAS, Column
+
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "text": str,
+    "count": str,
+    "flag": lambda flag: "yes" if flag else "no",
+    "percent": lambda share: signed(100 * share, 1),
+    "points": lambda difference: signed(100 * difference, 1),
+    "rho": lambda rho: signed(rho, 3),
+    "p": lambda p: "<0.001" if p < 0.001 else f"{p:.3f}",
+    "number": lambda number: signed(number, 3),
+    "parameter": value_text,
+}
+_UNITS = {"percent": " (%)", "points": " (points)"}
+_ALWAYS_SHOWN = ("rho", "range")
+UNKNOWN = "–"
+
+
+@dataclass(frozen=True)
+class DisplayTable:
+    name: str
+    title: str
+    caption: str
+    headings: list[str]
+    is_text: list[bool]
+    rows: list[tuple[str, ...]]
+    total: int  # the number of rows before any were cut
+
+
+def display(name: str, table: pd.DataFrame, *, most_rows: int | None = None) -> DisplayTable:
+    """Format a table, without its empty columns, and without `setup` if there is only one."""
+    shown = {}
+    for key, values in table.items():
+        column = COLUMNS.get(key, Column("parameter", key))
+        empty = (values == "").all() if column.kind == "text" else values.isna().all()
+        if len(table) and empty and key not in _ALWAYS_SHOWN:
+            continue
+        if key != "setup" or values.nunique() > 1 or name == "setups":
+            shown[key] = column
+    if name == "setups":
+        shown = {"setup": COLUMNS["setup"]} | shown
+    cells = [
+        [
+            UNKNOWN if pd.isna(value) else _FORMATS[column.kind](value)
+            for value in table[key][:most_rows].tolist()
+        ]
+        for key, column in shown.items()
+    ]
+    return DisplayTable(
+        name,
+        SCHEMAS[name].title,
+        SCHEMAS[name].caption,
+        [column.heading + _UNITS.get(column.kind, "") for column in shown.values()],
+        [column.kind in ("text", "flag") for column in shown.values()],
+        list(zip(*cells, strict=True)),
+        len(table),
+    )

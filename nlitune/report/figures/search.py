@@ -1,0 +1,132 @@
+"""Figures of the search itself: budgets, replays, real searches and surfaces."""
+
+import itertools
+from collections.abc import Sequence
+
+import pandas as pd
+
+from nlitune.analysis.points import numeric, varying
+from nlitune.analysis.setups import STUDY, Setup
+from nlitune.analysis.strategies import search_progress
+from nlitune.analysis.surface import Axis, Surface, surface
+from nlitune.report.figures import style
+from nlitune.report.figures.style import Figure, Panels, axis, figure, numbers, percents, texts
+
+_PRUNER_DASHES = {"": "solid", "median": "dash", "halving": "dot", "hyperband": "dashdot"}
+_SAMPLER_COLOURS = {"grid": style.GREY, "random": style.PALETTE[0], "tpe": style.PALETTE[1]}
+
+
+def budget(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
+    """Each model's expected best dev accuracy, averaged over its studies of the fullest size."""
+    table = table.dropna(subset="dev_accuracy")
+    table = table[
+        (table["n"] > 1) & (table["n"] == table.groupby(["dataset", "model"])["n"].transform("max"))
+    ]
+    for dataset, rows in table.groupby("dataset"):
+        means = 100 * rows.groupby(["model", "trials"])["dev_accuracy"].mean()
+        traces = [
+            style.line(means[model].index, means[model], model, colours[model])
+            for model in means.index.unique("model")
+        ]
+        y = axis("Expected best dev accuracy (%)")
+        yield dataset, figure(traces, height=340, xaxis=axis("Trials"), yaxis=y)
+
+
+def replay(table: pd.DataFrame) -> Panels:
+    for dataset, rows in table.groupby("dataset"):
+        traces = []
+        for strategy, own in rows.groupby("strategy", sort=False):
+            sampler, _, pruner = strategy.partition(" + ")
+            x, y, colour = 100 * own["budget"], own["loss_regret"], _SAMPLER_COLOURS[sampler]
+            traces.append(style.line(x, y, strategy, colour, dash=_PRUNER_DASHES[pruner]))
+        x_axis = axis(
+            "Epochs spent (% of the whole grid's)", type="log", tickvals=[2, 5, 10, 20, 50, 100]
+        )
+        y_axis = axis("Dev loss above the grid's lowest", rangemode="tozero")
+        yield dataset, figure(traces, height=420, xaxis=x_axis, yaxis=y_axis)
+
+
+def real_searches(setups: list[Setup], searches: pd.DataFrame) -> Panels:
+    """Each grid with the real searches that are comparable with it."""
+    trials = {setup.name: setup.trials for setup in setups}
+
+    def progress(setup: str, study: str, name: str, colour: str) -> style.Trace:
+        steps = search_progress(trials[setup][trials[setup]["study"] == study])
+        trace = style.line(steps["epochs"], steps["dev_loss"], name, colour, shape="hv")
+        return trace | {"mode": "lines+markers", "marker": {"size": 5}}
+
+    compared = searches[(searches["grid_study"] != "") & (searches["epochs"] > 0)]
+    for (setup, grid), rows in compared.groupby(["grid_setup", "grid_study"]):
+        colours = style.colours(rows["study"])
+        traces = [progress(setup, grid, "grid", style.GREY)]
+        traces += [progress(r.setup, r.study, r.study, colours[r.study]) for r in rows.itertuples()]
+        x, y = axis("Epochs spent", rangemode="tozero"), axis("Lowest dev loss so far")
+        yield grid, figure(traces, height=340, xaxis=x, yaxis=y)
+
+
+def surfaces(setup: Setup, axes: Sequence[str] | None) -> Panels:
+    """For a random or TPE study, each pair of parameters; or just `axes`, for a grid too."""
+    if setup.sampler == "grid" and not axes:
+        return
+    score = "dev_accuracy" if setup.complete["dev_accuracy"].notna().any() else "test_accuracy"
+    choices = []
+    for names, trials in setup.complete.groupby(STUDY):
+        parameters = numeric(varying(trials))
+        pairs = [tuple(axes)] if axes else itertools.combinations(parameters, 2)
+        choices += [
+            (rank, names[-1], trials, parameters[x], parameters[y])
+            for rank, (x, y) in enumerate(pairs)
+            if x in parameters and y in parameters
+        ]
+    # Every study's first pair comes before any study's second, in case the page cannot hold all.
+    for _, study, trials, x, y in sorted(choices, key=lambda choice: choice[0]):
+        if found := surface(x, y, trials[score]):
+            label = f"{study}: {x.name} × {y.name} (n = {len(trials)})"
+            yield label, _surface(found, x, y, trials, score)
+
+
+def _surface(
+    found: Surface, x: pd.Series, y: pd.Series, trials: pd.DataFrame, score: str
+) -> Figure:
+    contour = {
+        "type": "contour",
+        "x": numbers(found.x.values),
+        "y": numbers(found.y.values),
+        "z": [percents(row) for row in found.heights.round(4)],
+        "coloraxis": "coloraxis",
+        "connectgaps": False,
+        "ncontours": 20,
+        "line": {"width": 0},
+        "hoverinfo": "skip",
+    }
+    outline = {"color": "white", "width": 1.5}
+    tried = style.marks(x, y, "trial", style.INK, size=10, line=outline, coloraxis="coloraxis")
+    tried["marker"]["color"] = percents(trials[score])
+    tried |= {
+        "text": texts(f"{p}: {s:.1%}" for p, s in zip(trials["point"], trials[score], strict=True)),
+        "hoverinfo": "text",
+        "cliponaxis": False,
+        "showlegend": False,
+    }
+    traces = [contour, tried]
+    if trials["dev_score"].notna().any():
+        best = [trials["dev_score"].idxmin()]
+        ring = {"symbol": "circle-open", "size": 20, "line": {"width": 2.5}}
+        traces.append(
+            style.marks(x[best], y[best], "best on dev", style.PALETTE[1], **ring)
+            | {"hoverinfo": "skip", "cliponaxis": False}
+        )
+    title = f"{score.replace('_', ' ').capitalize()} (%)"
+    return figure(
+        traces,
+        height=460,
+        coloraxis={"colorscale": style.SCALE, "colorbar": style.colour_bar(title)},
+        xaxis=_scale(found.x),
+        yaxis=_scale(found.y),
+    )
+
+
+def _scale(along: Axis) -> dict[str, object]:
+    if along.log:
+        return axis(along.name, type="log", exponentformat="e", minorloglabels="complete")
+    return axis(along.name, exponentformat="e")

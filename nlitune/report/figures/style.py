@@ -1,0 +1,93 @@
+"""What the figures share: colours that colour-blind readers can tell apart, axes and labels."""
+
+import html
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from plotly.colors import sequential
+
+Figure = dict[str, Any]
+Trace = dict[str, Any]
+Panels = Iterator[tuple[str, Figure]]
+"""Figures with their labels. They are made on demand, since a page shows only so many."""
+
+# Okabe and Ito's palette, without its yellow, which is faint on white.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
+DASHES = ("solid", "dash", "dot", "dashdot")
+SCALE = [[step / 9, colour] for step, colour in enumerate(sequential.Viridis)]
+INK, GREY, FAINT = "#1c2430", "#667085", "#e6e9ee"
+
+
+def text(label: object) -> str:
+    """A user's text, which Plotly would otherwise read as markup."""
+    return html.escape(str(label), quote=False)
+
+
+def texts(labels: Iterable[object]) -> list[str]:
+    return [text(label) for label in labels]
+
+
+def numbers(values: Iterable[float], scale: float = 1) -> list[float | None]:
+    """Five digits of each value, and gaps for the unknown ones."""
+    return [float(f"{value * scale:.5g}") if math.isfinite(value) else None for value in values]
+
+
+def percents(shares: Iterable[float]) -> list[float | None]:
+    return numbers(shares, 100)
+
+
+def colours(names: Iterable[str]) -> dict[str, str]:
+    return dict(zip(sorted(set(names)), itertools.cycle(PALETTE)))
+
+
+def dashes(names: Iterable[str]) -> dict[str, str]:
+    return dict(zip(sorted(set(names)), itertools.cycle(DASHES)))
+
+
+def axis(title: str = "", **options: Any) -> dict[str, Any]:
+    plain = {"gridcolor": FAINT, "zeroline": False, "automargin": True, "ticksuffix": " "}
+    return {"title": {"text": text(title), "standoff": 8}} | plain | options
+
+
+def rows_axis(labels: Iterable[str]) -> dict[str, Any]:
+    """A y axis with a label at 0, 1, 2 and so on, from the top."""
+    shown = texts(labels)
+    ticks = {"tickvals": list(range(len(shown))), "ticktext": shown}
+    return axis(range=[len(shown) - 0.5, -0.5], **ticks)
+
+
+def colour_bar(title: str) -> dict[str, Any]:
+    return {"title": {"text": title, "side": "right"}, "thickness": 10, "outlinewidth": 0}
+
+
+def line(x: Iterable[float], y: Iterable[float], name: str, colour: str, **style: Any) -> Trace:
+    return {
+        "type": "scatter",
+        "mode": "lines",
+        "x": numbers(x),
+        "y": numbers(y),
+        "name": text(name),
+        "line": {"color": colour, "width": 2} | style,
+        "hoverlabel": {"namelength": -1},
+    }
+
+
+def marks(x: Iterable[float], y: Iterable[float], name: str, colour: str, **style: Any) -> Trace:
+    marker = {"color": colour, "size": 7} | style
+    return line(x, y, name, colour) | {"mode": "markers", "marker": marker}
+
+
+def figure(traces: Iterable[Trace], *, height: int = 380, **layout: Any) -> Figure:
+    plain = {
+        "height": height,
+        "font": {"family": "system-ui, Helvetica, Arial, sans-serif", "size": 12, "color": INK},
+        "margin": {"l": 10, "r": 16, "t": 10, "b": 10},
+        "paper_bgcolor": "white",
+        "plot_bgcolor": "white",
+        "hovermode": "closest",
+        "showlegend": True,
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+    }
+    return {"data": list(traces), "layout": plain | layout}

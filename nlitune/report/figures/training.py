@@ -1,0 +1,42 @@
+"""Learning curves side by side (the CALYPSO report's figures 6 and 7)."""
+
+import numpy as np
+import pandas as pd
+
+from nlitune.analysis.curves import Curves
+from nlitune.report.figures import style
+from nlitune.report.figures.style import Panels, axis, figure
+
+MOST_POINTS = 200
+
+
+def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
+    """For each dataset, the training loss and the dev loss of each model's best trial."""
+    colours = style.colours(winners["model"])
+    for dataset, rows in winners.drop_duplicates(["dataset", "model"]).groupby("dataset"):
+        traces = []
+        for model, curve in zip(rows["model"], curves.of(rows.assign(epochs=0)), strict=True):
+            if curve is None:
+                continue
+            best, colour = curve.lowest.argmin(), colours[model]
+            spaced = np.linspace(0, len(curve.dev_loss) - 1, MOST_POINTS).astype(int)
+            kept = np.union1d(spaced, best)
+            right = {"xaxis": "x2", "yaxis": "y2", "showlegend": False}
+            own = [
+                style.line(kept + 1, curve.train_loss[kept], model, colour),
+                style.line(kept + 1, curve.dev_loss[kept], model, colour) | right,
+                style.marks([best + 1], curve.dev_loss[[best]], model, colour, size=9) | right,
+            ]
+            traces += [trace | {"legendgroup": model} for trace in own]
+        if traces:
+            yield (
+                dataset,
+                figure(
+                    traces,
+                    height=360,
+                    xaxis=axis("Epoch", domain=[0, 0.45]),
+                    yaxis=axis("Training loss"),
+                    xaxis2=axis("Epoch", domain=[0.55, 1], anchor="y2"),
+                    yaxis2=axis("Dev loss", anchor="x2"),
+                ),
+            )

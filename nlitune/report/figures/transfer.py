@@ -1,0 +1,157 @@
+"""Figures of two datasets at a time."""
+
+import numpy as np
+import pandas as pd
+
+from nlitune.analysis.pairs import ALL, match_datasets
+from nlitune.analysis.setups import Setup
+from nlitune.report.figures import style
+from nlitune.report.figures.style import Panels, axis, figure, numbers, texts
+
+_PAIR = ["dataset_a", "dataset_b"]
+_MEANS = "cell means"
+
+
+def correlations(spearman: pd.DataFrame, ceilings: pd.DataFrame) -> Panels:
+    """Each ρ with its interval, beside ρ over the converged cells and the ceiling."""
+    table = spearman.merge(ceilings[[*_PAIR, "model", "ceiling"]], how="left")
+    for (a, b), rows in table.groupby(_PAIR):
+        if rows["rho"].isna().all():
+            continue
+        y = np.arange(len(rows))
+        interval = {
+            "array": numbers(rows["rho_high"] - rows["rho"]),
+            "arrayminus": numbers(rows["rho"] - rows["rho_low"]),
+            "thickness": 1.5,
+            "width": 0,
+        }
+        traces = [
+            style.marks(rows["rho"], y, "ρ", style.PALETTE[0], size=9) | {"error_x": interval}
+        ]
+        if (rows["capped"] > 0).any() and rows["rho_converged"].notna().any():
+            converged = (rows["rho_converged"], y, "converged only", style.PALETTE[1])
+            traces.append(style.marks(*converged, symbol="diamond-open", size=9))
+        if rows["ceiling"].notna().any():
+            bar = {"symbol": "line-ns-open", "size": 16, "line": {"width": 2}}
+            traces.append(style.marks(rows["ceiling"], y, "ceiling", style.INK, **bar))
+        labels = [f"{name} ({n})" for name, n in zip(_named(rows["model"]), rows["n"], strict=True)]
+        yield (
+            f"{a} × {b}",
+            figure(
+                [trace | {"hoverinfo": "x+name"} for trace in traces],
+                height=110 + 30 * len(rows),
+                xaxis=_rho_axis(),
+                yaxis=style.rows_axis(labels),
+            ),
+        )
+
+
+def scatters(setup: Setup, regression: pd.DataFrame) -> Panels:
+    """The thesis's figures 5.10 to 5.12."""
+    colours = style.colours(setup.trials["model"])
+    lines = regression.set_index([*_PAIR, "model"]).to_dict("index")
+    for pair in match_datasets(setup):
+        traces = []
+        for scope in pair.by_model():
+            rows = scope.rows.dropna(subset=["test_accuracy_a", "test_accuracy_b"])
+            if rows.empty:
+                continue
+            x, y = 100 * rows["test_accuracy_a"], 100 * rows["test_accuracy_b"]
+            fit, colour = lines[pair.dataset_a, pair.dataset_b, scope.model], colours[scope.model]
+            name = scope.model + ("" if fit["note"] else f" (R² {fit['r2']:.0%})")
+            ends = np.array([x.min(), x.max()])
+            traces += [
+                style.marks(x, y, name, colour, opacity=0.55, size=6)
+                | {"text": texts(rows["embedding"] + ", " + rows["point"]), "legendgroup": name}
+                | {"hoverinfo": "x+y+text"},
+                style.line(ends, fit["slope"] * ends + 100 * fit["intercept"], name, colour)
+                | {"showlegend": False, "legendgroup": name, "hoverinfo": "skip"},
+            ]
+        if traces:
+            yield (
+                f"{pair.dataset_a} × {pair.dataset_b}",
+                figure(
+                    traces,
+                    height=400,
+                    xaxis=axis(f"Test accuracy on {pair.dataset_a} (%)"),
+                    yaxis=axis(f"Test accuracy on {pair.dataset_b} (%)"),
+                ),
+            )
+
+
+def by_cap(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
+    """ρ against the epoch cap, over the share of cells that were still improving."""
+    for (a, b), rows in table.groupby(_PAIR):
+        if rows["rho"].isna().all():
+            continue
+        means = rows[rows["model"] == ALL]
+        shade = style.line(means["cap"], means["improving"], "share still improving", "#d5dae2")
+        traces = [shade | {"fill": "tozeroy", "fillcolor": "rgba(152, 162, 179, 0.15)"}]
+        traces += [
+            style.line(own["cap"], own["rho"], model, colours[model], width=1.5)
+            for model, own in rows[rows["model"] != ALL].groupby("model")
+            if rows["model"].nunique() > 2
+        ]
+        traces.append(
+            style.line(means["cap"], means["rho"], _MEANS, style.INK, width=3)
+            | {"mode": "lines+markers"}
+        )
+        caps = axis("Epoch cap", type="log", tickvals=_spaced(means["cap"].tolist()))
+        yield f"{a} × {b}", figure(traces, xaxis=caps, yaxis=_rho_axis())
+
+
+def regret(table: pd.DataFrame) -> Panels:
+    """Each study's regret, and the means of the borrowed winner and of a random cell."""
+    table = table.dropna(subset="regret")
+    if table.empty:
+        return
+    # With many datasets, a row for each direction would fill pages: one for each target, then.
+    many = table["target"].nunique() > 4
+    direction = ("any" if many else table["source"]) + " → " + table["target"]
+    groups = table.groupby(direction)
+    means = 100 * groups[["regret", "random_regret"]].mean()
+    y = np.arange(len(means))
+    traces = [
+        style.marks(means["regret"], y, "mean", style.PALETTE[0], size=13, symbol="diamond"),
+        style.marks(
+            means["random_regret"],
+            y,
+            "mean of a random cell",
+            style.PALETTE[1],
+            size=11,
+            symbol="x",
+        ),
+    ]
+    if not many:
+        each = (100 * table["regret"], groups.ngroup(), "one study", style.PALETTE[0])
+        labels = texts(table["model"] + " · " + table["embedding"])
+        traces.insert(0, style.marks(*each, opacity=0.3) | {"text": labels})
+    yield (
+        "",
+        figure(
+            [trace | {"hoverinfo": "x+text+name"} for trace in traces],
+            height=110 + 32 * len(means),
+            xaxis=axis("Test accuracy lost on the target (points)", **_ZERO_LINE),
+            yaxis=style.rows_axis(means.index),
+        ),
+    )
+
+
+_ZERO_LINE = {"zeroline": True, "zerolinecolor": style.GREY}
+
+
+def _rho_axis() -> dict[str, object]:
+    return axis("Spearman's ρ", range=[-1.05, 1.05], dtick=0.5, **_ZERO_LINE)
+
+
+def _named(models: pd.Series) -> pd.Series:
+    return models.replace(ALL, _MEANS)
+
+
+def _spaced(caps: list[int]) -> list[int]:
+    """The last cap, and each earlier one that is far enough from the next to have a label."""
+    ticks = caps[-1:]
+    for cap in reversed(caps):
+        if cap * (2.1 if caps[-1] > 100 else 1.4) <= ticks[-1]:
+            ticks.append(cap)
+    return ticks

@@ -1,0 +1,161 @@
+"""Figures of one dataset at a time: ranges, heatmaps, parallel categories, variance."""
+
+import numpy as np
+import pandas as pd
+
+from nlitune.analysis import spread
+from nlitune.analysis.baselines import BASELINES
+from nlitune.analysis.pairs import ALL
+from nlitune.analysis.points import value_text
+from nlitune.analysis.setups import Setup
+from nlitune.analysis.variance import NOISE
+from nlitune.report.figures import style
+from nlitune.report.figures.style import Figure, Panels, axis, figure, percents, text, texts
+
+_GROUPS = {"all": "all cells", "best": "best 15%", "worst": "worst 15%"}
+
+
+def ranges(setup: Setup) -> Panels:
+    """Every cell of each study on one line, with the dev winner and the baselines."""
+    colours = style.colours(setup.trials["model"])
+    for dataset, cells in setup.scored.groupby("dataset"):
+        studies = cells.groupby(["model", "embedding"])
+        cells = cells.assign(row=studies.ngroup(), shown=100 * cells["test_accuracy"])
+        traces = [
+            style.marks(rows["shown"], rows["row"], model, colours[model], opacity=0.5, size=8)
+            | {"text": texts(rows["point"]), "hoverinfo": "x+text", "showlegend": False}
+            for model, rows in cells.groupby("model")
+        ]
+        best = cells.dropna(subset="dev_score").sort_values("dev_score").drop_duplicates("row")
+        ring = {"symbol": "circle-open", "size": 15, "line": {"width": 1.5}}
+        traces.append(
+            style.marks(best["shown"], best["row"], "best on dev", style.INK, **ring)
+            | {"hoverinfo": "skip"}
+        )
+        trials = setup.complete[setup.complete["dataset"] == dataset]
+        for (system, name), dash in zip(BASELINES.items(), ("dot", "dash"), strict=True):
+            if pd.notna(level := 100 * trials[f"{system}_test_accuracy"].mean()):
+                ends = [-0.5, studies.ngroups - 0.5]
+                traces.append(style.line([level] * 2, ends, name, style.GREY, dash=dash, width=1.5))
+        yield (
+            dataset,
+            figure(
+                traces,
+                height=110 + 28 * studies.ngroups,
+                xaxis=axis("Test accuracy (%)"),
+                yaxis=style.rows_axis(f"{model} · {name}" for model, name in studies.groups),
+            ),
+        )
+
+
+def heatmaps(setup: Setup) -> Panels:
+    """The thesis's figures 5.13 to 5.15."""
+    for dataset, cells in setup.scored.groupby("dataset") if setup.sampler == "grid" else ():
+        if (table := spread.heatmap(spread.point_means(cells))) is not None:
+            yield dataset, heatmap(table, "Test accuracy (%)")
+
+
+def heatmap(table: pd.DataFrame, title: str) -> Figure:
+    """A table of accuracies, whose index and columns are named after their parameters."""
+    trace = {
+        "type": "heatmap",
+        "x": texts(map(value_text, table.columns)),
+        "y": texts(map(value_text, table.index)),
+        "z": [percents(row) for row in table.to_numpy(float)],
+        "colorscale": style.SCALE,
+        "colorbar": style.colour_bar(title),
+        "texttemplate": "%{z:.1f}" if max(table.shape) <= 10 else "",
+        "hovertemplate": "%{x}, %{y}: %{z:.2f}<extra></extra>",
+        "hoverongaps": False,
+        "xgap": 2,
+        "ygap": 2,
+    }
+    return figure(
+        [trace],
+        height=300,
+        showlegend=False,
+        xaxis=axis(table.columns.name, type="category", showgrid=False),
+        yaxis=axis(table.index.name or "", type="category", showgrid=False),
+    )
+
+
+def parallel_categories(setup: Setup) -> Panels:
+    """The thesis's figures 5.1 to 5.9."""
+    for dataset, cells in setup.scored.groupby("dataset"):
+        factors = spread.factor_levels(cells)
+        for name, group in spread.extremes(cells).items():
+            group = group.sort_values("test_accuracy")
+            trace = {
+                "type": "parcats",
+                "dimensions": [_dimension(labels[group.index]) for _, labels in factors.items()],
+                "line": {
+                    "color": percents(group["test_accuracy"]),
+                    "colorscale": style.SCALE,
+                    "colorbar": style.colour_bar("Test accuracy (%)") | {"x": 1.1},
+                    "shape": "hspline",
+                },
+                "hoverinfo": "count+probability",
+                "tickfont": {"size": 12},
+            }
+            margin = {"l": 110, "r": 150, "t": 30, "b": 20}
+            yield (
+                f"{dataset}: {_GROUPS[name]} (n = {len(group)})",
+                figure([trace], height=420, margin=margin, showlegend=False),
+            )
+
+
+def variance(table: pd.DataFrame) -> Panels:
+    """Main effects in colour and the rest in grey, for whole datasets and for their studies."""
+    table = table.dropna(subset="share")
+    interaction = table["term"].str.contains(" × ") | table["term"].str.endswith("interactions")
+    table = table.assign(term=table["term"].mask(interaction, "interactions"))
+    greys = {"interactions": "#98a2b3", NOISE: "#dde1e8"}
+    colours = style.colours(set(table["term"]) - set(greys)) | greys
+    whole = table["model"] == ALL
+    if whole.any():
+        yield "each dataset", _shares(table[whole], table["dataset"], colours)
+    for dataset, rows in table[~whole].groupby("dataset"):
+        yield (
+            f"{dataset}: each study",
+            _shares(rows, rows["model"] + " · " + rows["embedding"], colours),
+        )
+
+
+def _dimension(labels: pd.Series) -> dict[str, object]:
+    counts = labels.value_counts(sort=False)
+    present = np.flatnonzero(counts).tolist()
+    return {
+        "label": text(labels.name),
+        "values": labels.cat.codes.tolist(),
+        "categoryarray": present,
+        "ticktext": [text(f"{counts.index[code]} ({counts.iloc[code]})") for code in present],
+    }
+
+
+def _shares(rows: pd.DataFrame, names: pd.Series, colours: dict[str, str]) -> Figure:
+    shares = rows["share"].groupby([names, rows["term"]]).sum().unstack()
+    traces = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": text(term),
+            "x": percents(shares[term]),
+            "y": list(range(len(shares))),
+            "marker": {"color": colour},
+            "text": [f"{share:.0%}" if share >= 0.04 else "" for share in shares[term]],
+            "textposition": "inside",
+            "insidetextanchor": "middle",
+            "hoverinfo": "x+name",
+        }
+        for term, colour in colours.items()
+        if term in shares
+    ]
+    chart = figure(
+        traces,
+        height=100 + 32 * len(shares),
+        barmode="stack",
+        xaxis=axis("Share of the variance in test accuracy (%)", range=[0, 100]),
+        yaxis=style.rows_axis(shares.index),
+    )
+    chart["layout"]["legend"] |= {"traceorder": "normal"}
+    return chart
