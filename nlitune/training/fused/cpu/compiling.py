@@ -27,6 +27,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SCALARS = {int: numba.int64, float: numba.float32, bool: numba.boolean}
 _SOURCES = Path(__file__).parent
+_NUMBA_CONFIG: Any = numba.config  # its attributes are made at run time
 
 
 def _numba_type(annotation: Any) -> Any:
@@ -45,7 +46,7 @@ def cache_folder() -> Path | None:
     sources = b"".join(path.read_bytes() for path in sorted(_SOURCES.glob("*.py")))
     name = f"kernels-{hashlib.sha256(sources).hexdigest()[:16]}"
     roots = (
-        numba.config.CACHE_DIR,
+        _NUMBA_CONFIG.CACHE_DIR,
         _SOURCES / "__pycache__",
         platformdirs.user_cache_path("nlitune"),
     )
@@ -71,9 +72,9 @@ def kernel(function: Function) -> Function:
     hints = get_type_hints(function, include_extras=True)
     signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
     folder = cache_folder()
-    configured, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    configured, _NUMBA_CONFIG.CACHE_DIR = _NUMBA_CONFIG.CACHE_DIR, str(folder)
     try:
         compiler = numba.njit([signature], nogil=True, cache=bool(folder), error_model="numpy")
         return cast(Function, compiler(function))
     finally:
-        numba.config.CACHE_DIR = configured
+        _NUMBA_CONFIG.CACHE_DIR = configured

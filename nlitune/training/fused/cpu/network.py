@@ -6,7 +6,7 @@ import numpy as np
 
 from nlitune.models.lstm import CHANNELS, KERNEL
 from nlitune.training.fused.cpu import layers, recurrence
-from nlitune.training.fused.cpu.compiling import Matrix, Table
+from nlitune.training.fused.cpu.compiling import IndexTable, Matrix, Table
 from nlitune.training.fused.cpu.forest import BIASES, Batch
 from nlitune.training.fused.cpu.panels import aligned_zeros, matrix_shape
 from nlitune.training.fused.cpu.products import multiply, multiply_transposed, transpose
@@ -94,7 +94,7 @@ class Network:
             return self._convolved, len(batch.windows)
         return batch.vectors[index], batch.vectors[index].shape[1]
 
-    def _convolution_backward(self, vectors: Matrix, windows: np.ndarray, gradients: Views) -> None:
+    def _convolution_backward(self, vectors: Matrix, windows: IndexTable, gradients: Views) -> None:
         d_projected, d_convolved, d_taps = self._projected, self._convolved, self._taps
         words = vectors.shape[1]
         transpose(self._inputs_transposed, self._weights.inputs[0], CHANNELS)

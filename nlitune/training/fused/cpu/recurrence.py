@@ -6,10 +6,12 @@ from nlitune.training.fused.cpu.compiling import Matrix, kernel
 from nlitune.training.fused.cpu.forest import Tree
 from nlitune.training.fused.cpu.panels import LANES, PANEL
 from nlitune.training.fused.cpu.products import multiply
-from nlitune.training.fused.cpu.simd import add, load, sigmoid, splat, store, tanh
+from nlitune.training.fused.cpu.simd import add, load, prefetch, sigmoid, splat, store, tanh
 
 # The gates of LANES units lie side by side: unit u's start at column 4 * u.
 INPUT, FORGET, CANDIDATE, OUTPUT = range(0, 4 * LANES, LANES)
+# A level's rows are too few for the processor to predict, so the loops ask for the next columns.
+NEXT_GATES, NEXT_UNITS = 4 * LANES, 2 * LANES
 
 
 class Nodes(NamedTuple):
@@ -40,6 +42,11 @@ def forward(tree: Tree, projected: Matrix, recurrent: Matrix, nodes: Nodes) -> N
             at = 4 * unit
             for node in range(first, last):
                 word = inputs[node - base]
+                prefetch(projected, word, at + NEXT_GATES + INPUT)
+                prefetch(projected, word, at + NEXT_GATES + CANDIDATE)
+                prefetch(cells, node, unit + NEXT_UNITS)
+                prefetch(squashed, node, unit)
+                prefetch(hidden, node, unit)
                 i, f = load(projected, word, at + INPUT), load(projected, word, at + FORGET)
                 g, o = load(projected, word, at + CANDIDATE), load(projected, word, at + OUTPUT)
                 if recurs:
@@ -80,6 +87,10 @@ def backward(
             at = 4 * unit
             for node in range(first, last):
                 parent, word = parents[node - base], inputs[node - base]
+                prefetch(gates, node, at + NEXT_GATES + INPUT)
+                prefetch(gates, node, at + NEXT_GATES + CANDIDATE)
+                prefetch(d_projected, word, at + NEXT_GATES + INPUT)
+                prefetch(d_projected, word, at + NEXT_GATES + CANDIDATE)
                 i, f = load(gates, node, at + INPUT), load(gates, node, at + FORGET)
                 g, o = load(gates, node, at + CANDIDATE), load(gates, node, at + OUTPUT)
                 s, dh = load(squashed, node, unit), load(d_hidden, node, unit)

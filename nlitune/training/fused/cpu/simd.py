@@ -43,15 +43,15 @@ def instruction(result: Any, *operands: Any) -> Callable[[Callable[..., Any]], C
             ]
             return emit(builder, *unpacked) or context.get_dummy_value()
 
-        def name() -> None:
+        def stub() -> None:
             raise TypeError(f"{emit.__name__} can be called only from a kernel.")
 
         class Signature(ConcreteTemplate):
-            key, cases = name, (result(*operands),)
+            key, cases = stub, (result(*operands),)
 
-        infer_global(name, types.Function(Signature))
-        lower_builtin(name, *operands)(generate)
-        return name
+        infer_global(stub, types.Function(Signature))
+        lower_builtin(stub, *operands)(generate)
+        return stub
 
     return define
 
@@ -100,6 +100,16 @@ def store(builder: ir.IRBuilder, matrix: Any, row: ir.Value, column: ir.Value, x
 def add(builder: ir.IRBuilder, matrix: Any, row: ir.Value, column: ir.Value, x: ir.Value) -> None:
     pointer = address(builder, matrix, row, column)
     write(builder, pointer, builder.fadd(read(builder, pointer, _FLOATS), x))
+
+
+@instruction(types.void, MATRIX, types.int64, types.int64)
+def prefetch(builder: ir.IRBuilder, matrix: Any, row: ir.Value, column: ir.Value) -> None:
+    """Start bringing an element into the cache. It may lie outside the matrix."""
+    pointer = builder.bitcast(address(builder, matrix, row, column), cgutils.voidptr_t)
+    read_only, keep_close, data = map(cgutils.int32_t, (0, 3, 1))
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, *[cgutils.int32_t] * 3])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer, read_only, keep_close, data])
 
 
 @instruction(_VECTOR, types.float32)

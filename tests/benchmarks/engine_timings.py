@@ -1,0 +1,158 @@
+"""The single measurements that tests/benchmarks/engine.py puts side by side."""
+
+import itertools
+import multiprocessing
+import os
+import re
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+
+import nlitune
+from nlitune.catalog.loading import load_catalog
+from nlitune.data.loading import load_data
+from nlitune.home import Home
+from nlitune.models.lstm import CHANNELS, KERNEL
+from nlitune.training.cohort import Cohort
+from nlitune.training.engines import choose_device, use_threads
+from nlitune.training.fused.architectures import architecture_of
+from nlitune.training.task import Task
+from tests.benchmarks.engine_baseline import Script
+
+CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
+
+
+@dataclass(frozen=True)
+class Setting:
+    study: str
+    threads: int
+    device: str
+    clock: str
+
+    def task(self):
+        catalog = load_catalog()
+        dataset, model, embedding = self.study.split("-")
+        data = load_data(catalog.datasets[dataset], catalog.embeddings[embedding], Home.locate())
+        return Task(data, dataset, embedding, catalog.models[model], catalog.protocols["thesis"], 0)
+
+    def enter(self):
+        """Take the threads, and return the device."""
+        use_threads(self.threads)
+        return choose_device(self.device)
+
+    def seconds(self, work):
+        started = CLOCKS[self.clock]()
+        work()
+        return CLOCKS[self.clock]() - started
+
+
+@dataclass(frozen=True)
+class Timing:
+    epoch: float  # seconds
+    whole: float  # seconds, start and finish included
+    memory: float  # the process's peak, in bytes
+
+
+def grid():
+    return load_catalog().spaces["thesis"].grid()
+
+
+def cells():
+    axes = grid()
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def in_fresh_processes(count, measure, *arguments):
+    """Run a measurement in `count` processes at once, so that each has its own peak memory."""
+    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
+        futures = [pool.submit(measure, *arguments) for _ in range(count)]
+        return [future.result() for future in futures]
+
+
+def peak_memory():
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, `getrusage` would include the peak of the parent process.
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def time_baseline(setting):
+    seconds = setting.seconds(Script(setting.task(), grid(), setting.enter()).run)
+    return Timing(seconds, seconds, peak_memory())
+
+
+def time_nlitune(setting, epochs):
+    """`nlitune.optimize` on a new database.
+
+    An epoch lasts from its start to that of the next, so it holds the dev evaluation, the
+    database and any checkpoints. The first epoch warms up and the last has no successor.
+    """
+    starts, advance = [], Cohort.advance
+
+    def watched(cohort, poll):
+        if len(cohort.members) != len(cells()):
+            raise RuntimeError("The grid did not train as one cohort.")
+        starts.append(CLOCKS[setting.clock]())
+        advance(cohort, poll)
+
+    def run():
+        outcome = nlitune.optimize(
+            setting.study,
+            max_epochs=epochs,
+            engine="fused",
+            threads=setting.threads,
+            device=setting.device,
+            storage=f"sqlite:///{home}/benchmark.db",
+        )
+        if len(starts) != epochs or set(outcome.trials["state"]) != {"COMPLETE"}:
+            raise RuntimeError(f"{setting.study} did not run to its end.")
+
+    with tempfile.TemporaryDirectory() as home, mock.patch.object(Cohort, "advance", watched):
+        # The checkpoints are thrown away with the database, but the encoded data is not.
+        usual = Home.locate()
+        for name, folder in [("cache", usual.cache), ("downloads", usual.downloads)]:
+            if folder.is_dir():
+                Path(home, name).symlink_to(folder)
+        with mock.patch.dict(os.environ, NLITUNE_HOME=home):
+            whole = setting.seconds(run)
+    return Timing(np.diff(starts[1:]).mean(), whole, peak_memory())
+
+
+def matmul_peak(setting):
+    """The best rate of a large float32 product through NumPy or torch, in FLOP/s."""
+    device, size = setting.enter(), 1536
+    on_host = np.ones((size, size), np.float32)
+    on_device = torch.from_numpy(on_host).to(device)
+    products = [lambda: on_host @ on_host, lambda: (on_device @ on_device)[0, 0].item()]
+    return 2 * size**3 / min(setting.seconds(product) for product in products * 8)
+
+
+def useful_flops(task):
+    """The products in an epoch of the grid, with no padding and no word or prefix done twice."""
+    from nlitune.training.fused.cpu.forest import plan_batch
+
+    architecture, data = architecture_of(task), task.data
+    words = nodes = recurring = 0
+    for rows in task.batches({}, 1):
+        batch = plan_batch(architecture, data.train, rows, data.vectors)
+        words += sum(table.shape[1] for table in batch.vectors)
+        nodes += batch.nodes - 1
+        recurring += sum(np.count_nonzero(tree.parents) for tree in batch.trees)
+    total, width = 0, data.vectors.shape[1]
+    for size in (cell["hidden_size"] for cell in cells()):
+        # A product is done forward and for its weights' gradient, and once more if its input
+        # needs a gradient too.
+        total += 3 * recurring * size * 4 * size
+        if architecture.convolves:
+            total += 2 * words * width * KERNEL * CHANNELS + 3 * nodes * CHANNELS * 4 * size
+        else:
+            total += 2 * words * width * 4 * size
+    return 2 * total
