@@ -71,7 +71,7 @@ def export(
             f"settings back, or train on today's data: nlitune retrain --study {study} --out {out}"
         )
     _check_dev_loss(winner, task, weights)
-    rows = first_rows(catalog.embeddings[task.embedding], settings.language, home, count)
+    rows = _pretrained(catalog, task, home, count)
     results = {key: winner.attributes[key] for key in _RESULTS if key in winner.attributes}
     trained = _Trained("export", task, catalog.datasets[task.dataset], weights, results)
     return _save(destination, winner, trained, rows)
@@ -119,7 +119,7 @@ def retrain(
     if spec.name == settings.dataset and (change := _change_of_data(winner, task)):
         logger.warning('%s since "%s" ran. Training on today\'s data.', change, study)
     # Read now, so that a fault in the file does not wait for the end of a long training.
-    rows = first_rows(catalog.embeddings[task.embedding], spec.language, home, count)
+    rows = _pretrained(catalog, task, home, count)
 
     if threads:
         use_threads(threads)
@@ -196,6 +196,13 @@ def _task(
     model = spec_of_study(settings.model, catalog)
     data = load_data(catalog.datasets[dataset], catalog.embeddings[settings.embedding], home)
     return Task(data, dataset, settings.embedding, model, protocol, seed)
+
+
+def _pretrained(catalog: Catalog, task: Task, home: Home, count: int | None) -> Vectors | None:
+    if count == 0:
+        return None
+    language = catalog.datasets[task.dataset].language
+    return first_rows(catalog.embeddings[task.embedding], language, home, count)
 
 
 def _change_of_data(winner: Winner, task: Task) -> str | None:

@@ -9,6 +9,7 @@ from nlitune.catalog.spec import Parameters
 from nlitune.data.cache import digest
 from nlitune.errors import NlituneError
 from nlitune.home import Home
+from nlitune.serving.trust import source_of
 from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint, save_checkpoint
 from nlitune.training.cohort import Cohort
 from nlitune.training.engines import Backend
@@ -26,7 +27,7 @@ def checkpoint_of(task: Task, parameters: Parameters, home: Home) -> Path:
     """A path that only the same training shares. The epoch cap may change between its runs."""
     identity = digest(
         [task.dataset, task.embedding, task.data.corpus_fingerprint, task.data.vectors_fingerprint],
-        task.model.model_dump(),
+        [task.model.model_dump(), source_of(task.model)],
         task.protocol.model_dump(exclude={"max_epochs"}),
         task.seed,
         parameters,
