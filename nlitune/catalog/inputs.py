@@ -5,6 +5,7 @@ import difflib
 import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from unicodedata import normalize
 
 from pydantic import Field, StrictBool, field_validator, model_validator
 
@@ -76,9 +77,9 @@ class TextSettings(Spec):
         for word, replacement in table.items():
             if len(word.split()) != 1 or len(replacement.split()) != 1:
                 raise ValueError(
-                    f'substitutions replace one word by one word, unlike "{word}" = "{replacement}".'
+                    f'substitutions go from one word to one, unlike "{word}" = "{replacement}".'
                 )
-        return table
+        return {normalize("NFC", word): normalize("NFC", to) for word, to in table.items()}
 
 
 class DatasetSpec(TextSettings):

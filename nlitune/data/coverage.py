@@ -2,6 +2,7 @@
 
 import difflib
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,11 +46,8 @@ class Coverage:
         """For those words that have one, a word of the corpus with a vector and a like spelling."""
         by_count = sorted(np.flatnonzero(self.found), key=self.counts.__getitem__)
         known = {_without_accents(self.words[id]): self.words[id] for id in by_count}
-        return {
-            word: known[nearest]
-            for word in missing
-            for nearest in difflib.get_close_matches(_without_accents(word), known, 1, cutoff=0.8)
-        }
+        guesses = {word: _respelt(_without_accents(word), known.keys()) for word in missing}
+        return {word: known[guess] for word, guess in guesses.items() if guess}
 
 
 def wanted_words(corpus: Corpus, settings: TextSettings) -> set[str]:
@@ -71,6 +69,14 @@ def cover(corpus: Corpus, rows: Vectors, settings: TextSettings) -> Coverage:
     vectors = np.zeros((len(chosen), rows.matrix.shape[1]), np.float32)
     vectors[found] = rows.matrix[chosen[found]]
     return Coverage(corpus.words, corpus.word_counts(), found, vectors)
+
+
+def _respelt(word: str, known: Collection[str]) -> str | None:
+    """A known word that is very close to this one, or close and made of the same letters."""
+    letters = sorted(word)
+    anagrams = [other for other in known if len(other) == len(word) and sorted(other) == letters]
+    matches = difflib.get_close_matches(word, known, cutoff=0.88)
+    return next(iter(matches or difflib.get_close_matches(word, anagrams, cutoff=0.65)), None)
 
 
 def _without_accents(word: str) -> str:

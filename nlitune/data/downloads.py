@@ -16,12 +16,12 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from nlitune.catalog.inputs import Source
 from nlitune.data.cache import locked
-from nlitune.data.files import show_size
+from nlitune.data.files import not_data, show_size
 from nlitune.home import Home
 
 logger = logging.getLogger(__name__)
 
-CONNECT_SECONDS = 8.0
+CONNECT_SECONDS = 10.0
 STALL_SECONDS = 30.0
 REPORT_SECONDS = 5.0
 ATTEMPTS = 3
@@ -107,8 +107,8 @@ def _transfer(url: str, expected: Source, partial: Path) -> bool:
     with response:
         if response.status != http.HTTPStatus.PARTIAL_CONTENT:
             done = 0
-        if response.headers.get_content_type() == "text/html":
-            raise DownloadError("the server sent an HTML page in place of the file")
+        if not done and (fault := not_data(response.peek(1024))):
+            raise DownloadError(f"what the server sent {fault}")
         total = expected.size if response.length is None else done + response.length
         _announce(url, total, done, expected, partial.parent)
         tag_file.write_text(response.headers.get("ETag", ""))

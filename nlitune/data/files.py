@@ -71,7 +71,7 @@ def open_content(file: InputFile, ceiling: int) -> Iterator[io.BufferedReader]:
         most = limits.most_bytes(file.path.stat().st_size, ceiling)
         member = file.member
         for _ in range(_MOST_WRAPPERS + 1):
-            stream = io.BufferedReader(_Guarded(layer, file, most), HEAD)
+            stream: Any = io.BufferedReader(_Guarded(layer, file, most), HEAD)
             head = stream.peek(HEAD)
             openers = [opener for mark, opener in _COMPRESSIONS.items() if re.match(mark, head)]
             with _naming_damage(file):
@@ -85,13 +85,18 @@ def open_content(file: InputFile, ceiling: int) -> Iterator[io.BufferedReader]:
                     break
         else:
             raise NlituneError(f"{file} is wrapped more than {_MOST_WRAPPERS} times. Unpack it.")
-        for pattern, fault in _NOT_DATA.items():
-            # A safetensors file opens with a length, which can look like any short signature.
-            if re.match(pattern, head) and not is_safetensors(head):
-                raise NlituneError(f"{file} {fault}.")
+        if fault := not_data(head):
+            raise NlituneError(f"{file} {fault}.")
         if member and not head.startswith(ZIP):
             raise NlituneError(f'{file.path} is not an archive, so it has no member "{member}".')
         yield stream
+
+
+def not_data(head: bytes) -> str | None:
+    """What a file that starts with `head` is, if it can be neither a corpus nor vectors."""
+    if is_safetensors(head):  # it opens with a length, which can look like any short signature
+        return None
+    return next((fault for pattern, fault in _NOT_DATA.items() if re.match(pattern, head)), None)
 
 
 def is_safetensors(head: bytes) -> bool:

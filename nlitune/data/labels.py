@@ -50,6 +50,7 @@ def keep_labelled(file: PairFile, mapping: Mapping[str, str], heading: str) -> L
         f"{reason}, the first at {reading.unit} {places[0]}."
         for reason, places in skipped.items()
     ]
+    warnings += _rarities(kept, reading, set(renamed.values()))
     return Labelled(kept, reading, len(file.pairs) - len(kept), reading.warnings + warnings)
 
 
@@ -76,27 +77,47 @@ def _check(pairs: list[Pair], reading: Reading, declared: set[str], heading: str
             f"{len(counts):,} different values, and the limit for labels is {limits.LABELS}. "
             f"Name the right column under [{heading}] columns."
         )
-    strays = {
-        label
-        for label in counts.keys() - declared
-        if _is_stray(label, counts, bool(declared - UNLABELLED))
-    }
-    if strays:
+    strays = {label for label in counts if _is_stray(label, counts, bool(declared - UNLABELLED))}
+    first, last = pairs[0].label, pairs[-1].label
+    if reading.is_numbered and counts[first] == 1 and len(pairs) > 2 * len(counts):
+        strays.add(first)  # a header that was taken for data
+    longer = [other for other in counts if re.fullmatch(f"{re.escape(last)}[a-z]+", other)]
+    if counts[last] == 1 and any(counts[other] > 1 for other in longer):
+        strays.add(last)  # the end of a truncated file
+    if strays := strays - declared:
         pair = next(pair for pair in pairs if pair.label in strays)
         known = in_order((counts.keys() | declared) - strays - UNLABELLED)
         raise stray_label(pair, known, reading, heading)
 
 
 def _is_stray(label: str, counts: Counter[str], is_mapped: bool) -> bool:
-    others = [other for other in counts if other != label]
-    if _NUMBER.fullmatch(label):
-        # A number among names was either forgotten in the mapping or shifted from elsewhere.
-        names = [other for other in others if not _NUMBER.fullmatch(other)]
-        return bool(names) and (is_mapped or sum(map(counts.__getitem__, names)) > counts[label])
-    longest = max((len(other.split()) for other in others), default=len(label))
+    is_number = bool(_NUMBER.fullmatch(label))
+    unlike = sum(n for other, n in counts.items() if bool(_NUMBER.fullmatch(other)) != is_number)
+    # A number among names, or the reverse, was forgotten in the mapping or has been shifted.
+    if (is_number and unlike) if is_mapped else unlike > counts.total() / 2:
+        return True
+    longest = max((len(other.split()) for other in counts if other != label), default=len(label))
     if counts[label] == 1 and len(label.split()) > longest + 2:
-        return True  # a sentence, from shifted columns
-    common = [other for other in others if counts[other] >= _RARE * counts[label]]
-    # "not_entailment" is a label of its own, however rare beside "entailment".
-    similar = [other for other in common if abs(len(other) - len(label)) <= 2]
-    return len(label) > 3 and bool(difflib.get_close_matches(label, similar, cutoff=0.88))
+        return True  # a sentence
+    enough = 2 if counts[label] == 1 else _RARE * counts[label]
+    return any(_is_misspelling(label, other) for other in counts if counts[other] >= enough)
+
+
+def _is_misspelling(label: str, other: str) -> bool:
+    # "not_entailment" and "category_2" are labels of their own, however rare.
+    if abs(len(other) - len(label)) > 1 or re.search(r"\d", label):
+        return False
+    is_transposed = len(label) > 3 and sorted(label) == sorted(other)
+    return is_transposed or difflib.SequenceMatcher(None, label, other).ratio() >= 0.85
+
+
+def _rarities(pairs: list[Pair], reading: Reading, declared: set[str]) -> list[str]:
+    counts = Counter(pair.label for pair in pairs)
+    if len(counts) == 1:
+        return [f'{reading.file}: every pair has the label "{pairs[0].label}".']
+    return [
+        f"{reading.where(next(pair.place for pair in pairs if pair.label == label))}: the label "
+        f'"{label[:60]}" is on only {count:,} of {len(pairs):,} pairs. To skip them, map it to "-".'
+        for label, count in counts.items()
+        if label not in declared and 100 * count < max(counts.values())
+    ]

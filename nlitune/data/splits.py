@@ -66,7 +66,10 @@ def read_splits(dataset: DatasetSpec, home: Home) -> Splits:
             parts[name] = _sampled(parts[name], wanted, dataset.split_seed)
     parts = {name: parts[name] for name in SPLITS}
     skipped = sum(file.skipped for file in files.values())
-    return Splits(parts, _label_names(parts, heading), skipped, warnings)
+    names = _label_names(parts, heading)
+    unseen = set(names) - {pair.label for pair in parts["train"].pairs}
+    warnings += [f'{dataset.name}: no training pair has the label "{x}".' for x in sorted(unseen)]
+    return Splits(parts, names, skipped, warnings)
 
 
 def read_unsplit(dataset: DatasetSpec, home: Home) -> Splits:
@@ -137,7 +140,7 @@ def _shuffled(pairs: list[Pair], salt: str) -> list[Pair]:
     """
 
     def rank(pair: Pair) -> tuple[bytes, str, str]:
-        text = "\0".join([salt, *sorted(pair[:2])])
+        text = "\0".join([salt, *sorted(" ".join(sentence.split()) for sentence in pair[:2])])
         return hashlib.blake2b(text.encode(), digest_size=8).digest(), pair.premise, pair.label
 
     return sorted(pairs, key=rank)

@@ -1,5 +1,6 @@
 """From a sentence to its words, in any script."""
 
+import functools
 import unicodedata
 from collections.abc import Callable
 
@@ -38,7 +39,7 @@ class Tokenizer:
             # The tokenizer behind `word_tokenize`, which alone needs no downloaded data.
             from nltk.tokenize import NLTKWordTokenizer
 
-            self._split = NLTKWordTokenizer().tokenize
+            self._split = functools.cache(NLTKWordTokenizer().tokenize)
         # No rule looks across white space, so each distinct stretch is worked out once.
         self._known: dict[str, list[str]] = {}
 

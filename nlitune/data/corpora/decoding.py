@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from nlitune.data import limits
 from nlitune.data.corpora.reading import Reading
 from nlitune.data.files import HEAD
-from nlitune.errors import NlituneError
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -24,6 +23,10 @@ _GARBLED = re.compile(
     r"\ufffd|[À-ÿ]{4}|[a-z][‚ƒ„†‡ˆ‰‹›˜Ÿ¡¢£¤¥¦§¨¬¯±³¶¸¹¼½¾¿ŠŒŽÀ-ÖØ-Þ]+[a-z]| [Ž‡] |[^\x00-\x7f]{6}"
 )
 _CHUNK = 2**20
+_ZERO_BYTE = (
+    "a zero byte. The file is damaged, or is none of CSV, TSV, JSON, JSON Lines, Parquet, xlsx "
+    "and XML."
+)
 
 
 def unicode_encoding(head: bytes) -> str | None:
@@ -59,31 +62,25 @@ def lines(text: io.TextIOWrapper, reading: Reading) -> Iterator[str]:
         if len(line) > limits.LINE_LENGTH:
             raise reading.error(number, f"over the limit of {limits.LINE_LENGTH:,} characters.")
         if "\0" in line:
-            raise reading.error(number, "a zero byte: the file is damaged, or is not text.")
+            raise reading.error(number, _ZERO_BYTE)
         yield line
 
 
 def _choose_encoding(stream: io.BufferedReader, reading: Reading) -> str:
     head = stream.peek(HEAD)
-    if proven := unicode_encoding(head):
-        return proven
-    if reading.encoding:
-        return codecs.lookup(reading.encoding).name
-    if b"\0" in head:
-        raise NlituneError(
-            f"{reading.file} holds zero bytes, so it is damaged or is not a corpus: CSV, TSV, "
-            "JSON, JSON Lines, Parquet, xlsx or XML."
-        )
-    if declared := re.match(rb"<\?xml[^>]*encoding=[\"']((?i:iso-8859|windows)-\d+)", head):
-        return declared[1].decode().lower()
+    named = unicode_encoding(head) or reading.encoding
+    if not named and b"\0" in head:
+        raise reading.error(head.partition(b"\0")[0].count(b"\n") + 1, _ZERO_BYTE)
+    if declared := re.match(rb"<\?xml[^>]*encoding=[\"']([\w-]+)", head):
+        named = named or _legacy(declared[1].decode())
+    if named:
+        stream.seek(0, io.SEEK_END)  # meets the size limit now, before any row is kept
+        return codecs.lookup(named).name
     line, seen_utf8, sample = _first_fault(stream, "utf-8")
     if not line:
         return "utf-8"
-    if seen_utf8 or re.search(r"[^\x00-\x7f\ufffd]{2}|[À-ÿ]", sample.decode(errors="replace")):
-        if len(sample) > sample.decode(errors="replace").count("\ufffd") * 20 or seen_utf8:
-            raise reading.error(
-                line, "this is not UTF-8, though other lines are. Fix it, or set encoding."
-            )
+    if seen_utf8 or any(map(_is_mostly_utf8, sample.splitlines())):
+        raise reading.error(line, "this is not UTF-8, though the text around it is. Fix the line.")
     western = sample.decode("cp1252", errors="replace")
     if _GARBLED.search(western):
         raise reading.error(
@@ -97,6 +94,15 @@ def _choose_encoding(stream: io.BufferedReader, reading: Reading) -> str:
         f"{line} is misspelt, set encoding."
     )
     return "cp1252"
+
+
+def _legacy(name: str) -> str | None:
+    """A declared encoding that is worth trusting: files often claim a UTF that they are not in."""
+    try:
+        "".encode(name)
+    except LookupError:
+        return None
+    return None if codecs.lookup(name).name.startswith(("utf", "ascii")) else name
 
 
 def _first_fault(stream: io.BufferedReader, encoding: str) -> tuple[int, bool, bytes]:
@@ -115,6 +121,11 @@ def _first_fault(stream: io.BufferedReader, encoding: str) -> tuple[int, bool, b
             return 0, beyond_ascii, b""
         line += text.count("\n")
         beyond_ascii = beyond_ascii or not text.isascii()
+
+
+def _is_mostly_utf8(line: bytes) -> bool:
+    text = line.decode(errors="replace")
+    return len(re.findall(r"[^\x00-\x7f\ufffd]", text)) > 2 * text.count("\ufffd")
 
 
 def _guess(sample: bytes) -> str:

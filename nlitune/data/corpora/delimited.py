@@ -83,7 +83,7 @@ def read_delimited(lines: list[str], reading: Reading) -> Iterator[Row]:
     if re.fullmatch(r'"?sep=."?', lines[0].strip()):  # Excel's hint
         lines[0] = "\n"
     headers = {mark: find_header(_top(lines, mark), reading) for mark in _FORMATS}
-    delimiter = max(headers, key=lambda mark: (headers[mark].score[0], _fit(lines, mark, reading)))
+    delimiter = max(headers, key=lambda mark: (headers[mark].score[0], _fit(lines, mark)))
     header = headers[delimiter]
     reading.format = _FORMATS[delimiter]
     found = reading.adopt(header.names, max(header.place, 1))
@@ -101,7 +101,7 @@ def _top(lines: list[str], delimiter: str) -> Records:
         yield place, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _fit(lines: list[str], delimiter: str, reading: Reading) -> tuple[int, int]:
+def _fit(lines: list[str], delimiter: str) -> tuple[int, int]:
     """How many of the first lines share a width above 1, and that width."""
     widths = [len(cells) for _, cells in _top(lines, delimiter) if len(cells) > 1]
     return max(((widths.count(width), width) for width in widths), default=(0, 0))
@@ -118,8 +118,12 @@ def _choose(table: _Table) -> Records:
         return table.literal() if further else table.quoted()
     if not is_tsv and set(literal) - {len(table.header.names)}:
         return table.quoted()
-    # Both may be sound when one stray quote closes another, swallowing the rows between them.
-    return table.quoted() if quoted == literal else table.literal()
+    if quoted != literal:  # as when one stray quote closes another, swallowing the rows between
+        return table.literal()
+    # A writer of TSV that quotes does so everywhere, or else doubles the quotes inside a cell.
+    body = [line for line in table.lines[table.header.place :] if line.strip()]
+    is_syntax = all('"' in line for line in body) or any('""' in line for line in body)
+    return table.quoted() if is_syntax or not is_tsv else table.literal()
 
 
 def _shape(records: Records) -> list[int] | _RowError:

@@ -37,7 +37,9 @@ def find_header(rows: Iterable[tuple[int, Cells]], reading: Reading) -> Header:
             if len(Reading(reading.file).match(names)) >= 2:
                 return Header(place, names, (1, width))
             return Header(place - 1, [str(at + 1) for at in range(len(names))], (0, width))
-        score = (len(reading.match(names).keys() - {"votes"}), min(width, 3))
+        # A label alone proves nothing: "entailment" is both a column's name and a value.
+        roles = reading.match(names).keys() - {"votes"}
+        score = (len(roles) if roles & {"premise", "hypothesis"} else 0, min(width, 3))
         if best is None or score > best.score:
             best = Header(place, names, score)
     if best is None:

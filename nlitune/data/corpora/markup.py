@@ -9,27 +9,30 @@ from xml.sax.xmlreader import AttributesImpl
 from defusedxml import DefusedXmlException
 from defusedxml.expatreader import DefusedExpatParser
 
-from nlitune.data.corpora.reading import ROLES, Reading, Row
+from nlitune.data.corpora.keyed import keyed_rows
+from nlitune.data.corpora.reading import Reading, Row
 from nlitune.errors import NlituneError
 
 
 def read_xml(text: io.TextIOWrapper, reading: Reading) -> Iterator[Row]:
     """A row for each <pair>. Its attributes and child elements are the columns."""
     reading.format = "xml"
+    return keyed_rows(_records(text, reading), reading)
+
+
+def _records(text: io.TextIOWrapper, reading: Reading) -> Iterator[tuple[int, dict[str, str]]]:
     parser = _Parser()
     pairs = _Pairs(parser)
     parser.setContentHandler(pairs)
-    count = 0
     try:
         chunk = text.read(2**16).lstrip()
         while chunk:
             parser.feed(chunk)
-            for line, fields in pairs.finished:
-                yield _row(line, fields, reading, is_first=not count)
-                count += 1
+            yield from pairs.finished
             pairs.finished.clear()
             chunk = text.read(2**16)
         parser.close()
+        yield from pairs.finished
     except SAXParseException as error:
         hint = "" if chunk else " The file looks truncated."
         problem = f"not valid XML ({error.getMessage()}).{hint}"
@@ -37,18 +40,8 @@ def read_xml(text: io.TextIOWrapper, reading: Reading) -> Iterator[Row]:
     except DefusedXmlException:
         problem = "the file declares XML entities, which are never expanded. Write them out."
         raise reading.error(parser.getLineNumber(), problem) from None
-    if not count:
+    if not pairs.line:
         raise NlituneError(f"{reading.file} is XML with no <pair> elements.")
-
-
-def _row(line: int, fields: dict[str, str], reading: Reading, *, is_first: bool) -> Row:
-    if "value" in fields:  # the first RTE challenge's name for the label
-        fields.setdefault("entailment", fields["value"])
-    names = list(fields)
-    found = reading.match(names)
-    if is_first or not {"premise", "hypothesis"} <= found.keys():
-        found = reading.adopt(names, line)
-    return Row(line, *(fields[names[found[role]]] if role in found else None for role in ROLES))
 
 
 class _Parser(DefusedExpatParser):
@@ -61,8 +54,8 @@ class _Pairs(ContentHandler):
     def __init__(self, parser: _Parser) -> None:
         super().__init__()
         self.finished: list[tuple[int, dict[str, str]]] = []
+        self.line = 0  # where the latest pair starts
         self._parser = parser
-        self._line = 0
         self._fields: dict[str, str] = {}
         self._depth = 0  # 1 in a pair, 2 in its children
         self._text: list[str] = []
@@ -73,7 +66,7 @@ class _Pairs(ContentHandler):
             if self._depth == 2:
                 self._text = []
         elif name.rpartition(":")[2].lower() == "pair":
-            self._depth, self._line, self._fields = 1, self._parser.getLineNumber(), dict(attrs)
+            self._depth, self.line, self._fields = 1, self._parser.getLineNumber(), dict(attrs)
 
     def characters(self, content: str) -> None:
         if self._depth > 1:
@@ -86,5 +79,7 @@ class _Pairs(ContentHandler):
         if self._depth == 2:
             self._fields[name.rpartition(":")[2]] = "".join(self._text)
         elif self._depth == 1:
-            self.finished.append((self._line, self._fields))
+            if "value" in self._fields:  # the first RTE challenge's name for the label
+                self._fields.setdefault("entailment", self._fields["value"])
+            self.finished.append((self.line, self._fields))
         self._depth = max(self._depth - 1, 0)

@@ -20,6 +20,11 @@ from nlitune.data.corpora.sheets import read_parquet, read_workbook
 from nlitune.data.files import ZIP, InputFile, open_content
 from nlitune.errors import NlituneError
 
+# A table's title may also start with "<" or "[". JSON is known behind a comment, so that the
+# comment is what gets refused.
+_XML = re.compile(r"<[?!]|<[\w:.-]+(\s[^<>]*)?/?>\s*(<|\Z)")
+_JSON = re.compile(r"""((//|#|```).*\n\s*)?(\{\s*["'}]|\[\s*([{\["\]]|\Z))""")
+
 
 class Pair(NamedTuple):
     """One row of a file. A sentence, label or split that is blank or absent is ""."""
@@ -76,7 +81,8 @@ def read_pairs(
 def label_name(given: str) -> str:
     """One spelling for `Neutral` and `neutral `, or for `1` and `1.0`."""
     name = " ".join(unicodedata.normalize("NFKC", given).lower().split())
-    name = re.sub("[\u200b\ufeff]", "", name).replace("\N{MINUS SIGN}", "-")
+    name = re.sub(r"\x1b\[[\d;]*m|[\x00-\x1f\u200b\ufeff]", "", name)  # all unseen on a screen
+    name = name.replace("\N{MINUS SIGN}", "-").strip("\"' ").rstrip(".")
     whole = re.fullmatch(r"([+-]?\d{1,18})([.,]0+)?", name)
     return str(int(whole[1])) if whole else name
 
@@ -92,9 +98,9 @@ def _rows(reading: Reading) -> Iterator[Row]:
         with open_text(stream, reading) as text:
             start = text.read(4096).lstrip()
             text.seek(0)
-            if re.match(r"<[?!]|<[\w:.-]+(\s[^<>]*)?/?>\s*(<|\Z)", start):
+            if _XML.match(start):
                 yield from read_xml(text, reading)
-            elif re.match(r'\{\s*["\'}]|\[\s*([{\["\]]|\Z)', start):
+            elif _JSON.match(start):
                 yield from read_json(text, reading)
             else:
                 yield from read_delimited(list(lines(text, reading)) or [""], reading)

@@ -8,7 +8,8 @@ from typing import Any
 from nlitune.data import limits
 from nlitune.data.corpora.decoding import lines
 from nlitune.data.corpora.grid import TITLE_ROWS, find_header, rows_below
-from nlitune.data.corpora.reading import ROLES, Reading, Row
+from nlitune.data.corpora.keyed import keyed_rows
+from nlitune.data.corpora.reading import Reading, Row
 from nlitune.errors import NlituneError
 
 Records = Iterable[tuple[int, Any]]
@@ -34,7 +35,7 @@ def read_json(text: io.TextIOWrapper, reading: Reading) -> Iterator[Row]:
 
 
 def _is_record(line: str) -> bool:
-    """Whether a line is a whole object with at least two sentences."""
+    """Whether a line is a whole record, and not the start of a table or all of one."""
     try:
         value = _DECODER.decode(line)
     except (ValueError, RecursionError):
@@ -123,20 +124,10 @@ def _unwrapped(value: dict[str, Any], reading: Reading) -> list[Any]:
 
 
 def _rows(records: Records, reading: Reading) -> Iterator[Row]:
-    keys: list[str | None] = []
-    for place, record in records:
-        if not isinstance(record, dict):
-            raise reading.error(place, f"expected an object, not {json.dumps(record)[:40]}.")
-        if not keys or any(key not in record for key in keys[:3]):
-            keys = _keys(list(record), place, reading, is_first=not keys)
-        yield Row(place, *map(record.get, keys))
+    def objects() -> Records:
+        for place, record in records:
+            if not isinstance(record, dict):
+                raise reading.error(place, f"expected an object, not {json.dumps(record)[:40]}.")
+            yield place, record
 
-
-def _keys(names: list[str], place: int, reading: Reading, *, is_first: bool) -> list[str | None]:
-    """The key of each role. After the first record, one with no label is just unlabelled."""
-    found = reading.match(names)
-    if is_first or not {"premise", "hypothesis"} <= found.keys():
-        found = reading.adopt(names, place)
-    return [
-        names[found[role]] if found.get(role, len(names)) < len(names) else None for role in ROLES
-    ]
+    return keyed_rows(objects(), reading)

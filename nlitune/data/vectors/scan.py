@@ -33,7 +33,7 @@ class Vectors:
 def unit_length(matrix: NDArray[np.float32]) -> NDArray[np.float32]:
     """Each row scaled to length 1. A zero row stays zero."""
     lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
-    return matrix / np.where(lengths > 0, lengths, 1)
+    return matrix / np.maximum(lengths, np.finfo(np.float32).tiny)
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Scan:
         self.rows += 1
         word = token.decode("ascii") if token.isascii() else self._decoded(token)
         if word in self._seen:
-            self._note("repeat an earlier word, whose first vector is used")
+            self.note("a word is repeated (its first vector is used)")
             return None
         self._seen.add(word)
         if self._kept == self.first or not (self._keys is None or without_case(word) in self._keys):
@@ -90,6 +90,10 @@ class Scan:
             raise NlituneError(f'{self.file}, {place}: the vector of "{word}" is not finite.')
         self.words.append(word)
         self._values.frombytes(vector.tobytes())
+
+    def note(self, what: str, *, ahead: int = 0) -> None:
+        """Count an oddity of the latest row, or of one `ahead` of it, for a single warning."""
+        self._odd.setdefault(what, [self.rows + ahead, 0])[1] += 1
 
     def compare_count(self, declared: int) -> None:
         """Warn if the header promised another number of rows."""
@@ -107,7 +111,7 @@ class Scan:
         if not self.rows:
             raise NlituneError(f"{self.file} is truncated: it has a header and no vectors.")
         odd = [
-            f"{self.file}: {count:,} of its rows {what} (the first is row {first:,})."
+            f"{self.file}: {what}, in {count:,} of its rows, the first being row {first:,}."
             for what, (first, count) in self._odd.items()
         ]
         return Vectors(
@@ -124,8 +128,5 @@ class Scan:
             return unicodedata.normalize("NFC", token.decode())
         except UnicodeDecodeError:
             # The replacement character keeps "maçã", cut short, from passing for "maç".
-            self._note("have a word that is cut inside a character or is not UTF-8, and go unused")
+            self.note("a word is cut inside a character or is not UTF-8 (it goes unused)")
             return token.decode(errors="replace")
-
-    def _note(self, what: str) -> None:
-        self._odd.setdefault(what, [self.rows, 0])[1] += 1

@@ -21,12 +21,15 @@ def read_word2vec(stream: io.BufferedReader, scan: Scan) -> None:
     head = stream.peek(HEAD)
     if head.startswith(b"\xef\xbb\xbf"):
         head = head[len(stream.read(3)) :]
+    if b"\n" not in head and re.match(rb"[^\r\0]*\d ?\r[^\r\0]+\d ?\r", head):
+        raise NlituneError(f"{scan.file} ends its lines with CR alone. Convert them to LF or CRLF.")
     declared, dimension, line = None, 0, 0
     if header := _HEADER.match(head):
         declared, dimension = int(header[1]), int(header[2])
         line = stream.read(header.end()).count(b"\n")
         head = head[header.end() :]
-    found = _numbers_in_a_row(head)
+    widths = _widths(head)
+    found = widths.most_common(1)[0][0] if widths else 0
     if declared is not None and _is_binary(head, found, dimension):
         scan.begin("word2vec binary", dimension)
         _read_binary(stream, scan)
@@ -36,14 +39,16 @@ def read_word2vec(stream: io.BufferedReader, scan: Scan) -> None:
                 f"{scan.file}, line 1: expected a word and then its numbers, with spaces between "
                 "them and points for decimals. This is no format of word vectors."
             )
+        if header and min(widths, default=0) > dimension:
+            raise _error(scan, line, f"the header says {dimension} numbers, and rows have {found}.")
         scan.begin("text" if header else "text without a header", dimension if header else found)
         _read_text(stream, scan, line, declared)
     if declared is not None:
         scan.compare_count(declared)
 
 
-def _numbers_in_a_row(head: bytes) -> int:
-    """How many numbers most of the first lines end with, after their word."""
+def _widths(head: bytes) -> Counter[int]:
+    """How many numbers the first lines end with, after their word."""
     lines = head.split(b"\n")
     counts: Counter[int] = Counter()
     for line in (lines[:-1] or lines)[:20]:
@@ -51,7 +56,7 @@ def _numbers_in_a_row(head: bytes) -> int:
             fields = fields[0 if line[:1] in b" \t" else 1 :]
             words = [at for at, field in enumerate(fields) if not _NUMBER.fullmatch(field)]
             counts[len(fields) - (words[-1] + 1 if words else 0)] += 1
-    return counts.most_common(1)[0][0] if counts else 0
+    return counts
 
 
 def _is_binary(head: bytes, numbers: int, dimension: int) -> bool:
@@ -99,8 +104,10 @@ def _split_unusual(line: bytes, scan: Scan, number: int, ended: bool) -> tuple[b
             raise scan.truncated(f"line {number}")
         raise _error(scan, number, f"expected a word and {dimension} numbers, and found fewer.")
     *before, last = fields[0].split()
-    if before and b"." in last and _NUMBER.fullmatch(last):
-        raise _error(scan, number, f"expected a word and {dimension} numbers, and found more.")
+    if before and _NUMBER.fullmatch(last):
+        if b"." in last:
+            raise _error(scan, number, f"expected a word and {dimension} numbers, and found more.")
+        scan.note('an extra number is taken as part of the word, as in "route 66"', ahead=1)
     return fields[0].strip(), b" ".join(fields[1:])
 
 

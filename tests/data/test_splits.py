@@ -1,0 +1,129 @@
+import pytest
+
+from nlitune.data.splits import read_splits
+from nlitune.errors import NlituneError
+from nlitune.home import Home
+from tests.data.forms import NAMES, catalog_of, json_lines, save, table
+
+ROWS = [(f"p{at}", f"h{at}", ("yes", "no")[at % 2]) for at in range(100)]
+
+
+def splits(keys="", **files):
+    lines = [f'{key} = "{save(content, key).name}"' for key, content in files.items()]
+    catalog = catalog_of("\n".join(["[datasets.mine]", 'language = "en"', keys, *lines]))
+    return read_splits(catalog.datasets["mine"], Home.locate())
+
+
+def premises(found):
+    return {name: {pair.premise for pair in part.pairs} for name, part in found.parts.items()}
+
+
+def sizes(found):
+    return [len(part.pairs) for part in found.parts.values()]
+
+
+def labelled(*labels):
+    return table([(f"p{at}", f"h{at}", label) for at, label in enumerate(labels)])
+
+
+def test_one_file_is_divided_by_seed_whatever_its_order():
+    found = splits(file=table(ROWS))
+    assert sizes(found) == [80, 10, 10]
+    assert set.union(*premises(found).values()) == {row[0] for row in ROWS}
+    assert premises(splits(file=json_lines(ROWS[::-1]))) == premises(found)
+    assert premises(splits("split_seed = 1", file=table(ROWS))) != premises(found)
+    assert sizes(splits("split_fractions = [0.64, 0.16, 0.2]", file=table(ROWS))) == [64, 16, 20]
+
+
+def test_swapped_pairs_stay_in_one_split():
+    found = splits(file=table(ROWS + [(h, p, label) for p, h, label in ROWS]))
+    for name, part in found.parts.items():
+        assert {pair.hypothesis for pair in part.pairs} == premises(found)[name]
+
+
+def test_a_split_with_no_file_is_taken_from_train():
+    found = splits(train=table(ROWS[:90]), test=table(ROWS[90:]))
+    assert sizes(found) == [80, 10, 10]
+    assert premises(found)["test"] == {row[0] for row in ROWS[90:]}
+
+
+def test_a_column_names_the_splits_only_on_request():
+    names = ["TRAIN"] * 70 + ["validation"] * 20 + ["Test"] * 10
+    rows = [(*row, name) for row, name in zip(ROWS, names, strict=True)]
+    content = table(rows, header=(*NAMES, "Split"))
+    assert sizes(splits('split_column = "split"', file=content)) == [70, 20, 10]
+    assert 'split_column = "Split"' in splits(file=content).warnings[0]
+    with pytest.raises(NlituneError, match='line 92: the split "tset"'):
+        splits('split_column = "split"', file=content.replace(b"Test", b"tset"))
+
+
+def test_a_sample_prefers_pairs_that_five_people_labelled():
+    rows = [(*row, ["yes"] * (5 if at < 20 else 1)) for at, row in enumerate(ROWS)]
+    content = json_lines(rows, (*NAMES, "annotator_labels"))
+    found = splits(
+        "sample = { train = 30, dev = 10, test = 500 }", train=content, dev=content, test=content
+    )
+    best = {row[0] for row in ROWS[:20]}
+    assert sizes(found) == [30, 10, 100]
+    assert premises(found)["dev"] < best < premises(found)["train"]
+    assert "wants 500 test pairs, and takes all 100" in found.warnings[0]
+
+
+def test_labels_go_by_name_and_numbers_stay_their_own():
+    found = splits(train=labelled(10, 2, "2.0", 0), dev=labelled(0, 10), test=labelled(2, 0))
+    assert found.label_names == ("0", "2", "10")
+    assert [pair.label for pair in found.parts["train"].pairs] == ["10", "2", "2", "0"]
+
+
+def test_a_mapping_renames_merges_and_skips():
+    mapping = 'labels = { 0 = "No", 1 = "yes", -1 = "no", unsure = "-" }'
+    found = splits(
+        mapping, train=labelled(0, 1, -1, "YES", "unsure"), dev=labelled(0, 1), test=labelled(1, 0)
+    )
+    assert [pair.label for pair in found.parts["train"].pairs] == ["no", "yes", "no", "yes"]
+    assert found.skipped == 1
+
+
+def test_skipped_rows_are_counted_and_located():
+    extra = [("a", "b", "-"), ("a", "b", -1), ("a", "b", ""), ("", "b", "yes")]
+    found = splits(file=table(ROWS + extra))
+    assert (sum(sizes(found)), found.skipped) == (100, 4)
+    assert "3 of 104 pairs for having no label, the first at line 102" in found.warnings[0]
+    assert "1 of 104 pairs for having a blank sentence, the first at line 105" in found.warnings[1]
+
+
+@pytest.mark.parametrize("stray", ["entailement", "nuetral", "entail", "4.5", "a man waves at us"])
+def test_a_slip_is_refused_until_it_is_mapped(stray):
+    content = labelled(*["entailment", "neutral"] * 10, stray)
+    with pytest.raises(
+        NlituneError, match=f'line 22: label "{stray}" is not one of entailment, neutral'
+    ):
+        splits(file=content)
+    assert sum(sizes(splits(f'labels = {{ "{stray}" = "neutral" }}', file=content))) == 21
+
+
+def test_a_rare_label_of_its_own_is_kept_and_reported():
+    found = splits(file=labelled(*["entailment", "neutral"] * 101, "not_entailment"))
+    assert found.label_names == ("entailment", "neutral", "not_entailment")
+    assert 'line 204: the label "not_entailment" is on only 1 of 203' in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("keys", "files", "message"),
+    [
+        ("", {"train": table(ROWS), "dev": labelled(0, 1)}, 'dev, line 2: label "0" is not one of'),
+        ('labels = { 0 = "a", 1 = "b" }', {"file": labelled(0, 1, 2, 2, 2)}, 'line 4: label "2"'),
+        ("", {"file": labelled(*"aaaaa")}, "at least two labels"),
+        ("", {"file": labelled(*range(200))}, "200 different values"),
+        ("", {"file": labelled(-1, -1)}, "each of its pairs has no label"),
+        ("", {"file": labelled("a", "b")}, "too few pairs"),
+        (
+            "columns = { premise = 1, hypothesis = 2, label = 3 }",
+            {"file": table(ROWS, header=("a", "b", "verdict"))},
+            'line 1: label "verdict"',
+        ),
+    ],
+)
+def test_a_label_set_that_makes_no_sense_is_refused(keys, files, message):
+    with pytest.raises(NlituneError, match=message):
+        splits(keys, **files)
