@@ -16,6 +16,10 @@ Places = Mapping[str, Tensor]
 
 def write_state(state: State, places: Places, buffer: Tensor) -> None:
     """Fill a zeroed (3, size) buffer with the weights and Adam's two moments."""
+    if {name: weight.shape for name, weight in state.weights.items()} != {
+        name: place.shape for name, place in places.items()
+    }:
+        raise ValueError("The weights are not those of this model on this data.")
     parts = (state.weights, state.first_moments, state.second_moments)
     for flat, tensors in zip(buffer, parts, strict=True):
         for name, tensor in tensors.items():

@@ -175,6 +175,12 @@ def test_members_must_agree_on_the_batch_size(fused):
         fused(task, entrants).train(1, carry_on)
 
 
+def test_another_models_weights_are_refused(fused):
+    entrants = fresh_entrants(make_task("cnn", DATA), POINTS)
+    with pytest.raises(ValueError, match="not those of this model"):
+        fused(make_task("simple", DATA), entrants)
+
+
 def test_an_interrupt_stops_training_and_prediction(fused):
     def interrupt():
         raise KeyboardInterrupt

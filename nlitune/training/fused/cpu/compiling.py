@@ -13,6 +13,9 @@ import numpy as np
 import platformdirs
 from numpy.typing import NDArray
 
+from nlitune.models import lstm
+from nlitune.training.fused import layout
+
 logger = logging.getLogger(__name__)
 
 Floats = Annotated[NDArray[np.float32], numba.float32[::1]]
@@ -41,9 +44,10 @@ def _numba_type(annotation: Any) -> Any:
 def cache_folder() -> Path | None:
     """A writable folder for the compiled code, named after all of the sources.
 
-    Numba notices a change to a kernel's own file, but not to a file that the kernel calls into.
+    Numba notices a change to a kernel's own file, but not to one whose code or constants it uses.
     """
-    sources = b"".join(path.read_bytes() for path in sorted(_SOURCES.glob("*.py")))
+    files = [*sorted(_SOURCES.glob("*.py")), Path(layout.__file__), Path(lstm.__file__)]
+    sources = b"".join(path.read_bytes() for path in files)
     name = f"kernels-{hashlib.sha256(sources).hexdigest()[:16]}"
     roots = (
         _NUMBA_CONFIG.CACHE_DIR,
