@@ -94,9 +94,10 @@ def _is_stray(label: str, counts: Counter[str], is_mapped: bool) -> bool:
     is_number = bool(_NUMBER.fullmatch(label))
     unlike = sum(n for other, n in counts.items() if bool(_NUMBER.fullmatch(other)) != is_number)
     # A number among names, or the reverse, was forgotten in the mapping or has been shifted.
-    if (is_number and unlike) if is_mapped else unlike > counts.total() / 2:
+    is_unmapped_number = is_mapped and is_number and unlike > 0
+    if is_unmapped_number or (not is_mapped and unlike > counts.total() / 2):
         return True
-    longest = max((len(other.split()) for other in counts if other != label), default=len(label))
+    longest = max((len(other.split()) for other in counts if counts[other] > 1), default=3)
     if counts[label] == 1 and len(label.split()) > longest + 2:
         return True  # a sentence
     enough = 2 if counts[label] == 1 else _RARE * counts[label]

@@ -158,6 +158,21 @@ def test_stray_quotes_in_a_tsv_are_text(premises):
     assert read(TABS + "".join("\t".join(row) + "\n" for row in rows)) == rows
 
 
+def test_a_csv_cell_of_several_lines_is_told_from_swallowed_rows():
+    assert read(HEADER + '"Yes, well, no\nokay",b,no\n') == [("Yes, well, no\nokay", "b", "no")]
+    assert read(HEADER + '"Stop,a,yes\n6",b,no\n') == [('"Stop', "a", "yes"), ('6"', "b", "no")]
+
+
+def test_a_cell_that_may_have_swallowed_rows_is_reported():
+    content = HEADER + '"a, b",c,yes\n"Stop,a,yes\n6",b,no\n'
+    assert "line 3: a quoted cell runs over" in read_pairs(save(content)).reading.warnings[0]
+
+
+def test_every_row_may_end_in_a_delimiter():
+    content = "premise,hypothesis,label,note\na,b,yes,x,\nc,d,no,y,\n"
+    assert read(content) == [("a", "b", "yes"), ("c", "d", "no")]
+
+
 def test_rows_may_lack_columns_that_are_not_needed():
     content = "premise\thypothesis\tgold_label\tlabel1\na\tb\tyes\tno\nc\td\tno\n"
     assert read(content) == [("a", "b", "yes"), ("c", "d", "no")]
@@ -208,6 +223,7 @@ def test_other_code_pages_are_refused_until_named(sentence, encoding):
 ENTITIES = '<!DOCTYPE corpus [<!ENTITY a "ha"><!ENTITY b "&a;&a;">]>\n'
 REFUSALS = {
     "line 3: 4 cells .* shifted": HEADER + "a,b,yes\nA tall, thin man,b,no\n",
+    "line 3: 5 cells .* shifted": "premise,hypothesis,label,note\na,b,yes,\nc, d,e,no,\nf,g,no,\n",
     "line 2: a quote does not close": HEADER + '"a, b,c,yes\nd,e,no\n',
     "line 3: 2 of the 3 cells .* truncated": HEADER + "a,b,yes\nc,d",
     'line 1: two columns are named "label"': "premise,hypothesis,label,label\na,b,c,d\n",

@@ -80,6 +80,7 @@ def test_only_the_wanted_or_first_rows_are_kept(form):
     assert (as_dict(some), some.total) == ({"Maçã": ROWS["Maçã"]}, 3)
     first = read(FORMS[form](ROWS)[:-8], first=2, read_on=False)
     assert (first.words, first.warnings) == (["cat", "Maçã"], [])
+    assert read(FORMS[form](ROWS), first=0, read_on=False).matrix.shape == (0, 3)
 
 
 @pytest.mark.parametrize("header", [True, False])

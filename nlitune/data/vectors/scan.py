@@ -108,7 +108,7 @@ class Scan:
         return NlituneError(f"{self.file} is truncated: it ends in {place}. Download it again.")
 
     def result(self) -> Vectors:
-        if not self.rows:
+        if not self.rows and not self.is_done:
             raise NlituneError(f"{self.file} is truncated: it has a header and no vectors.")
         odd = [
             f"{self.file}: {what}, in {count:,} of its rows, the first being row {first:,}."
