@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nlitune.analysis.curves import Curve, Curves, Floats
-from nlitune.analysis.pairs import ALL, Pair
+from nlitune.analysis.pairs import Pair
 from nlitune.analysis.setups import CELL, Setup
 
 
@@ -55,12 +55,12 @@ def rho_by_cap(setup: Setup, pairs: list[Pair], curves: Curves) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def rho_by_setup(spearman: pd.DataFrame, setups: pd.DataFrame) -> pd.DataFrame:
-    """The same model and pair of datasets, where grids really ran under different caps."""
-    rows = spearman[(spearman["model"] != ALL) & spearman["rho"].notna()].merge(
+def rho_by_setup(within: pd.DataFrame, setups: pd.DataFrame) -> pd.DataFrame:
+    """The same two studies' ρ, where they really ran under different caps."""
+    rows = within.dropna(subset="rho").merge(
         setups[["setup", "sampler", "space", "protocol", "pruner", "max_epochs"]], on="setup"
     )
-    alike = ["dataset_a", "dataset_b", "model", "sampler", "space", "pruner"]
+    alike = ["dataset_a", "dataset_b", "model", "embedding", "sampler", "space", "pruner"]
     caps = rows.groupby(alike)["max_epochs"].transform("nunique", dropna=False)
     return rows[caps > 1].sort_values([*alike, "max_epochs"])
 

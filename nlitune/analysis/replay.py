@@ -1,8 +1,6 @@
 """Search strategies replayed over a grid's stored curves, with no training."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
@@ -15,8 +13,8 @@ from optuna.trial import TrialState
 from nlitune.analysis.curves import Floats
 from nlitune.analysis.points import levels, numeric
 from nlitune.tuning.pruners import REDUCTION, Pruner, Scoreboard
+from nlitune.tuning.samplers import STARTUP_TRIALS, _quiet_optuna
 
-STARTUP_TRIALS = 10
 EVERY_EPOCH_UNTIL = 30
 
 Visit = tuple[int, int]
@@ -35,45 +33,64 @@ class Grid:
     def best(self) -> float:
         return min(curve[-1] for curve in self.lowest)
 
-    def progress(self, visits: list[Visit]) -> Floats:
+    def progress(self, visits: list[Visit], *, together: bool = False) -> Floats:
         """The lowest dev loss seen after each epoch that the visits spent."""
-        return np.minimum.accumulate(
-            np.concatenate([self.lowest[cell][:epochs] for cell, epochs in visits])
-        )
+        losses = np.concatenate([self.lowest[cell][:epochs] for cell, epochs in visits])
+        if together:
+            steps = np.concatenate([np.arange(epochs) for _, epochs in visits])
+            losses = losses[np.argsort(steps, kind="stable")]
+        return np.minimum.accumulate(losses)
+
+
+class _KnownCurves(Scoreboard):
+    """A scoreboard that takes a curve whole. The rules read no further than the epoch at hand."""
+
+    def start(self, position: int, lowest: Floats) -> None:
+        self._lowest[position] = lowest.tolist()
+
+    def stop(self, position: int, epoch: int) -> None:
+        del self._lowest[position][epoch:]
+        self.end([position])
 
 
 class Trainer:
-    """Runs cells one after another under one of the workers' own pruning rules."""
+    """Runs cohorts of cells under one of the workers' own pruning rules."""
 
     def __init__(self, grid: Grid, pruner: str) -> None:
         self._grid = grid
         self._pruner = Pruner.for_horizon(pruner, grid.horizon)
-        self._board = Scoreboard()
+        self._board = _KnownCurves()
         self.visits: list[Visit] = []
 
-    def run(self, cell: int) -> int:
-        """The epochs that `cell` gets."""
-        losses = self._grid.lowest[cell]
-        epochs = len(losses) if self._pruner.name == "none" else self._prune(losses.tolist())
-        self.visits.append((cell, epochs))
-        return epochs
-
-    def _prune(self, losses: list[float]) -> int:
+    def run(self, cohort: list[int]) -> None:
+        """Train these cells side by side, each until it ends or is pruned."""
         # As in a real search, the rules know a trial by its position in the sampler's sequence.
-        position, asked = len(self.visits), _asked_epochs(self._pruner.warm_up, len(losses))
-        for epoch, loss in enumerate(losses, 1):
-            self._board.record(position, epoch, loss)
-            if epoch in asked and self._pruner.should_prune(self._board, position, epoch):
-                break
-        self._board.end([position])
-        return epoch
+        cells = dict(enumerate(cohort, len(self.visits)))
+        epochs = {position: len(self._grid.lowest[cell]) for position, cell in cells.items()}
+        if self._pruner.name != "none":
+            for position, cell in cells.items():
+                self._board.start(position, self._grid.lowest[cell])
+            self._prune(epochs)
+        self.visits += [(cell, epochs[position]) for position, cell in cells.items()]
+
+    def _prune(self, epochs: dict[int, int]) -> None:
+        """Lower each pruned trial's number of epochs."""
+        board, live = self._board, list(epochs)
+        for epoch in _asked_epochs(self._pruner.warm_up, max(epochs.values())):
+            board.end(position for position in live if epochs[position] <= epoch)
+            for position in live:
+                if epochs[position] > epoch and self._pruner.should_prune(board, position, epoch):
+                    epochs[position] = epoch
+                    board.stop(position, epoch)
+            if not (live := [position for position in live if epochs[position] > epoch]):
+                return
 
 
-def in_order(grid: Grid, order: list[int], pruner: str) -> list[Visit]:
-    """Every cell once, in the given order."""
+def in_order(grid: Grid, order: list[int], pruner: str, *, together: bool = False) -> list[Visit]:
+    """Every cell once: one after another, or as one cohort."""
     trainer = Trainer(grid, pruner)
-    for cell in order:
-        trainer.run(cell)
+    for cohort in [order] if together else [[cell] for cell in order]:
+        trainer.run(cohort)
     return trainer.visits
 
 
@@ -96,8 +113,8 @@ def by_tpe(grid: Grid, order: list[int], pruner: str, seed: int) -> list[Visit]:
                 study.tell(proposal, state=TrialState.FAIL)
                 steps = np.abs(positions[untried] - [proposal.params[name] for name in space])
                 choice = int((np.where(ordered, steps, steps > 0) ** 2).sum(axis=1).argmin())
-            cell = untried.pop(choice)
-            epochs = trainer.run(cell)
+            trainer.run([untried.pop(choice)])
+            cell, epochs = trainer.visits[-1]
             loss, whole = float(grid.lowest[cell][epochs - 1]), epochs == len(grid.lowest[cell])
             study.add_trial(
                 optuna.trial.create_trial(
@@ -130,24 +147,11 @@ def _positions(
 
 
 @cache
-def _asked_epochs(warm_up: int, length: int) -> frozenset[int]:
-    """When the pruner is asked: at every early epoch, at each rung, and then every 10% further.
-
-    A trial's last epoch is left out, because it ends there anyway.
-    """
+def _asked_epochs(warm_up: int, length: int) -> list[int]:
+    """When the pruner is asked: at every early epoch, at each rung, and then every 10% further."""
     epochs = {warm_up * REDUCTION**rung for rung in range(length.bit_length())}
     epoch = 1
     while epoch < length:
         epochs.add(epoch)
         epoch = epoch + 1 if epoch < EVERY_EPOCH_UNTIL else math.ceil(epoch * 1.1)
-    return frozenset(epoch for epoch in epochs if epoch < length)
-
-
-@contextmanager
-def _quiet_optuna() -> Iterator[None]:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+    return [*sorted(epoch for epoch in epochs if epoch < length), length]

@@ -1,6 +1,7 @@
 """The tables and their columns, as `tables.toml` and `columns.toml` give them."""
 
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 
@@ -27,7 +28,8 @@ class Column:
 class Schema:
     title: str
     caption: str
-    columns: list[str]
+    columns: Sequence[str]
+    unshown: Sequence[str] = ()
 
     def conform(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` with exactly this table's columns and their types, even if there are none."""

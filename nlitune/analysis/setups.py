@@ -75,7 +75,7 @@ class Setup:
 def split_setups(trials: pd.DataFrame) -> list[Setup]:
     """The setups among `trials`, the one with the most complete trials first."""
     tidy = _tidy(trials)
-    tidy["setup"] = [_describe(*row) for row in tidy[SETTINGS].itertuples(index=False)]
+    tidy["setup"] = [describe_setup(*row) for row in tidy[SETTINGS].itertuples(index=False)]
     corpus = tidy["data_fingerprint"].str.rpartition("-")[0]
     _set_apart(tidy, ["dataset"], corpus, "corpus")
     _set_apart(tidy, ["dataset", "embedding"], tidy["data_fingerprint"], "data")
@@ -119,7 +119,10 @@ def _tidy(trials: pd.DataFrame) -> pd.DataFrame:
     return tidy.sort_values([*STUDY, "point", "trial"], ignore_index=True)
 
 
-def _describe(sampler: str, space: str, protocol: str, pruner: str, cap: float, tag: str) -> str:
+def describe_setup(
+    sampler: str, space: str, protocol: str, pruner: str, cap: float | None, tag: str
+) -> str:
+    """A setup's name, from the values of `SETTINGS`."""
     parts = (
         sampler,
         space and f"space {space}",

@@ -9,17 +9,20 @@ import pandas as pd
 
 from nlitune.analysis.curves import Curves, Floats
 from nlitune.analysis.points import varying
-from nlitune.analysis.replay import STARTUP_TRIALS, Grid, Visit, by_tpe, in_order
+from nlitune.analysis.replay import Grid, Visit, by_tpe, in_order
 from nlitune.analysis.setups import FAMILY, STUDY, Setup
 from nlitune.catalog.suffixes import PRUNERS
+from nlitune.tuning.samplers import STARTUP_TRIALS
 
 FEWEST_CELLS = 4
 BUDGETS = np.arange(1, 51) / 50  # shares of the whole grid's epochs
 
 # By default the seeds share a fixed amount of work, so that a report takes about the same time
 # for any number of studies and yet never depends on the clock.
-REPLAYED_CELLS = 4500
+REPLAYED_CELLS = 2700
 MOST_SEEDS = 50
+
+Outcome = dict[str, float | Floats]
 
 
 def default_seeds(setups: list[Setup]) -> int:
@@ -34,22 +37,13 @@ def replay(setup: Setup, curves: Curves, seeds: int) -> tuple[pd.DataFrame, pd.D
     Regret is the lowest dev loss seen so far, less the lowest of the whole grid. For one seed
     every strategy starts from the same random order, so their differences are paired.
     """
-    outcomes = []
-    for names, grid, own_order in _grids(setup, curves) if seeds else ():
-        for seed in range(seeds):
-            generator = np.random.default_rng([seed, zlib.crc32(repr(names[:4]).encode())])
-            order = generator.permutation(len(own_order)).tolist()
-            searches = {"grid": in_order(grid, own_order, "none")}
-            for pruner in PRUNERS:
-                searches[_label("random", pruner)] = in_order(grid, order, pruner)
-            for pruner in ("none", "median") if len(order) > STARTUP_TRIALS else ():
-                tpe_seed = int(generator.integers(2**31))
-                searches[_label("tpe", pruner)] = by_tpe(grid, order, pruner, tpe_seed)
-            outcomes += [
-                {"dataset": names[0], "study": names, "strategy": strategy}
-                | _outcome(grid, visits, whole=not strategy.startswith("tpe"))
-                for strategy, visits in searches.items()
-            ]
+    outcomes = [
+        {"dataset": names[0], "study": names, "strategy": strategy} | outcome
+        for names, grid, listed in (_grids(setup, curves) if seeds else ())
+        for strategy, outcome in _replays(
+            grid, listed, seeds, zlib.crc32("-".join(map(str, names[:4])).encode())
+        )
+    ]
     if not outcomes:
         return pd.DataFrame(), pd.DataFrame()
     summary, by_budget = [], []
@@ -61,6 +55,7 @@ def replay(setup: Setup, curves: Curves, seeds: int) -> tuple[pd.DataFrame, pd.D
         by_budget += [row | {"budget": at, "loss_regret": loss} for at, loss in regret.items()]
         row |= rows[["found_best", "epochs_to_best", "epochs_spent"]].mean().to_dict()
         row |= {f"regret_at_{100 * at:.0f}": regret[at] for at in (0.1, 0.2, 0.5, 1.0)}
+        row["epochs_to_best_se"] = rows["epochs_to_best"].sem()
         summary.append(row | {"studies": rows["study"].nunique()})
     return pd.DataFrame(summary), pd.DataFrame(by_budget)
 
@@ -81,14 +76,17 @@ def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:
     """
     trials = pd.concat(setup.trials.assign(setup=setup.name) for setup in setups)
     keys = ["setup", *STUDY]
-    trials = trials.assign(pruned=trials["state"] == "PRUNED")
+    trials = trials.assign(pruned=trials["state"] == "PRUNED", running=trials["state"] == "RUNNING")
     settings = ["sampler", "pruner", "space", "protocol", "max_epochs", "data_fingerprint"]
     studies = trials.groupby(keys).agg(
         **{name: (name, "first") for name in settings},
         trials=("trial", "size"),
         pruned=("pruned", "sum"),
         epochs=("epochs", "sum"),
+        planned=("planned", "max"),
+        running=("running", "any"),
     )
+    studies["unfinished"] = studies["running"] | (studies["trials"] < studies["planned"])
     scores = study_winners.dropna(subset="dev_loss").set_index(keys)[["dev_loss", "test_accuracy"]]
     studies = studies.join(scores, how="inner").reset_index()
     plain = studies["sampler"].isin(["", "grid"]) & studies["pruner"].isin(["", "none"])
@@ -99,9 +97,10 @@ def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:
         row["strategy"] = _label(row["sampler"] or "grid", row["pruner"] or "none")
         rivals = grids.merge(pd.DataFrame([row])[alike]).to_dict("records")
         if not rivals:
-            rows.append(row | {"note": "no plain grid with the same data, protocol and cap"})
+            rows.append(row | {"note": "no comparable grid"})
             continue
         grid = max(rivals, key=lambda g: (g["seed"] == row["seed"], g["space"] == row["space"]))
+        row["note"] = "unfinished" if row["unfinished"] or grid["unfinished"] else ""
         shown = ("study", "setup", "epochs", "dev_loss", "test_accuracy")
         rows.append(row | {f"grid_{name}": grid[name] for name in shown})
     return pd.DataFrame(rows)
@@ -123,15 +122,31 @@ def _grids(setup: Setup, curves: Curves) -> Iterator[tuple[tuple, Grid, list[int
             yield names, grid, np.lexsort((trials["trial"], trials["cell"])).tolist()
 
 
-def _outcome(grid: Grid, visits: list[Visit], *, whole: bool) -> dict[str, float | Floats]:
+def _replays(grid: Grid, listed: list[int], seeds: int, salt: int) -> Iterator[tuple[str, Outcome]]:
+    yield "grid", _outcome(grid, in_order(grid, listed, "none"))
+    for pruner in PRUNERS[1:]:
+        visits = in_order(grid, listed, pruner, together=True)
+        yield _label("cohort", pruner), _outcome(grid, visits, together=True)
+    for seed in range(seeds):
+        generator = np.random.default_rng([seed, salt])
+        order = generator.permutation(len(listed)).tolist()
+        for pruner in PRUNERS:
+            yield _label("random", pruner), _outcome(grid, in_order(grid, order, pruner))
+        for pruner in ("none", "median") if len(order) > STARTUP_TRIALS else ():
+            visits = by_tpe(grid, order, pruner, int(generator.integers(2**31)))
+            # TPE's replay ends at the best cell, so what a whole search spends is not known.
+            yield _label("tpe", pruner), _outcome(grid, visits) | {"epochs_spent": math.nan}
+
+
+def _outcome(grid: Grid, visits: list[Visit], *, together: bool = False) -> Outcome:
     total = sum(map(len, grid.lowest))
-    regret = grid.progress(visits) - grid.best
+    regret = grid.progress(visits, together=together) - grid.best
     found = regret[-1] == 0
     at_budgets = regret[np.minimum(np.ceil(BUDGETS * total - 1e-9).astype(int), len(regret)) - 1]
     return {
         "found_best": float(found),
         "epochs_to_best": (int(regret.argmin()) + 1) / total if found else math.nan,
-        "epochs_spent": len(regret) / total if whole else math.nan,
+        "epochs_spent": len(regret) / total,
         "regret": np.where(np.isfinite(at_budgets), at_budgets, np.nan),
     }
 

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import interpolate, spatial
 
 from nlitune.analysis.curves import Floats
+from nlitune.analysis.points import THESIS_AXES
 
 FEWEST_TRIALS = 5
 RESOLUTION = 40
@@ -14,7 +15,7 @@ RESOLUTION = 40
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """Evenly spaced values of one parameter, on a log scale if it spans a factor of ten."""
+    """Evenly spaced values of one parameter, on the scale that its trials were spread on."""
 
     name: str
     values: Floats
@@ -23,7 +24,10 @@ class Axis:
     @classmethod
     def over(cls, tried: pd.Series) -> "Axis":
         low, high = tried.min(), tried.max()
-        log = bool(low > 0 and high >= 10 * low)
+        log = bool(low > 0 and high >= 4 * low)
+        if log and tried.name not in THESIS_AXES:
+            middle = tried.median()
+            log = bool(abs(middle - np.sqrt(low * high)) < abs(middle - (low + high) / 2))
         spacing = np.geomspace if log else np.linspace
         return cls(str(tried.name), spacing(low, high, RESOLUTION), log)
 

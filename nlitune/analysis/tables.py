@@ -33,7 +33,7 @@ def compute_tables(
         filled = [part for part in parts if len(part)]
         tables[name] = SCHEMAS[name].conform(pd.concat(filled or parts))
     across = {
-        "rho_by_setup": caps.rho_by_setup(tables["spearman"], tables["setups"]),
+        "rho_by_setup": caps.rho_by_setup(tables["spearman_within"], tables["setups"]),
         "searches": strategies.searches(setups, tables["study_winners"]),
         "ablation": winners.ablation(tables["study_winners"]),
     }

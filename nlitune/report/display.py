@@ -23,6 +23,7 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
 }
 _UNITS = {"percent": " (%)", "points": " (points)"}
 _ALWAYS_SHOWN = ("rho", "range")
+_SHOWN_IF_VARIED = ("setup", "seed")
 UNKNOWN = "–"
 
 
@@ -38,14 +39,14 @@ class DisplayTable:
 
 
 def display(name: str, table: pd.DataFrame, *, most_rows: int | None = None) -> DisplayTable:
-    """Format a table, without its empty columns, and without `setup` if there is only one."""
+    """Format a table, without the columns that would say nothing."""
     shown = {}
-    for key, values in table.items():
+    for key, values in table.drop(columns=list(SCHEMAS[name].unshown)).items():
         column = COLUMNS.get(key, Column("parameter", key))
         empty = (values == "").all() if column.kind == "text" else values.isna().all()
         if len(table) and empty and key not in _ALWAYS_SHOWN:
             continue
-        if key != "setup" or values.nunique() > 1 or name == "setups":
+        if key not in _SHOWN_IF_VARIED or values.nunique() > 1:
             shown[key] = column
     if name == "setups":
         shown = {"setup": COLUMNS["setup"]} | shown

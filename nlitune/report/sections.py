@@ -66,9 +66,9 @@ def setup_sections(
             ),
             *_tables(own, "range_summary", open=True),
             *_tables(own, "ranges"),
-            *_tables(own, "seed_noise", open=repeated),
+            *(_tables(own, "seed_noise", open=True) if repeated else []),
             *_figures(
-                "Mean test accuracy of each cell",
+                "Mean test accuracy of each cell (%)",
                 "Averaged over models, embeddings, seeds and any further parameters. Each dataset "
                 "has its own colour scale.",
                 tuning.heatmaps(setup),
@@ -104,7 +104,8 @@ def setup_sections(
                 side_by_side=True,
             ),
             *_tables(own, "spearman", open=True),
-            *_tables(own, "spearman_within", "ceilings", "languages"),
+            *_tables(own, "spearman_within", "languages"),
+            *(_tables(own, "ceilings", open=True) if repeated else []),
             *_figures(
                 "The same cell on two datasets",
                 "Each dot is one model, embedding and point of the space, with each model's "
@@ -115,8 +116,9 @@ def setup_sections(
             *_tables(own, "regression"),
             *_figures(
                 "Transfer, or training speed?",
-                "ρ of dev accuracy had training stopped at each epoch. While most cells are still "
-                "improving, every dataset ranks them by how fast they learn.",
+                "ρ of dev accuracy had training stopped at each epoch. The shaded area is the "
+                "share of cells still improving; while it is high, every dataset ranks the cells "
+                "by how fast they learn.",
                 transfer.by_cap(own["rho_by_cap"], colours),
                 side_by_side=True,
             ),
@@ -140,8 +142,8 @@ def setup_sections(
             *_tables(own, "budget"),
             *_figures(
                 "Would TPE or pruning have found it sooner?",
-                "Each strategy replayed over the grid's stored curves, one trial at a time. "
-                "Lower and further left is better.",
+                "Each strategy replayed over the grid's stored curves; lower and further left is "
+                "better. Trials run one at a time, or all together in a cohort (click its legend).",
                 search.replay(own["replay_curves"]),
             ),
             *_tables(own, "replay", "replay_curves"),
@@ -151,7 +153,7 @@ def setup_sections(
             *_tables(own, "paired_tests", "study_winners", "published"),
             *_loss_curves(training.loss_curves(ranked(setup), curves)),
         ],
-        "extent": _tables(own, "coverage", open=len(own["coverage"]) <= 12),
+        "extent": _tables(own, "coverage", open=True),
     }
     return {topic: blocks for topic, blocks in sections.items() if blocks}
 

@@ -268,7 +268,7 @@ def _is_packed(text: str) -> bool:
 def _without_repeats(
     cells: Cells, table: pd.DataFrame, identity: pd.DataFrame, problem: str
 ) -> pd.DataFrame:
-    """Drop rows that repeat an earlier one exactly, and refuse two that differ but are one thing."""
+    """Drop exact repeats, and refuse two rows that differ but have one identity."""
     if not identity.duplicated().any():
         return table
     repeats = table.duplicated()

@@ -21,9 +21,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
     if len(setups := tables["setups"]) > 1:
         yield Finding(
             "across",
-            f"The trials ran under {len(setups)} setups, which are analysed apart. Studies share a "
-            "setup when they have the same sampler, space, protocol, pruner, epoch cap, tag and "
-            "data, and neither repeats the other under a new name.",
+            f"The trials ran under {len(setups)} setups, which differ in sampler, space, protocol, "
+            "pruner, epoch cap, tag or data, or repeat a study. Each is analysed apart.",
             "caution",
         )
     yield from _caps(tables["rho_by_setup"])
@@ -32,7 +31,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
 
 
 def _caps(by_setup: pd.DataFrame) -> Iterator[Finding]:
-    for _, rows in list(by_setup.groupby(["dataset_a", "dataset_b", "model"]))[:MOST_LISTED]:
+    studies = by_setup.groupby(["dataset_a", "dataset_b", "model", "embedding"])
+    for _, rows in list(studies)[:MOST_LISTED]:
         steps = [
             f"{signed(row.rho)} with "
             + ("no cap" if pd.isna(row.max_epochs) else f"a cap of {row.max_epochs}")
@@ -40,14 +40,15 @@ def _caps(by_setup: pd.DataFrame) -> Iterator[Finding]:
             for row in rows.itertuples()
         ]
         first = rows.iloc[0]
-        text = f"For {first['model']} on {pair_name(first)}, ρ is {listing(steps)}."
+        name = f"{first['model']} with {first['embedding']}"
+        text = f"For {name} on {pair_name(first)}, ρ is {listing(steps)}."
         if rows["protocol"].nunique() > 1:
             text += " The protocols differ too."
         yield Finding("across", text, "main")
 
 
 def _searches(searches: pd.DataFrame) -> Iterator[Finding]:
-    for strategy, rows in searches.groupby("strategy"):
+    for (strategy, _), rows in searches.groupby(["strategy", "setup"]):
         who = rows["study"].iloc[0] if len(rows) == 1 else f"the mean of {len(rows)} studies"
         mean = rows.mean(numeric_only=True)
         text = (
@@ -59,6 +60,8 @@ def _searches(searches: pd.DataFrame) -> Iterator[Finding]:
             text += (
                 f", in {count(mean['epochs'], 'epoch')} to the grid's {mean['grid_epochs']:,.0f}"
             )
+        if (rows["note"] != "").any():
+            text += ", with cells still to run"
         yield Finding("across", f"{text}.", "main")
 
 
@@ -72,7 +75,7 @@ def _ablation(ablation: pd.DataFrame) -> Iterator[Finding]:
         ]
         yield Finding(
             "across",
-            f"On {dataset} with {embedding}, calypso's test accuracy changes by {listing(changes)}. "
-            "Each is one trial, so a small change may be seed noise.",
+            f"On {dataset} with {embedding}, calypso's test accuracy changes by "
+            f"{listing(changes)}. Each is a single trial, so a small change may be seed noise.",
             "main",
         )

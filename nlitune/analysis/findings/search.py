@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from nlitune.analysis.correlation import Z_95
 from nlitune.analysis.findings.wording import Finding, count, listing, percent, reason
 from nlitune.analysis.setups import STUDY
 from nlitune.analysis.tables import Tables
@@ -36,30 +37,37 @@ def _budget(budget: pd.DataFrame) -> Iterator[Finding]:
                 f" in the median study; the studies need from {enough['trials'].min()} to "
                 f"{enough['trials'].max()}"
             )
-        yield Finding("search", f"{text}.")
+        yield Finding("search", f"{text}.", "main")
 
 
 def _replay(replay: pd.DataFrame) -> Iterator[Finding]:
-    def mean(strategy: str, column: str) -> float:
-        rows = replay[replay["strategy"] == strategy].dropna(subset=column)
-        return np.average(rows[column], weights=rows["n"]) if len(rows) else np.nan
+    def mean(strategy: str, column: str) -> str:
+        rows = replay[replay["strategy"] == strategy]
+        return percent(np.average(rows[column], weights=rows["n"]), 0)
 
-    names = {"grid": "in the grid's own order", "random": "in random order", "tpe": "under TPE"}
+    def margin(strategy: str) -> str:
+        rows = replay[replay["strategy"] == strategy]
+        error = np.linalg.norm(rows["epochs_to_best_se"] * rows["n"]) / rows["n"].sum()
+        return f" (± {100 * Z_95 * error:.0f})" if np.isfinite(error) else ""
+
+    strategies = replay["strategy"].unique()
     samplers = [
-        f"{percent(mean(strategy, 'epochs_to_best'), 0)} {name}"
-        for strategy, name in names.items()
-        if strategy in set(replay["strategy"])
+        f"{mean(strategy, 'epochs_to_best')}{margin(strategy)} {name}"
+        for strategy, name in (("random", "in random order"), ("tpe", "under TPE"))
+        if strategy in strategies
     ]
-    replays = replay.loc[replay["strategy"] == "random", "n"].sum()
+    replays = count(replay.loc[replay["strategy"] == "random", "n"].sum(), "replay")
     yield Finding(
         "search",
-        f"Replayed over the stored curves ({count(replays, 'replay')} each), the lowest dev loss is "
-        f"reached after this share of the grid's epochs: {listing(samplers)}.",
+        f"In {replays} over the stored curves, the share of the grid's epochs that it takes to "
+        f"reach its lowest dev loss is {listing(samplers)}.",
     )
-    pruners = [
-        f"{strategy.removeprefix('random + ')} spends {percent(mean(strategy, 'epochs_spent'), 0)} "
-        f"of the epochs and still reaches it in {percent(mean(strategy, 'found_best'), 0)} of replays"
-        for strategy in replay["strategy"].unique()
-        if strategy.startswith("random + ")
-    ]
-    yield Finding("search", f"With a pruner and a random order: {'; '.join(pruners)}.")
+    cohorts = {s.removeprefix("cohort + "): s for s in strategies if s.startswith("cohort + ")}
+    spent = listing(f"{mean(s, 'epochs_spent')} under {name}" for name, s in cohorts.items())
+    kept = listing(mean(strategy, "found_best") for strategy in cohorts.values())
+    grids = count(replay.loc[replay["strategy"] == "grid", "n"].sum(), "grid")
+    yield Finding(
+        "search",
+        f"With all its cells training together, pruning would have cut a grid's epochs to {spent}, "
+        f"and kept its lowest dev loss in {kept} of the {grids}.",
+    )

@@ -36,11 +36,11 @@ def findings(setup: Setup, tables: Tables) -> Iterator[Finding]:
     yield from _cell_means(means)
     if means["rho"].isna().all():
         return
+    yield from _regret(tables["regret"].dropna(subset="regret"))
     yield from _by_model(tables)
     yield from _ceilings(tables["ceilings"])
     yield from _caps(tables["rho_by_cap"])
     yield from _languages(tables["languages"].dropna(subset="rho"))
-    yield from _regret(tables["regret"].dropna(subset="regret"))
 
 
 def _cell_means(means: pd.DataFrame) -> Iterator[Finding]:
@@ -165,7 +165,7 @@ def _languages(pairs: pd.DataFrame) -> Iterator[Finding]:
         yield Finding(
             "transfer",
             f"Mean vector lengths differ {listing(ratios)}. That shifts the best learning rate "
-            "whatever the language; `normalize = true` under the embedding removes it.",
+            "whatever the language; the embedding's normalize option removes it.",
             "caution",
         )
 

@@ -74,7 +74,7 @@ def _noise(tables: Tables) -> Iterator[Finding]:
         yield Finding(
             "tuning",
             "With one seed only, no range or correlation can be told from seed noise. Repeat the "
-            "studies with `nlitune optimize --seeds 3`.",
+            "studies with optimize --seeds 3.",
             "caution",
         )
     elif tested.empty:

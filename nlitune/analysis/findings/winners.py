@@ -67,8 +67,8 @@ def _trivial(baselines: pd.DataFrame, tests: pd.DataFrame) -> Iterator[Finding]:
         if doubts:
             yield Finding(
                 "winners",
-                f"Against the {name.replace(' ', '-')} baseline, the winner {' and '.join(doubts)}. "
-                "It may not have learned the task.",
+                f"Against the {name.replace(' ', '-')} baseline, the winner "
+                f"{' and '.join(doubts)}. It may not have learned the task.",
                 "caution",
             )
 

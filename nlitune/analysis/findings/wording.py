@@ -19,6 +19,11 @@ class Finding:
     text: str
     kind: Literal["main", "detail", "caution"] = "detail"
 
+    @property
+    def rank(self) -> int:
+        """The order in which a topic's findings are read."""
+        return ("main", "caution", "detail").index(self.kind)
+
 
 def percent(share: float, digits: int = 1) -> str:
     return f"{100 * share:.{digits}f}%"

@@ -9,11 +9,12 @@ from nlitune.analysis.points import numeric, varying
 from nlitune.analysis.setups import STUDY, Setup
 from nlitune.analysis.strategies import search_progress
 from nlitune.analysis.surface import Axis, Surface, surface
+from nlitune.catalog.suffixes import PRUNERS
 from nlitune.report.figures import style
 from nlitune.report.figures.style import Figure, Panels, axis, figure, numbers, percents, texts
 
-_PRUNER_DASHES = {"": "solid", "median": "dash", "halving": "dot", "hyperband": "dashdot"}
-_SAMPLER_COLOURS = {"grid": style.GREY, "random": style.PALETTE[0], "tpe": style.PALETTE[1]}
+_SAMPLER_DASHES = {"grid": "dashdot", "cohort": "dot", "random": "solid", "tpe": "dash"}
+_PRUNER_COLOURS = dict(zip(("", *PRUNERS[1:]), (style.INK, *style.PALETTE), strict=False))
 
 
 def budget(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
@@ -37,13 +38,19 @@ def replay(table: pd.DataFrame) -> Panels:
         traces = []
         for strategy, own in rows.groupby("strategy", sort=False):
             sampler, _, pruner = strategy.partition(" + ")
-            x, y, colour = 100 * own["budget"], own["loss_regret"], _SAMPLER_COLOURS[sampler]
-            traces.append(style.line(x, y, strategy, colour, dash=_PRUNER_DASHES[pruner]))
-        x_axis = axis(
-            "Epochs spent (% of the whole grid's)", type="log", tickvals=[2, 5, 10, 20, 50, 100]
+            x, y, colour = 100 * own["budget"], own["loss_regret"], _PRUNER_COLOURS[pruner]
+            trace = style.line(x, y, strategy, colour, dash=_SAMPLER_DASHES[sampler])
+            traces.append(trace | {"visible": "legendonly" if sampler == "cohort" else True})
+        # The first few percent are all alike, and would flatten the rest.
+        early = rows[(rows["strategy"] == "random") & (rows["budget"] >= 0.06)]["loss_regret"].max()
+        limits = {"range": [-0.02 * early, 1.3 * early]} if early > 0 else {}
+        chart = figure(
+            traces,
+            xaxis=axis("Epochs spent (% of the whole grid's)"),
+            yaxis=axis("Dev loss above the grid's lowest", **limits),
+            legend={"itemwidth": 45},
         )
-        y_axis = axis("Dev loss above the grid's lowest", rangemode="tozero")
-        yield dataset, figure(traces, height=420, xaxis=x_axis, yaxis=y_axis)
+        yield dataset, chart
 
 
 def real_searches(setups: list[Setup], searches: pd.DataFrame) -> Panels:
@@ -82,10 +89,10 @@ def surfaces(setup: Setup, axes: Sequence[str] | None) -> Panels:
     for _, study, trials, x, y in sorted(choices, key=lambda choice: choice[0]):
         if found := surface(x, y, trials[score]):
             label = f"{study}: {x.name} × {y.name} (n = {len(trials)})"
-            yield label, _surface(found, x, y, trials, score)
+            yield label, surface_figure(found, x, y, trials, score)
 
 
-def _surface(
+def surface_figure(
     found: Surface, x: pd.Series, y: pd.Series, trials: pd.DataFrame, score: str
 ) -> Figure:
     contour = {

@@ -47,7 +47,7 @@ def dashes(names: Iterable[str]) -> dict[str, str]:
 
 
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
-    plain = {"gridcolor": FAINT, "zeroline": False, "automargin": True, "ticksuffix": " "}
+    plain = {"gridcolor": FAINT, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
     return {"title": {"text": text(title), "standoff": 8}} | plain | options
 
 

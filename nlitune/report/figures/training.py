@@ -7,7 +7,8 @@ from nlitune.analysis.curves import Curves
 from nlitune.report.figures import style
 from nlitune.report.figures.style import Panels, axis, figure
 
-MOST_POINTS = 200
+MOST_POINTS = 300
+LINEAR_UP_TO = 100
 
 
 def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
@@ -19,8 +20,8 @@ def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
             if curve is None:
                 continue
             best, colour = curve.lowest.argmin(), colours[model]
-            spaced = np.linspace(0, len(curve.dev_loss) - 1, MOST_POINTS).astype(int)
-            kept = np.union1d(spaced, best)
+            spaced = np.geomspace(1, len(curve.dev_loss), MOST_POINTS).round().astype(int)
+            kept = np.union1d(spaced - 1, best)
             right = {"xaxis": "x2", "yaxis": "y2", "showlegend": False}
             own = [
                 style.line(kept + 1, curve.train_loss[kept], model, colour),
@@ -29,14 +30,16 @@ def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
             ]
             traces += [trace | {"legendgroup": model} for trace in own]
         if traces:
+            longest = max(trace["x"][-1] for trace in traces)
+            scale = {"type": "log", "minorloglabels": "complete"} if longest > LINEAR_UP_TO else {}
             yield (
                 dataset,
                 figure(
                     traces,
                     height=360,
-                    xaxis=axis("Epoch", domain=[0, 0.45]),
+                    xaxis=axis("Epoch", domain=[0, 0.45], **scale),
                     yaxis=axis("Training loss"),
-                    xaxis2=axis("Epoch", domain=[0.55, 1], anchor="y2"),
+                    xaxis2=axis("Epoch", domain=[0.55, 1], anchor="y2", **scale),
                     yaxis2=axis("Dev loss", anchor="x2"),
                 ),
             )

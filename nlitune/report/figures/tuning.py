@@ -36,7 +36,9 @@ def ranges(setup: Setup) -> Panels:
         for (system, name), dash in zip(BASELINES.items(), ("dot", "dash"), strict=True):
             if pd.notna(level := 100 * trials[f"{system}_test_accuracy"].mean()):
                 ends = [-0.5, studies.ngroups - 0.5]
-                traces.append(style.line([level] * 2, ends, name, style.GREY, dash=dash, width=1.5))
+                rule = style.line([level] * 2, ends, name, style.GREY, dash=dash, width=1.5)
+                # Unseen markers make Plotly leave room between the line and the axis.
+                traces.append(rule | {"mode": "lines+markers", "marker": {"opacity": 0}})
         yield (
             dataset,
             figure(
@@ -57,6 +59,7 @@ def heatmaps(setup: Setup) -> Panels:
 
 def heatmap(table: pd.DataFrame, title: str) -> Figure:
     """A table of accuracies, whose index and columns are named after their parameters."""
+    labelled = max(table.shape) <= 10
     trace = {
         "type": "heatmap",
         "x": texts(map(value_text, table.columns)),
@@ -64,7 +67,8 @@ def heatmap(table: pd.DataFrame, title: str) -> Figure:
         "z": [percents(row) for row in table.to_numpy(float)],
         "colorscale": style.SCALE,
         "colorbar": style.colour_bar(title),
-        "texttemplate": "%{z:.1f}" if max(table.shape) <= 10 else "",
+        "showscale": not labelled,
+        "texttemplate": "%{z:.1f}" if labelled else "",
         "hovertemplate": "%{x}, %{y}: %{z:.2f}<extra></extra>",
         "hoverongaps": False,
         "xgap": 2,
@@ -97,7 +101,7 @@ def parallel_categories(setup: Setup) -> Panels:
                 "hoverinfo": "count+probability",
                 "tickfont": {"size": 12},
             }
-            margin = {"l": 110, "r": 150, "t": 30, "b": 20}
+            margin = {"l": 110, "r": 150, "t": 36, "b": 20}
             yield (
                 f"{dataset}: {_GROUPS[name]} (n = {len(group)})",
                 figure([trace], height=420, margin=margin, showlegend=False),

@@ -1,0 +1,1 @@
+"""optuna-dashboard, with the cross-study page beside it."""

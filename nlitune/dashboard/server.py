@@ -1,0 +1,95 @@
+"""One server for optuna-dashboard and our pages."""
+
+import errno
+import socket
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from socketserver import TCPServer, ThreadingMixIn
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+import optuna_dashboard
+from optuna.storages import BaseStorage
+
+from nlitune.dashboard.access import guarded
+from nlitune.dashboard.annotations import Annotator
+from nlitune.dashboard.pages import ROOT, pages
+from nlitune.errors import NlituneError
+from nlitune.tuning.database import Database, open_database
+
+OUTAGE_SECONDS = 2  # a page should say soon that the database is away
+
+
+class Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, host: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _QuietHandler)
+
+    @property
+    def url(self) -> str:
+        host = self.server_name
+        if host in ("0.0.0.0", "::"):
+            host = socket.gethostname()
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.server_port}"
+
+    def server_bind(self) -> None:
+        # The base class looks the address up in the DNS, which can stall with no network.
+        TCPServer.server_bind(self)
+        self.server_name, self.server_port = str(self.server_address[0]), self.server_address[1]
+        self.setup_environ()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # a closed tab is no error
+            super().handle_error(request, client_address)
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, format: str, *args: object) -> None:
+        """The pages poll, so a line for each request would drown everything else."""
+
+
+def application(database: Database, storage: BaseStorage) -> WSGIApplication:
+    """Our pages under `/nlitune`. optuna-dashboard has the rest: it works only at the root."""
+    ours, theirs = pages(database), optuna_dashboard.wsgi(storage)
+
+    def route(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        is_ours = f"{environ['PATH_INFO']}/".startswith(f"{ROOT}/")
+        return (ours if is_ours else theirs)(environ, start_response)
+
+    return route
+
+
+@contextmanager
+def open_dashboard(
+    storage: str | None = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8080,
+    writable: bool | None = None,
+) -> Iterator[Server]:
+    """A server that is listening; `serve_forever` makes it answer. Port 0 takes a free one."""
+    with ExitStack() as stack:
+        server = stack.enter_context(_listen(host, port))
+        # The default database may be watched before its first study. One given by name must exist.
+        database = stack.enter_context(closing(open_database(storage, create=storage is None)))
+        database.patience = OUTAGE_SECONDS
+        optuna_storage = database.optuna_storage()
+        stack.callback(optuna_storage.engine.dispose)
+        stack.enter_context(Annotator(database, optuna_storage).running())
+        server.set_app(guarded(application(database, optuna_storage), host=host, writable=writable))
+        yield server
+
+
+def _listen(host: str, port: int) -> Server:
+    try:
+        return Server(host, port)
+    except OSError as error:
+        option = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
+        raise NlituneError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another {option}."
+        ) from None

@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from nlitune.analysis.baselines import holm, mcnemar
+from nlitune.tuning.results import pack_flags
+from tests.analysis.simulation import findings_text, grid_trials, rising, tables_of
+
+
+def won_by(cell, **settings):
+    trials = grid_trials(rising, "a", **settings)
+    return trials.assign(dev_loss=np.where(trials.cell == cell, 0.1, trials.dev_loss))
+
+
+def test_the_winner_has_the_lowest_dev_loss_and_not_the_best_test_score():
+    row = tables_of(won_by(12))["winners"].iloc[0]
+    assert (row.trial, row.test_accuracy, row.edge) == (12, 0.62, "")
+    assert row.point == "learning_rate=1.6e-5, hidden_size=40"
+    assert "edge" not in findings_text(won_by(12))
+
+
+def test_no_winner_without_dev_scores():
+    trials = grid_trials(rising).drop(columns=["dev_loss", "dev_accuracy"])
+    tables = tables_of(trials)
+    assert tables["winners"].test_accuracy.isna().all()
+    assert tables["regret"].regret.isna().all()
+    assert "never chosen by test score" in findings_text(trials)
+
+
+def test_dev_accuracy_stands_in_for_a_missing_dev_loss():
+    trials = grid_trials(rising, "a").drop(columns="dev_loss")
+    trials.loc[7, "dev_accuracy"] = 0.99
+    assert tables_of(trials)["winners"].trial[0] == 7
+
+
+def test_warnings_for_the_edge_and_for_not_converging():
+    text = findings_text(won_by(20, converged=False))
+    assert "a at the highest learning_rate (2.56e-4), lowest hidden_size (10)" in text
+    assert "The winner had not converged on a" in text
+
+
+def test_baselines_and_wilsons_interval():
+    levels = {"majority_test_accuracy": 0.54, "hypothesis_only_test_accuracy": 0.65}
+    trials = won_by(12, test_pairs=100, **levels)
+    row = tables_of(trials)["baselines"].iloc[0]
+    # The two p at which 62 of 100 lies 1.96 standard deviations away.
+    z2 = stats.norm.ppf(0.975) ** 2 / 100
+    roots = sorted(np.roots([1 + z2, -(2 * 0.62 + z2), 0.62**2]))
+    assert [row.accuracy_low, row.accuracy_high] == pytest.approx(roots)
+    assert (row.above_majority, row.above_hypothesis_only) == (20 / 25, 9 / 25)
+    text = findings_text(trials)
+    assert "hypothesis-only baseline, the winner does not beat it on a" in text
+    assert "majority-class baseline" not in text
+
+
+def test_mcnemar_on_paper():
+    winner = np.array([True] * 9 + [False] + [True] * 20 + [False] * 10)
+    rival = np.array([False] * 9 + [True] + [True] * 20 + [False] * 10)
+    found = mcnemar(winner, rival)
+    assert found["p"] == pytest.approx(2 * (1 + 10) / 2**10)
+    margin = stats.norm.ppf(0.975) * stats.sem(winner.astype(int) - rival, ddof=0)
+    assert (found["difference"], found["difference_high"]) == pytest.approx((0.2, 0.2 + margin))
+    assert mcnemar(winner, winner)["p"] == 1
+    assert mcnemar(winner, rival[1:]) == {"note": "undefined: the test sets differ"}
+
+
+def test_holm_on_paper():
+    adjusted = holm(np.array([0.04, np.nan, 0.01, 0.03, 0.6]))
+    np.testing.assert_allclose(adjusted, [0.09, np.nan, 0.04, 0.09, 0.6])
+
+
+def test_the_winner_is_tested_against_the_next_on_dev_and_the_baselines():
+    trials = grid_trials(rising, "a")
+    right = {str(cell): 50 + cell for cell in range(25)} | {"majority": 50, "hypothesis_only": 72}
+    predictions = pd.DataFrame(
+        {"study": "a-m-e", "system": system, "test_correct": pack_flags(np.arange(100) < count)}
+        for system, count in right.items()
+    )
+    table = tables_of(trials, predictions=predictions)["paired_tests"]
+    assert list(table.only_winner) == [1, 2, 3, 4, 24, 2]
+    assert list(table.p) == pytest.approx([2 / 2**wins for wins in table.only_winner])
+    text = findings_text(trials, predictions=predictions)
+    assert "hypothesis-only baseline, the winner is not clearly above it on a" in text
+    assert "clearly beats 0 of 4 on a" in text
+
+
+def test_the_ablation_is_in_the_papers_order_and_compares_within_a_setup():
+    gains = {"bow": -0.2, "calypso": 0.0, "calypso_no_hard": -0.03, "concat": 0.1}
+    trials = grid_trials(lambda d, m, e, c, s: 0.5 + c / 100 + gains[m], ["sick2014"], gains)
+    trials["space"] = np.where(trials.model == "bow", "bow", "calypso")
+    tables = tables_of(trials.assign(train_accuracy=0.9))
+    table = tables["ablation"]
+    assert list(table.model) == ["calypso", "calypso_no_hard", "bow"]
+    assert list(table.test_accuracy) == pytest.approx([0.74, 0.71, 0.54])
+    np.testing.assert_allclose(table.change, [np.nan, -0.03, np.nan])
+    assert "−3.0 points without hard matching" in findings_text(trials)
+    published = tables["published"].query("setup == 'grid, space calypso'")
+    assert list(published.system[:3]) == ["InferSent", "Illinois-LH", "concat with e"]

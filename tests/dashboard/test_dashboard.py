@@ -1,0 +1,164 @@
+import json
+import os
+import shutil
+import socket
+import threading
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+
+import optuna
+import optuna_dashboard
+import pandas as pd
+import pytest
+from sqlalchemy import make_url
+
+import nlitune
+from nlitune.dashboard.access import guarded
+from nlitune.dashboard.annotations import NOTE, Annotator
+from nlitune.dashboard.server import open_dashboard
+from nlitune.errors import NlituneError
+from nlitune.tuning.database import Database, open_database
+from tests.report.browser import drawn_figures, offline_page
+from tests.toy import STUDY, write_project
+from tests.tuning.dashboard_actions import optuna_storage, rename
+
+MARKUP = "<b>a&b_%</b>"
+SECOND = """
+[datasets.other]
+language = "en"
+train = "train.csv"
+dev = "test.csv"
+test = "dev.csv"
+"""
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NLITUNE_HOME", str(folder / "home"))
+        patch.delenv("NLITUNE_STORAGE", raising=False)
+        nlitune.optimize([STUDY, "other-toy-mini"], config=write_project(folder, SECOND))
+    return folder
+
+
+@pytest.fixture
+def studies(trained, tmp_path):
+    """Two finished studies of nine cells, in this test's own home."""
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
+
+
+@contextmanager
+def serving(*storage, **options):
+    with open_dashboard(*storage, port=0, **options) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def ask(server, path, method="GET"):
+    with closing(HTTPConnection("127.0.0.1", server.server_port)) as connection:
+        connection.request(method, path, "{}", {"Content-Type": "application/json"})
+        answer = connection.getresponse()
+        return answer.status, answer.read().decode()
+
+
+def test_each_study_gets_a_note_and_its_heatmap(studies):
+    with optuna_storage() as storage:
+        optuna_dashboard.save_note(optuna.load_study(study_name=STUDY, storage=storage), "Mine.")
+        number = storage.get_study_id_from_name(STUDY)
+    for _ in range(2):
+        with serving() as server:
+            detail = json.loads(ask(server, f"/api/studies/{number}")[1])
+        assert detail["note"]["body"] == f"Mine.\n\n{NOTE}"
+    (saved,) = detail["plotly_graph_objects"]
+    (heatmap,) = json.loads(saved["graph_object"])["data"]
+    trials = nlitune.load_trials(STUDY)
+    expected = trials.pivot(index="hidden_size", columns="learning_rate", values="dev_accuracy")
+    assert (heatmap["x"], heatmap["y"]) == (["1e-3", "0.01", "0.1"], ["2", "4", "8"])
+    assert heatmap["z"] == pytest.approx(100 * expected.to_numpy(), abs=1e-3)
+
+
+def test_the_report_is_that_of_analyze_and_follows_the_database(studies):
+    with serving() as server:
+        status, table = ask(server, "/nlitune/report/spearman.csv")
+        assert status == 200
+        assert table == nlitune.analyze(out="out").report.with_name("spearman.csv").read_text()
+        assert ask(server, "/nlitune/report/studies.db")[0] == 404
+
+        assert ask(server, "/api/studies/1", "DELETE")[0] == 204
+        assert "9 complete trials in 1 study" in ask(server, "/nlitune/report/report.html")[1]
+
+
+def test_a_read_only_dashboard_changes_nothing(studies):
+    before = nlitune.load_trials()
+    with serving(writable=False) as server:
+        assert ask(server, "/api/studies")[0] == 200
+        for method, path in (("DELETE", ""), ("POST", "/rename"), ("PUT", "/note")):
+            status, answer = ask(server, f"/api/studies/1{path}", method)
+            assert status == 403
+            assert "--allow-writes" in json.loads(answer)["reason"]
+    pd.testing.assert_frame_equal(nlitune.load_trials(), before)
+
+
+@pytest.mark.parametrize(
+    ("host", "writable", "headers", "passes"),
+    [
+        ("127.0.0.1", None, {"HTTP_HOST": "localhost:8080"}, True),
+        ("::1", None, {"HTTP_HOST": "[::1]:8080", "HTTP_SEC_FETCH_SITE": "same-origin"}, True),
+        ("0.0.0.0", None, {"HTTP_HOST": "localhost:8080"}, False),
+        ("", None, {"HTTP_HOST": "localhost:8080"}, False),
+        ("lab.example", None, {"HTTP_HOST": "lab.example"}, False),
+        ("0.0.0.0", True, {"HTTP_HOST": "lab.example"}, True),
+        ("127.0.0.1", None, {"HTTP_HOST": "proxy.example"}, False),
+        ("127.0.0.1", True, {"HTTP_HOST": "localhost", "HTTP_SEC_FETCH_SITE": "cross-site"}, False),
+    ],
+)
+def test_who_may_change_studies(host, writable, headers, passes):
+    app = guarded(lambda *_: [b"through"], host=host, writable=writable)
+    answers = [app({"REQUEST_METHOD": verb} | headers, lambda *_: None) for verb in ("GET", "POST")]
+    assert [answer == [b"through"] for answer in answers] == [True, passes]
+
+
+def test_an_empty_database_can_be_watched():
+    with serving() as server:
+        assert server.server_address[0] == "127.0.0.1"
+        assert "There are no studies" in ask(server, "/nlitune")[1]
+        assert ask(server, "/nlitune/report/report.html")[0] == 404
+
+
+def test_a_port_in_use_and_a_mistyped_database_are_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(NlituneError, match="Choose another --port"), open_dashboard(port=port):
+            pass
+    with pytest.raises(NlituneError, match="no studies"), serving("sqlite:///mistyped.db"):
+        pass
+    assert not Path("mistyped.db").exists()
+
+
+@pytest.mark.browser
+def test_both_pages_work_offline_and_link_to_each_other(studies, chromium):
+    rename(STUDY, MARKUP)
+    best = nlitune.load_trials(MARKUP).sort_values("dev_loss").iloc[0]
+    with serving() as server, offline_page(chromium) as page:
+        page.goto(f"{server.url}/nlitune")
+        card = page.locator(".study", has_text=MARKUP)
+        assert "9 of 9 done" in card.inner_text()
+        assert f"dev {best.dev_accuracy:.1%} · test {best.test_accuracy:.1%}" in card.inner_text()
+        assert drawn_figures(page.frame_locator("iframe")) >= 8
+
+        nlitune.optimize(STUDY, sampler="random", trials=2)
+        page.get_by_text("2 of 2 done").wait_for()
+        assert page.get_by_role("button", name="update it").is_visible()
+
+        card.click()
+        page.get_by_text("Dev accuracy (%) of 9 complete trials").wait_for()
+        assert page.locator(".hm image").count() == 1
+        page.goto(f"{page.url}/note")
+        page.get_by_role("link", name="All studies").click()
+        page.get_by_role("link", name="Optuna dashboard").click()
+        page.get_by_text("other-toy-mini").wait_for()

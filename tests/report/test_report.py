@@ -1,0 +1,188 @@
+import csv
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import plotly.graph_objects as go
+import pytest
+
+import nlitune
+from nlitune.analysis.schema import SCHEMAS
+from nlitune.errors import NlituneError
+from nlitune.report.latex import escape
+from nlitune.spreadsheet import write_csv
+from tests.analysis.simulation import grid_trials, joined, random_points, realistic, rising
+from tests.report.browser import drawn_figures, offline_page
+
+MARKUP, FORMULA, SCRIPT = "<b>a&b_%</b>", "=1+1", "</script><i>"
+SIX = ["dataset", "model", "embedding", "learning_rate", "hidden_size", "test_accuracy"]
+
+
+@pytest.fixture(scope="module")
+def analysis(tmp_path_factory):
+    """A report in which every table has rows and every kind of figure is drawn."""
+    shape = {"embeddings": ("e",), "epochs": 8}
+    search = {"sampler": "random", "suffix": ".random", "points": random_points(12)}
+    results = joined(
+        realistic((MARKUP, FORMULA), ("calypso", SCRIPT), seeds=(0, 1), **shape),
+        realistic((MARKUP, FORMULA), ("calypso",), ("e",), epochs=2, suffix=".e2"),
+        realistic(("sick",), ("bow",), **shape, **search),
+        realistic((MARKUP,), ("calypso",), **shape, **search),
+    )
+    return nlitune.analyze(
+        results.trials,
+        curves=results.curves,
+        predictions=results.predictions,
+        replay_seeds=1,
+        out=tmp_path_factory.mktemp("report"),
+    )
+
+
+def figures_in(report):
+    found = re.findall(r'<script type="application/json">(.*?)</script>', report.read_text("utf-8"))
+    return [json.loads(text) for text in found]
+
+
+def test_every_table_is_a_dataframe_a_csv_file_and_a_latex_file(analysis):
+    assert list(analysis.tables) == list(SCHEMAS)
+    for name, table in analysis.tables.items():
+        written = pd.read_csv(analysis.report.with_name(f"{name}.csv"))
+        assert len(table) > 0, name
+        assert (list(written), len(written)) == (list(table), len(table))
+        for column in table.select_dtypes(float):
+            pd.testing.assert_series_equal(written[column], table[column], check_dtype=False)
+
+        latex = analysis.report.with_name(f"{name}.tex").read_text("utf-8")
+        rows = [line for line in latex.splitlines() if line.endswith(r"\\")]
+        width = len(re.search(r"begin\{tabular\}\{(\w+)\}", latex)[1])
+        assert [len(re.split(r"(?<!\\)&", row)) for row in rows] == [width] * (len(table) + 1)
+        assert latex.isascii()
+
+
+def test_the_columns_that_scripts_rely_on(analysis):
+    spearman, ranges = (list(analysis.tables[name])[:6] for name in ("spearman", "ranges"))
+    assert spearman == ["dataset_a", "dataset_b", "model", "n", "rho", "p"]
+    assert ranges == ["dataset", "model", "embedding", "worst", "best", "range"]
+
+
+def test_names_stay_text_in_csv_and_latex(analysis):
+    for path in analysis.report.parent.glob("*.csv"):
+        with path.open(encoding="utf-8") as file:
+            assert not [cell for row in csv.reader(file) for cell in row if cell.startswith("=")]
+    assert f"'{FORMULA}," in analysis.report.with_name("ranges.csv").read_text()
+    latex = analysis.report.with_name("ranges.tex").read_text()
+    assert r"\textless{}b\textgreater{}a\&b\_\%\textless{}/b\textgreater{} & calypso" in latex
+    assert escape(r"[\x~$#{}") == r"{[}\textbackslash{}x\textasciitilde{}\$\#\{\}"
+
+
+def test_plotly_accepts_every_figure(analysis):
+    kinds = {trace.type for spec in figures_in(analysis.report) for trace in go.Figure(spec).data}
+    assert kinds == {"scatter", "heatmap", "parcats", "bar", "contour"}
+
+
+def test_the_docs_name_every_table():
+    manual = (Path(__file__).parents[2] / "docs" / "analysis.md").read_text("utf-8")
+    assert [name for name in SCHEMAS if f"| `{name}` |" not in manual] == []
+
+
+@pytest.mark.browser
+def test_the_page_works_offline(analysis, chromium):
+    with offline_page(chromium) as page:
+        page.goto(analysis.report.as_uri())
+        assert drawn_figures(page) >= 14
+        opening = page.locator(".opening:visible").inner_text()
+        own = [
+            text
+            for text in analysis.findings
+            if text.startswith("[grid, space thesis, protocol thesis, cap 8]")
+        ]
+        assert len(own) > 10
+        assert all(text.partition("] ")[2] in opening for text in own)
+
+        assert page.locator("main b, main i").count() == 0
+        assert page.get_by_role("cell", name=MARKUP, exact=True).first.is_visible()
+        assert f"Test accuracy on {MARKUP} (%)" in page.locator(".xtitle").all_text_contents()
+        assert f"{SCRIPT} (25)" in page.locator(".catlabel").all_text_contents()
+        assert SCRIPT in page.locator(".legendtext").all_text_contents()
+
+        page.locator("nav").get_by_role("link", name="Transfer").click()
+        assert 0 <= page.locator("#transfer-0").bounding_box()["y"] < 200
+        targets = page.locator("a").evaluate_all("links => links.map(a => a.getAttribute('href'))")
+        for target in set(targets):
+            beside = analysis.report.with_name(target)
+            assert page.locator(target).count() if target[0] == "#" else beside.exists()
+
+        page.get_by_role("button", name=f"{FORMULA}: best 15%").first.click()
+        drawn_figures(page)
+        page.select_option("#setup", index=2)
+        drawn_figures(page)
+        assert page.locator(".plot:visible .contour").count() == 1
+        assert not page.locator("#findings-0").is_visible()
+
+
+UNFINISHED = {"state": "RUNNING", "test_accuracy": None}
+
+
+@pytest.mark.parametrize(
+    "trials",
+    [
+        grid_trials(rising)[SIX],
+        grid_trials(rising).head(1),
+        grid_trials(rising).head(26),
+        grid_trials(rising, **UNFINISHED),
+        grid_trials(rising, state="PRUNED", sampler="tpe"),
+        grid_trials(lambda *_: 0.5, seeds=(0, 1)).query("cell < 5"),
+        pd.concat([grid_trials(rising, "a"), grid_trials(rising, "b", **UNFINISHED)]),
+        pd.concat([grid_trials(rising, "a"), grid_trials(rising, "b", "n")]),
+        grid_trials(rising).query("cell == 0")[[*SIX[:3], "test_accuracy"]],
+    ],
+    ids=["six columns", "one trial", "one match", "running", "pruned", "constant", "half", "apart", "no parameters"],
+)  # fmt: skip
+def test_imperfect_data_still_gives_a_report(trials):
+    analysis = nlitune.analyze(trials, out="out")
+    assert not re.search(r"\bnan\b|<NA>|\binf\b", "\n".join(analysis.findings))
+    page = analysis.report.read_text("utf-8")
+    assert analysis.findings[0] in page
+    assert not re.search(r"\bnan\b|&lt;NA&gt;", page[page.index("<main>") : page.index("</main>")])
+    assert len(list(Path("out").iterdir())) == 1 + 2 * len(SCHEMAS)
+
+
+def test_a_surface_over_two_chosen_parameters():
+    points = random_points(12)
+    trials = realistic(["a"], ["m"], ["e"], epochs=2, sampler="random", points=points).trials
+    report = nlitune.analyze(trials, surface=("dropout", "learning_rate"), out="out").report
+    (surface,) = [spec for spec in figures_in(report) if spec["data"][0]["type"] == "contour"]
+    assert surface["layout"]["yaxis"]["title"]["text"] == "learning_rate"
+    assert sorted(surface["data"][1]["x"]) == pytest.approx(sorted(trials.dropout), rel=1e-4)
+    with pytest.raises(NlituneError, match='Did you mean "dropout"'):
+        nlitune.analyze(trials, surface=("drop_out", "learning_rate"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"curves": "curves.csv"}, "go with --from-csv"),
+        ({"attention": "model", "premise": "p"}, "give all three"),
+        ({"out": __file__}, "is a file"),
+        ({}, "no studies"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(NlituneError, match=message):
+        nlitune.analyze(**options)
+
+
+def test_the_command_needs_neither_a_database_nor_torch():
+    write_csv(grid_trials(rising, "abc")[SIX], "trials.csv")
+    program = (
+        "import sys, typer; from nlitune.cli.analyze import analyze; app = typer.Typer(); "
+        "app.command()(analyze); app(standalone_mode=False); assert 'torch' not in sys.modules"
+    )
+    arguments = ["--from-csv", "trials.csv", "--study", "a-*", "--study", "c-*", "--out", "out"]
+    printed = subprocess.check_output([sys.executable, "-c", program, *arguments], encoding="utf-8")
+    assert "a and c rank the cells very similarly: ρ = 1.00 over 25 cell means" in printed
+    assert printed.endswith(f"Report: {Path('out', 'report.html')}\n")
+    assert not Path("home").exists()
