@@ -32,9 +32,8 @@ class BiLSTM(nn.Module):
     """A bidirectional LSTM whose outputs at real tokens do not depend on the padding.
 
     The backward direction is a second LSTM over the reversed sentences. That equals
-    `nn.LSTM(bidirectional=True)` on a packed sequence, and is faster on a CPU for batches of
-    like lengths, because only padded input reaches the fused kernel. Each layer's input passes
-    through dropout.
+    `nn.LSTM(bidirectional=True)` on a packed sequence, but reaches torch's fused CPU kernel,
+    which takes only padded input. Each layer's input passes through dropout.
     """
 
     def __init__(self, inputs: int, hidden_size: int, layers: int, dropout: float) -> None:

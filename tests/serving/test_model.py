@@ -9,6 +9,7 @@ import torch
 
 import nlitune
 from nlitune import NlituneError
+from nlitune.models.building import Classifier
 from tests.serving.project import CONCAT, EBIM, OWN, edit
 
 PAIR = ("A man is running in the park", "Someone is dozing")
@@ -40,6 +41,28 @@ def test_a_new_word_changes_the_answer_and_an_unknown_one_is_a_zero_vector(model
         model.predict(f"A {w}", "A man")["p_yes"].item() for w in ("walrus", "gnu", "yak")
     )
     assert gnu == yak != walrus
+
+
+def test_a_long_pair_pads_no_other(model, monkeypatch):
+    premises = ["A man is running", "a boy " * 200, "A girl is dozing"]
+    expected = [model.predict(premise, PAIR[1])["p_yes"].item() for premise in premises]
+    forward, shapes = Classifier.forward, []
+
+    def watched(classifier, premise, hypothesis):
+        shapes.append(premise[0].shape)
+        return forward(classifier, premise, hypothesis)
+
+    monkeypatch.setattr(Classifier, "forward", watched)
+    assert model.predict(premises, [PAIR[1]] * 3)["p_yes"].tolist() == pytest.approx(expected)
+    assert shapes == [(2, 4), (1, 400)]
+
+
+def test_a_folder_of_format_1_still_gives_its_answers():
+    """The folder, a small `calypso` trained on generated pairs, is never written again."""
+    folder = Path(__file__).with_name("format1")
+    recorded = pd.read_csv(folder / "answers.csv", keep_default_na=False)
+    found = nlitune.load_model(folder).predict(recorded["premise"], recorded["hypothesis"])
+    pd.testing.assert_frame_equal(found, recorded, atol=1e-5)
 
 
 def test_the_result_keeps_the_index_of_a_series(model):
