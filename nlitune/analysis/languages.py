@@ -12,6 +12,8 @@ LENGTH_RATIO_LIMIT = 2
 
 def languages(setup: Setup, spearman: pd.DataFrame, within: pd.DataFrame) -> pd.DataFrame:
     """Each pair's ρ, with what the two datasets share and how their vectors differ."""
+    if spearman.empty:
+        return pd.DataFrame()
     trials = setup.trials
     stored = trials[trials["language"] != ""].groupby("dataset")["language"].first()
     language = {name: corpus.language for name, corpus in CORPORA.items()} | stored.to_dict()

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 
+import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from nlitune.analysis.points import by_thesis_order
 from nlitune.catalog.spec import Table
@@ -18,10 +20,11 @@ class Column:
     kind: str
     heading: str
 
-    def typed(self, values: pd.Series) -> pd.Series:
+    def typed(self, values: np.ndarray) -> ExtensionArray | np.ndarray:
         if self.kind == "text":
-            return values.astype(object).fillna("").astype(str)
-        return values.astype("Float64").astype(float).astype(_TYPES.get(self.kind, float))
+            return pd.Series(np.where(pd.isna(values), "", values), dtype=str).array
+        numbers = np.where(pd.isna(values), np.nan, values).astype(float)
+        return pd.array(numbers, _TYPES[self.kind]) if self.kind in _TYPES else numbers
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,11 @@ class Schema:
 
     def conform(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` with exactly this table's columns and their types, even if there are none."""
-        rows = rows.reset_index(drop=True)
         table = {}
         for name in (*self.columns, "setup"):
-            values = rows[name] if name in rows else pd.Series(None, rows.index, dtype=object)
+            values = rows[name].to_numpy(object) if name in rows else np.full(len(rows), None)
             if name == "values":
-                parameters = pd.DataFrame(list(values), index=rows.index)
+                parameters = pd.DataFrame(list(values))
                 for key in sorted(parameters, key=by_thesis_order):
                     table[f"parameter_{key}" if key in COLUMNS else key] = parameters[key]
             else:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from nlitune.analysis.points import canonical, point_text
@@ -91,12 +92,14 @@ def split_setups(trials: pd.DataFrame) -> list[Setup]:
 def _tidy(trials: pd.DataFrame) -> pd.DataFrame:
     """Every known column with a plain type, in an order that the input's does not affect."""
     trials = trials.reset_index(drop=True)
-    tidy = trials.reindex(columns=COLUMNS)
-    for column in tidy:
-        if column in TEXTS:
-            tidy[column] = tidy[column].astype(object).fillna("").astype(str)
-        else:
-            tidy[column] = tidy[column].astype("Float64").astype(float)
+    tidy = pd.DataFrame(
+        {
+            name: column.astype(object).fillna("").astype(str)
+            if name in TEXTS
+            else column.to_numpy(float, na_value=np.nan)
+            for name, column in trials.reindex(columns=COLUMNS).items()
+        }
+    )
     for column in ("seed", "trial"):
         tidy[column] = tidy[column].fillna(0).astype(int)
 
@@ -137,6 +140,8 @@ def describe_setup(
 def _set_apart(tidy: pd.DataFrame, within: list[str], version: pd.Series, word: str) -> None:
     """Where one thing has several versions, leave the fullest and give each other its own setup."""
     keys = ["setup", *within]
+    if version.groupby([tidy[key] for key in keys]).nunique().max() == 1:
+        return
     rows = tidy[keys].assign(version=version, complete=tidy["state"] == "COMPLETE")
     sizes = rows.groupby([*keys, "version"], as_index=False)["complete"].sum()
     fullest = sizes.sort_values(["complete", "version"], ascending=[False, True])

@@ -1,5 +1,8 @@
 """Every table, computed for each setup apart and then stacked."""
 
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+
 import pandas as pd
 
 from nlitune.analysis import baselines, caps, seeds, spread, strategies, transfer, winners
@@ -10,10 +13,30 @@ from nlitune.analysis.languages import languages
 from nlitune.analysis.pairs import match_datasets
 from nlitune.analysis.published import published
 from nlitune.analysis.schema import SCHEMAS
-from nlitune.analysis.setups import Setup
+from nlitune.analysis.setups import STUDY, Setup
 from nlitune.analysis.variance import variance
 
-Tables = dict[str, pd.DataFrame]
+Recipes = dict[str, Callable[[], pd.DataFrame]]
+
+
+class Tables(Mapping[str, pd.DataFrame]):
+    """The tables of `tables.toml`, each made when it is first read. An unfilled one has no rows."""
+
+    def __init__(self, make: Callable[[str], pd.DataFrame]) -> None:
+        self._make = cache(make)
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        return self._make(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(SCHEMAS)
+
+    def __len__(self) -> int:
+        return len(SCHEMAS)
+
+    def of(self, setup: Setup) -> "Tables":
+        """One setup's rows of each table."""
+        return Tables(lambda name: self[name][self[name]["setup"] == setup.name])
 
 
 def compute_tables(
@@ -23,59 +46,57 @@ def compute_tables(
     *,
     replay_seeds: int | None = None,
 ) -> Tables:
-    """All the tables of `tables.toml`. One that the data cannot fill has no rows."""
+    """The tables of these setups, the largest of which comes first."""
     if replay_seeds is None:
         replay_seeds = strategies.default_seeds(setups)
-    each = {setup.name: _tables_of(setup, curves, predictions, replay_seeds) for setup in setups}
-    tables = {}
-    for name in each[setups[0].name]:
-        parts = [found[name].assign(setup=setup) for setup, found in each.items()]
-        filled = [part for part in parts if len(part)]
-        tables[name] = SCHEMAS[name].conform(pd.concat(filled or parts))
-    across = {
-        "rho_by_setup": caps.rho_by_setup(tables["spearman_within"], tables["setups"]),
-        "searches": strategies.searches(setups, tables["study_winners"]),
-        "ablation": winners.ablation(tables["study_winners"]),
+    each = {setup.name: _recipes(setup, curves, predictions, replay_seeds) for setup in setups}
+    across: Recipes = {
+        "rho_by_setup": lambda: caps.rho_by_setup(tables["spearman_within"], tables["setups"]),
+        "searches": lambda: strategies.searches(setups, tables["study_winners"]),
+        "ablation": lambda: winners.ablation(tables["study_winners"]),
     }
-    tables |= {name: SCHEMAS[name].conform(rows) for name, rows in across.items()}
-    return {name: tables[name] for name in SCHEMAS}
+
+    def make(name: str) -> pd.DataFrame:
+        if name in across:
+            return SCHEMAS[name].conform(across[name]())
+        parts = [recipes[name]().assign(setup=setup) for setup, recipes in each.items()]
+        return SCHEMAS[name].conform(pd.concat([part for part in parts if len(part)] or parts))
+
+    tables = Tables(make)
+    return tables
 
 
-def of_setup(tables: Tables, setup: Setup) -> Tables:
-    """One setup's rows of each table."""
-    return {name: table[table["setup"] == setup.name] for name, table in tables.items()}
-
-
-def _tables_of(
+def _recipes(
     setup: Setup, curves: Curves, predictions: pd.DataFrame | None, replay_seeds: int
-) -> Tables:
-    pairs = match_datasets(setup)
-    ranges = spread.ranges(setup)
-    spearman, within = transfer.spearman_table(pairs), transfer.spearman_within(pairs)
-    best = winners.dataset_winners(setup)
-    replay, replay_curves = strategies.replay(setup, curves, replay_seeds)
+) -> Recipes:
+    pairs = cache(lambda: match_datasets(setup))
+    ranges = cache(lambda: spread.ranges(setup))
+    spearman = cache(lambda: transfer.spearman_table(pairs()))
+    within = cache(lambda: transfer.spearman_within(pairs()))
+    best = cache(lambda: winners.winners(setup, ["dataset"]))
+    replay = cache(lambda: strategies.replay(setup, curves, replay_seeds))
     return {
-        "setups": overview(setup),
-        "coverage": coverage(setup),
-        "range_summary": spread.range_summary(setup, ranges),
+        "setups": lambda: overview(setup),
+        "coverage": lambda: coverage(setup),
+        "range_summary": lambda: spread.range_summary(setup, ranges()),
         "ranges": ranges,
-        "seed_noise": seeds.seed_noise(setup),
-        "factor_counts": spread.factor_counts(setup),
-        "cell_means": spread.cell_means(setup),
-        "variance": variance(setup),
+        "seed_noise": lambda: seeds.seed_noise(setup),
+        "factor_counts": lambda: spread.factor_counts(setup),
+        "cell_means": lambda: spread.cell_means(setup),
+        "variance": lambda: variance(setup),
         "spearman": spearman,
         "spearman_within": within,
-        "regression": transfer.regression(pairs),
-        "ceilings": seeds.ceilings(setup, pairs),
-        "rho_by_cap": caps.rho_by_cap(setup, pairs, curves),
-        "languages": languages(setup, spearman, within) if pairs else pd.DataFrame(),
-        "regret": transfer.regret(pairs),
-        "budget": budget(setup),
-        "replay": replay,
-        "replay_curves": replay_curves,
+        "regression": lambda: transfer.regression(pairs()),
+        "ceilings": lambda: seeds.ceilings(setup, pairs()),
+        "rho_by_cap": lambda: caps.rho_by_cap(setup, pairs(), curves),
+        "languages": lambda: languages(setup, spearman(), within()),
+        "regret": lambda: transfer.regret(pairs()),
+        "budget": lambda: budget(setup),
+        "replay": lambda: replay()[0],
+        "replay_curves": lambda: replay()[1],
         "winners": best,
-        "study_winners": winners.study_winners(setup),
-        "baselines": baselines.baselines(setup),
-        "paired_tests": baselines.paired_tests(setup, predictions),
-        "published": published(best),
+        "study_winners": lambda: winners.winners(setup, STUDY),
+        "baselines": lambda: baselines.baselines(setup),
+        "paired_tests": lambda: baselines.paired_tests(setup, predictions),
+        "published": lambda: published(best()),
     }

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from nlitune.analysis.points import numeric, value_text, varying
-from nlitune.analysis.setups import CELL, STUDY, Setup
+from nlitune.analysis.points import numeric, varying
+from nlitune.analysis.setups import CELL, Setup
 
 NO_DEV_SCORES = "undefined: no dev scores, and a winner is never chosen by test score"
 ABLATION_MODELS = (
@@ -35,14 +35,6 @@ def winners(setup: Setup, within: list[str]) -> pd.DataFrame:
     )
 
 
-def dataset_winners(setup: Setup) -> pd.DataFrame:
-    return winners(setup, ["dataset"])
-
-
-def study_winners(setup: Setup) -> pd.DataFrame:
-    return winners(setup, STUDY)
-
-
 def ablation(study_winners: pd.DataFrame) -> pd.DataFrame:
     """The CALYPSO report's figure 5: each of its models' dev winner.
 
@@ -69,7 +61,7 @@ def _edges(values: dict[str, object], grid: pd.DataFrame) -> str:
         value = values.get(name)
         # No grid can go below a dropout or a penalty of 0.
         if value == searched.min() != 0:
-            edges.append(f"lowest {name} ({value_text(value)})")
+            edges.append(f"lowest {name}")
         elif value == searched.max():
-            edges.append(f"highest {name} ({value_text(value)})")
+            edges.append(f"highest {name}")
     return ", ".join(edges)

@@ -78,9 +78,8 @@ class Report:
             return f"[{setup}] " if len(self.setups) > 1 else ""
 
         every = [label(name) + f.text for name, found in self.findings.items() for f in found]
-        return Analysis(
-            self._summary(), (*every, *(f.text for f in self.across)), self.tables, page
-        )
+        every += [finding.text for finding in self.across]
+        return Analysis(self._summary(), tuple(every), dict(self.tables), page)
 
     def file(self, name: str) -> str | None:
         """The text of one of the report's files, or None if there is no such file."""

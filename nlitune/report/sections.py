@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nlitune.analysis.curves import Curves
 from nlitune.analysis.setups import Setup
-from nlitune.analysis.tables import Tables, of_setup
+from nlitune.analysis.tables import Tables
 from nlitune.analysis.winners import ranked
 from nlitune.report.display import DisplayTable, display
 from nlitune.report.figures import search, style, training, transfer, tuning
@@ -53,7 +53,7 @@ def setup_sections(
     setup: Setup, tables: Tables, curves: Curves, surface: Sequence[str] | None
 ) -> Sections:
     """One setup's part of the report, by topic."""
-    own = of_setup(tables, setup)
+    own = tables.of(setup)
     colours = style.colours(setup.trials["model"])
     repeated = setup.trials["seed"].nunique() > 1
     sections = {

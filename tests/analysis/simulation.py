@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from nlitune.analysis.curves import Curves
-from nlitune.analysis.findings import findings_across, findings_of
 from nlitune.analysis.setups import split_setups
 from nlitune.analysis.tables import compute_tables
 from nlitune.tuning.results import Results, pack_flags
@@ -74,10 +73,9 @@ def tables_of(trials, curves=None, predictions=None, replay_seeds=0):
     return compute_tables(setups, Curves(curves), predictions, replay_seeds=replay_seeds)
 
 
-def findings_text(trials, curves=None, predictions=None, replay_seeds=0):
-    tables = tables_of(trials, curves, predictions, replay_seeds)
-    found = [f for setup in split_setups(trials) for f in findings_of(setup, tables)]
-    return "\n".join(finding.text for finding in (*found, *findings_across(tables)))
+def said(findings, tables):
+    """What a function of `analysis.findings` says of some tables."""
+    return "\n".join(finding.text for finding in findings(tables))
 
 
 def realistic(

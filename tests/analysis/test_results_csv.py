@@ -150,5 +150,5 @@ def test_studies_are_selected_by_name_glob_or_group():
 
     assert chosen("thesis") == ["sick-cnn-glove.e1"]
     assert chosen(["*-bow-*", "mine-bow-glove.e1"]) == ["mine-bow-glove.e1", "sick-bow-glove.e1"]
-    with pytest.raises(NlituneError, match='Did you mean "mine-cnn-glove.e1"'):
+    with pytest.raises(NlituneError, match=r'Did you mean "mine-cnn-glove\.e1"'):
         chosen("mine-cnn-glove")

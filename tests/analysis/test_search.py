@@ -5,14 +5,15 @@ import pandas as pd
 import pytest
 
 from nlitune.analysis.budget import best_of_n_weights
+from nlitune.analysis.findings import across
 from nlitune.analysis.replay import EVERY_EPOCH_UNTIL, Grid, by_tpe, in_order
 from nlitune.tuning.pruners import Pruner, Scoreboard
 from tests.analysis.simulation import (
     curves_of,
-    findings_text,
     grid_trials,
     noisy_trials,
     rising,
+    said,
     tables_of,
 )
 
@@ -131,5 +132,5 @@ def test_a_real_search_stands_beside_the_grid_with_its_protocol():
     assert (row.strategy, row.trials, row.pruned, row.epochs) == ("tpe + median", 12, 3, 48)
     assert (row.grid_study, row.grid_epochs) == ("a-m-e", 250)
     assert (row.dev_loss, row.grid_dev_loss) == pytest.approx((0.39, 0.26))
-    assert "in 48 epochs to the grid's 250" in findings_text(trials)
+    assert "in 48 epochs to the grid's 250" in said(across.findings, tables_of(trials))
     assert tables_of(pd.concat([tpe, other]))["searches"].note.item() == "no comparable grid"

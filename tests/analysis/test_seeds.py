@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.analysis.simulation import findings_text, grid_trials, noisy_trials, rising, tables_of
+from nlitune.analysis.findings import tuning
+from tests.analysis.simulation import grid_trials, noisy_trials, rising, said, tables_of
 
 
 def signal_and_noise(seeds):
@@ -42,7 +43,7 @@ def test_one_seed_is_said():
     trials = grid_trials(rising)
     tables = tables_of(trials)
     assert {*tables["ceilings"].note, *tables["seed_noise"].note} == {"undefined: one seed only"}
-    assert "With one seed only" in findings_text(trials)
+    assert "With one seed only" in said(tuning.findings, tables)
 
 
 def test_the_interval_of_a_range_is_tukeys():
@@ -55,5 +56,9 @@ def test_the_interval_of_a_range_is_tukeys():
 
 
 def test_noise_alone_is_not_called_an_effect():
-    assert "more than seed noise in 0 of 2 studies" in findings_text(noisy_trials(seeds=(0, 1, 2)))
-    assert "more than seed noise in 2 of 2 studies" in findings_text(signal_and_noise((0, 1, 2)))
+    assert "more than seed noise in 0 of 2 studies" in said(
+        tuning.findings, tables_of(noisy_trials(seeds=(0, 1, 2)))
+    )
+    assert "more than seed noise in 2 of 2 studies" in said(
+        tuning.findings, tables_of(signal_and_noise((0, 1, 2)))
+    )

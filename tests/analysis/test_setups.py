@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nlitune.analysis.findings import across, transfer, tuning
 from nlitune.analysis.setups import split_setups
-from tests.analysis.simulation import findings_text, grid_trials, rising, tables_of
+from tests.analysis.simulation import grid_trials, rising, said, tables_of
 
 
 def opposed(dataset, model, embedding, cell, seed):
@@ -52,7 +53,7 @@ def test_a_study_run_again_under_a_new_name_is_no_second_seed():
     tables = tables_of(trials)
     assert list(tables["setups"].setup) == ["grid", "grid, study renamed"]
     assert set(tables["seed_noise"].note) == {"undefined: one seed only"}
-    assert "2 setups" in findings_text(trials)
+    assert "2 setups" in said(across.findings, tables)
 
 
 def test_values_match_whatever_type_stored_them():
@@ -80,9 +81,12 @@ def test_parameters_are_an_open_mapping():
 def test_unfinished_cells_are_counted_in_view():
     trials = grid_trials(rising, "a", planned=25).head(21)
     trials.loc[:5, "state"] = ["PRUNED", "FAIL", "FAIL", "RUNNING", "RUNNING", "RUNNING"]
-    row = tables_of(trials)["coverage"].iloc[0]
+    tables = tables_of(trials)
+    row = tables["coverage"].iloc[0]
     assert (row.complete, row.pruned, row.failed, row.running, row.missing) == (15, 1, 2, 3, 4)
-    text = findings_text(trials)
+    text = "".join(
+        said(part, tables) for part in (tuning.extent, tuning.findings, transfer.findings)
+    )
     assert "1 pruned, 2 failed, 3 running and 4 missing. The run is unfinished" in text
     assert "there is one dataset only" in text
     assert "rises by 14.0 points on a" in text

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from nlitune.analysis.correlation import adjusted_means, spearman
+from nlitune.analysis.findings import across, transfer
 from tests.analysis.simulation import (
     curves_of,
-    findings_text,
     grid_trials,
     noisy_trials,
     rising,
+    said,
     tables_of,
 )
 
@@ -93,7 +94,7 @@ def test_cell_means_of_a_full_grid_are_plain_means():
 
 def test_means_with_holes_are_those_of_a_least_squares_fit():
     generator = np.random.default_rng(0)
-    points, studies = np.array(list(itertools.product(range(6), range(4))))[1::].T
+    points, studies = np.array(list(itertools.product(range(6), range(4)))).T
     kept = generator.random(len(points)) < 0.75
     points, studies, scores = points[kept], studies[kept], generator.random(kept.sum())
     design = np.hstack([np.eye(6)[points], np.eye(4)[studies]])
@@ -115,7 +116,7 @@ def test_a_strong_models_holes_do_not_pass_for_transfer():
 @pytest.mark.parametrize(
     ("on_b", "rho", "regret", "words"),
     [
-        (lambda cell: cell, 1, 0, "rank the cells very similarly"),
+        (lambda cell: cell, 1, 0, "agree strongly on which cells are best"),
         (lambda cell: 24 - cell, -1, 0.24, "rank the cells in opposite orders"),
         (lambda cell: abs(cell - 12), 0, None, "no clear agreement"),
     ],
@@ -128,7 +129,7 @@ def test_planted_transfer(on_b, rho, regret, words):
     if regret is not None:
         assert list(tables["regret"].regret) == pytest.approx([regret, regret])
         assert list(tables["regret"].random_regret) == pytest.approx([0.12, 0.12])
-    assert words in findings_text(trials)
+    assert words in said(transfer.findings, tables)
 
 
 def test_a_better_embedding_alone_raises_only_the_mixed_rho():
@@ -164,7 +165,7 @@ def test_undefined_with_the_reason(trials, reason):
     table = tables_of(trials)["spearman"]
     assert table.rho.isna().all()
     assert set(table.note) == {f"undefined: {reason}"}
-    assert f"ρ is undefined: {reason}" in findings_text(trials)
+    assert f"ρ is undefined: {reason}" in said(transfer.findings, tables_of(trials))
 
 
 def test_agreement_that_is_only_training_speed():
@@ -174,12 +175,12 @@ def test_agreement_that_is_only_training_speed():
     row = tables_of(trials)["spearman"].iloc[-1]
     assert row.rho > 0.8
     assert (row.capped, row.n_converged, row.rho_converged) == (0.6, 10, -1)
-    text = findings_text(trials)
+    text = said(transfer.findings, tables_of(trials))
     assert "stopped 60% of the cells, so this may show only training speed" in text
     assert "over the converged cells ρ is −1.00 (n = 10)" in text
 
     trials.loc[trials.cell >= 5, ["stop_reason", "converged"]] = ["patience", True]
-    assert "epoch cap" not in findings_text(trials)
+    assert "epoch cap" not in said(transfer.findings, tables_of(trials))
 
 
 def test_rho_under_shorter_caps():
@@ -204,8 +205,8 @@ def test_rho_under_shorter_caps():
 def test_rho_under_the_caps_that_ran():
     long = grid_trials(lambda d, m, e, c, s: 0.5 + (c if d == "a" else -c) / 100, max_epochs=200)
     trials = pd.concat([grid_trials(rising, max_epochs=10, stop_reason="max_epochs"), long])
-    assert "ρ is 1.00 with a cap of 10 (100% capped) and −1.00 with a cap of 200" in findings_text(
-        trials
+    assert "ρ is 1.00 with a cap of 10 (100% capped) and −1.00 with a cap of 200" in said(
+        across.findings, tables_of(trials)
     )
 
 
@@ -220,6 +221,6 @@ def test_languages_and_vector_lengths():
     assert list(table.languages) == ["cross", "cross", "same"]
     assert list(table.shared_content) == [False, True, False]
     assert list(table.length_ratio) == pytest.approx([1.5, 2.5, 2.5 / 1.5])
-    text = findings_text(trials)
+    text = said(transfer.findings, tables_of(trials))
     assert "1.00 within a language (1 pair) and −1.00 across languages (2 pairs)" in text
     assert "Mean vector lengths differ 2.5-fold for assin2 × sick." in text

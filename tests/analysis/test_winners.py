@@ -4,8 +4,9 @@ import pytest
 from scipy import stats
 
 from nlitune.analysis.baselines import holm, mcnemar
+from nlitune.analysis.findings import across, winners
 from nlitune.tuning.results import pack_flags
-from tests.analysis.simulation import findings_text, grid_trials, rising, tables_of
+from tests.analysis.simulation import grid_trials, rising, said, tables_of
 
 
 def won_by(cell, **settings):
@@ -17,7 +18,7 @@ def test_the_winner_has_the_lowest_dev_loss_and_not_the_best_test_score():
     row = tables_of(won_by(12))["winners"].iloc[0]
     assert (row.trial, row.test_accuracy, row.edge) == (12, 0.62, "")
     assert row.point == "learning_rate=1.6e-5, hidden_size=40"
-    assert "edge" not in findings_text(won_by(12))
+    assert "edge" not in said(winners.findings, tables_of(won_by(12)))
 
 
 def test_no_winner_without_dev_scores():
@@ -25,7 +26,7 @@ def test_no_winner_without_dev_scores():
     tables = tables_of(trials)
     assert tables["winners"].test_accuracy.isna().all()
     assert tables["regret"].regret.isna().all()
-    assert "never chosen by test score" in findings_text(trials)
+    assert "never chosen by test score" in said(winners.findings, tables)
 
 
 def test_dev_accuracy_stands_in_for_a_missing_dev_loss():
@@ -35,8 +36,8 @@ def test_dev_accuracy_stands_in_for_a_missing_dev_loss():
 
 
 def test_warnings_for_the_edge_and_for_not_converging():
-    text = findings_text(won_by(20, converged=False))
-    assert "a at the highest learning_rate (2.56e-4), lowest hidden_size (10)" in text
+    text = said(winners.findings, tables_of(won_by(20, converged=False)))
+    assert "edge for a (highest learning_rate, lowest hidden_size)" in text
     assert "The winner had not converged on a" in text
 
 
@@ -49,7 +50,7 @@ def test_baselines_and_wilsons_interval():
     roots = sorted(np.roots([1 + z2, -(2 * 0.62 + z2), 0.62**2]))
     assert [row.accuracy_low, row.accuracy_high] == pytest.approx(roots)
     assert (row.above_majority, row.above_hypothesis_only) == (20 / 25, 9 / 25)
-    text = findings_text(trials)
+    text = said(winners.findings, tables_of(trials))
     assert "hypothesis-only baseline, the winner does not beat it on a" in text
     assert "majority-class baseline" not in text
 
@@ -80,7 +81,7 @@ def test_the_winner_is_tested_against_the_next_on_dev_and_the_baselines():
     table = tables_of(trials, predictions=predictions)["paired_tests"]
     assert list(table.only_winner) == [1, 2, 3, 4, 24, 2]
     assert list(table.p) == pytest.approx([2 / 2**wins for wins in table.only_winner])
-    text = findings_text(trials, predictions=predictions)
+    text = said(winners.findings, tables_of(trials, predictions=predictions))
     assert "hypothesis-only baseline, the winner is not clearly above it on a" in text
     assert "clearly beats 0 of 4 on a" in text
 
@@ -94,6 +95,6 @@ def test_the_ablation_is_in_the_papers_order_and_compares_within_a_setup():
     assert list(table.model) == ["calypso", "calypso_no_hard", "bow"]
     assert list(table.test_accuracy) == pytest.approx([0.74, 0.71, 0.54])
     np.testing.assert_allclose(table.change, [np.nan, -0.03, np.nan])
-    assert "−3.0 points without hard matching" in findings_text(trials)
+    assert "−3.0 points without hard matching" in said(across.findings, tables)
     published = tables["published"].query("setup == 'grid, space calypso'")
     assert list(published.system[:3]) == ["InferSent", "Illinois-LH", "concat with e"]

@@ -1,11 +1,13 @@
 import json
-import os
+import re
 import shutil
+import signal
 import socket
 import threading
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import optuna
 import optuna_dashboard
@@ -15,10 +17,10 @@ from sqlalchemy import make_url
 
 import nlitune
 from nlitune.dashboard.access import guarded
-from nlitune.dashboard.annotations import NOTE, Annotator
+from nlitune.dashboard.annotations import NOTE
 from nlitune.dashboard.server import open_dashboard
 from nlitune.errors import NlituneError
-from nlitune.tuning.database import Database, open_database
+from tests.processes import Command, Postgres, postgres_server, wait_until
 from tests.report.browser import drawn_figures, offline_page
 from tests.toy import STUDY, write_project
 from tests.tuning.dashboard_actions import optuna_storage, rename
@@ -138,6 +140,35 @@ def test_a_port_in_use_and_a_mistyped_database_are_named():
     with pytest.raises(NlituneError, match="no studies"), serving("sqlite:///mistyped.db"):
         pass
     assert not Path("mistyped.db").exists()
+
+
+def test_the_command_says_where_it_listens_and_stops_on_ctrl_c(studies):
+    command = Command("dashboard", "--port", 0)
+    try:
+        address = wait_until(lambda: re.search(r"http://\S+/nlitune\b", command.output))[0]
+        with build_opener(ProxyHandler({})).open(address) as page:
+            assert "18 of 18 cells done" in page.read().decode()
+    finally:
+        command.send(signal.SIGINT)
+    command.succeeds()
+
+
+@pytest.mark.postgres
+def test_the_password_is_not_shown_even_while_the_database_is_away(project, require, caplog):
+    require(Postgres.is_installed(), "PostgreSQL")
+    paths = ("/nlitune", "/nlitune/matrix", "/api/meta", "/api/studies")
+    with postgres_server() as postgres:
+        url = postgres.new_database()
+        nlitune.optimize(STUDY, sampler="random", trials=1, storage=url)
+        with serving(url) as server:
+            answers = [ask(server, path) for path in paths]
+            postgres.control("stop")
+            answers += [ask(server, path) for path in paths[1:]]
+            postgres.control("start")
+            answers.append(ask(server, paths[0]))
+    assert [status for status, _ in answers] == [200, 200, 200, 200, 503, 200, 500, 200]
+    assert make_url(url).database in answers[0][1]
+    assert make_url(url).password not in str(answers) + caplog.text
 
 
 @pytest.mark.browser

@@ -124,23 +124,19 @@ def test_the_page_works_offline(analysis, chromium):
 
 
 UNFINISHED = {"state": "RUNNING", "test_accuracy": None}
+IMPERFECT = {
+    "six columns": grid_trials(rising)[SIX],
+    "one match": grid_trials(rising).head(26),
+    "running": grid_trials(rising, **UNFINISHED),
+    "pruned": grid_trials(rising, state="PRUNED", sampler="tpe"),
+    "constant": grid_trials(lambda *_: 0.5, seeds=(0, 1)).query("cell < 5"),
+    "half": pd.concat([grid_trials(rising, "a"), grid_trials(rising, "b", **UNFINISHED)]),
+    "apart": pd.concat([grid_trials(rising, "a"), grid_trials(rising, "b", "n")]),
+    "one trial": grid_trials(rising).head(1)[[*SIX[:3], "test_accuracy"]],
+}
 
 
-@pytest.mark.parametrize(
-    "trials",
-    [
-        grid_trials(rising)[SIX],
-        grid_trials(rising).head(1),
-        grid_trials(rising).head(26),
-        grid_trials(rising, **UNFINISHED),
-        grid_trials(rising, state="PRUNED", sampler="tpe"),
-        grid_trials(lambda *_: 0.5, seeds=(0, 1)).query("cell < 5"),
-        pd.concat([grid_trials(rising, "a"), grid_trials(rising, "b", **UNFINISHED)]),
-        pd.concat([grid_trials(rising, "a"), grid_trials(rising, "b", "n")]),
-        grid_trials(rising).query("cell == 0")[[*SIX[:3], "test_accuracy"]],
-    ],
-    ids=["six columns", "one trial", "one match", "running", "pruned", "constant", "half", "apart", "no parameters"],
-)  # fmt: skip
+@pytest.mark.parametrize("trials", IMPERFECT.values(), ids=IMPERFECT)
 def test_imperfect_data_still_gives_a_report(trials):
     analysis = nlitune.analyze(trials, out="out")
     assert not re.search(r"\bnan\b|<NA>|\binf\b", "\n".join(analysis.findings))
@@ -177,12 +173,25 @@ def test_mistakes_are_named(options, message):
 
 def test_the_command_needs_neither_a_database_nor_torch():
     write_csv(grid_trials(rising, "abc")[SIX], "trials.csv")
-    program = (
-        "import sys, typer; from nlitune.cli.analyze import analyze; app = typer.Typer(); "
-        "app.command()(analyze); app(standalone_mode=False); assert 'torch' not in sys.modules"
-    )
     arguments = ["--from-csv", "trials.csv", "--study", "a-*", "--study", "c-*", "--out", "out"]
-    printed = subprocess.check_output([sys.executable, "-c", program, *arguments], encoding="utf-8")
-    assert "a and c rank the cells very similarly: ρ = 1.00 over 25 cell means" in printed
-    assert printed.endswith(f"Report: {Path('out', 'report.html')}\n")
+    command = [sys.executable, "-X", "importtime", "-m", "nlitune", "analyze", *arguments]
+    ran = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+    assert (
+        "a and c agree strongly on which cells are best: ρ = 1.00 over 25 cell means" in ran.stdout
+    )
+    assert ran.stdout.endswith(f"Report: {Path('out', 'report.html')}\n")
+    imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+    assert imported & {"pandas", "torch"} == {"pandas"}
     assert not Path("home").exists()
+
+
+def test_a_trained_models_attention(project, nlitune_cli):
+    project.write_text(project.read_text() + "[spaces.one]\nlearning_rate = 0.01\nhidden_size = 4")
+    study, pair = "tiny-ebim-mini.one.e1", ("cat dog red", "owl cat")
+    nlitune.optimize(study)
+    nlitune.export(study, out="model")
+    options = ["--attention", "model", "--premise", pair[0], "--hypothesis", pair[1]]
+    assert nlitune_cli("analyze", *options, "--out", "out")[0] == 0
+    heatmap = figures_in(Path("out", "report.html"))[-1]
+    assert heatmap["layout"]["yaxis"]["ticktext"] == ["cat", "dog", "red"]
+    assert heatmap["data"][0]["z"] == nlitune.load_model("model").attention(*pair).values.tolist()

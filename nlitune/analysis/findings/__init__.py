@@ -3,20 +3,20 @@
 from nlitune.analysis.findings import across, search, transfer, tuning, winners
 from nlitune.analysis.findings.wording import Finding
 from nlitune.analysis.setups import Setup
-from nlitune.analysis.tables import Tables, of_setup
+from nlitune.analysis.tables import Tables
 
 __all__ = ["Finding", "findings_across", "findings_of"]
 
 
 def findings_of(setup: Setup, tables: Tables) -> list[Finding]:
     """One setup's findings, in the order of the report."""
-    own = of_setup(tables, setup)
+    own = tables.of(setup)
     if setup.finished.empty:
         return list(tuning.extent(own))
     return [
         *tuning.extent(own),
         *tuning.findings(own),
-        *transfer.findings(setup, own),
+        *transfer.findings(own),
         *search.findings(own),
         *winners.findings(own),
     ]

@@ -27,16 +27,14 @@ def _budget(budget: pd.DataFrame) -> Iterator[Finding]:
     elif len(expected := expected[expected["n"] > 1]):
         best = expected.groupby(STUDY)["dev_accuracy"].transform("max")
         enough = expected[expected["dev_accuracy"] >= best - CLOSE_ENOUGH].drop_duplicates(STUDY)
-        median = enough.sort_values("trials").iloc[len(enough) // 2]
         text = (
-            f"{median['trials']} of {median['n']} trials, drawn at random, can be expected to come "
-            f"within {100 * CLOSE_ENOUGH:g} points of the best dev accuracy"
+            f"Random search can expect to come within {100 * CLOSE_ENOUGH:g} points of a study's best "
+            f"dev accuracy after {np.ceil(enough['trials'].median()):.0f} of its "
+            f"{enough['n'].median():.0f} trials"
         )
-        if len(enough) > 1:
-            text += (
-                f" in the median study; the studies need from {enough['trials'].min()} to "
-                f"{enough['trials'].max()}"
-            )
+        if enough["trials"].nunique() > 1:
+            fewest, most = enough["trials"].agg(["min", "max"])
+            text += f" (the median of {len(enough)} studies, which need from {fewest} to {most})"
         yield Finding("search", f"{text}.", "main")
 
 

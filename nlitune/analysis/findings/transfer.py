@@ -19,17 +19,17 @@ from nlitune.analysis.findings.wording import (
 )
 from nlitune.analysis.languages import LENGTH_RATIO_LIMIT
 from nlitune.analysis.pairs import ALL
-from nlitune.analysis.setups import Setup
 from nlitune.analysis.tables import Tables
 from nlitune.analysis.transfer import CAPPED_LIMIT
 
 STRONG, MODERATE = 0.7, 0.4
+FEWEST_FOR_A_VERDICT = 5  # four cells fall into the same order by chance once in 24 times
 
 
-def findings(setup: Setup, tables: Tables) -> Iterator[Finding]:
+def findings(tables: Tables) -> Iterator[Finding]:
     means = tables["spearman"][tables["spearman"]["model"] == ALL]
     if means.empty:
-        alone = setup.trials["dataset"].nunique() == 1
+        alone = tables["coverage"]["dataset"].nunique() == 1
         why = "there is one dataset only" if alone else "no two datasets share a model × embedding"
         yield Finding("transfer", f"Transfer between datasets is undefined: {why}.", "main")
         return
@@ -61,13 +61,13 @@ def _cell_means(means: pd.DataFrame) -> Iterator[Finding]:
 
 
 def _verdict(row: Any) -> str:
-    if row.p >= 0.05 or row.n < 5:
+    if row.n < FEWEST_FOR_A_VERDICT or row.p >= 0.05 or row.rho_low <= 0 <= row.rho_high:
         verdict = "show no clear agreement on which cells are best"
     elif row.rho < 0:
         verdict = "rank the cells in opposite orders"
     else:
-        degree = "very" if row.rho >= STRONG else "fairly" if row.rho >= MODERATE else "loosely"
-        verdict = f"rank the cells {degree} similarly"
+        degree = "strongly" if row.rho >= STRONG else "partly" if row.rho >= MODERATE else "weakly"
+        verdict = f"agree {degree} on which cells are best"
     nominal = p_value(row.p)
     if pd.notna(row.rho_low):
         nominal = f"95% interval {signed(row.rho_low)} to {signed(row.rho_high)}, {nominal}"

@@ -92,10 +92,10 @@ def _limits(winners: pd.DataFrame, studies: pd.DataFrame) -> Iterator[Finding]:
         return share if len(studies) > len(winners) else ""
 
     if len(edged := winners[winners["edge"] != ""]):
-        places = listing(f"{row.dataset} at the {row.edge}" for row in edged.itertuples())
+        places = listing(f"{row.dataset} ({row.edge})" for row in edged.itertuples())
         yield Finding(
             "winners",
-            f"The winner is on the grid's edge, so better settings may lie outside it: {places}."
+            f"The winner is on the grid's edge for {places}, so better settings may lie beyond it."
             + among_studies(studies["edge"] != ""),
             "caution",
         )
