@@ -53,3 +53,25 @@ def require():
 def chromium(require):
     names = ("chromium", "chromium-browser", "google-chrome")
     return require(next(filter(None, map(shutil.which, names)), None), "Chromium")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """The current folder, with the toy corpus and its nlitune.toml."""
+    from tests.toy import write_project
+
+    return write_project(tmp_path)
+
+
+@pytest.fixture
+def nlitune_cli(monkeypatch, capsys):
+    """Run a command in this process. Returns its exit status, standard output and error."""
+    from nlitune.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["nlitune", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return (ended.value.code, *capsys.readouterr())
+
+    return run

@@ -15,7 +15,7 @@ from nlitune.catalog.inputs import DatasetSpec, EmbeddingSpec
 from nlitune.catalog.models import ModelSpec
 from nlitune.catalog.protocols import Protocol
 from nlitune.catalog.spaces import Space
-from nlitune.catalog.spec import Spec, Table
+from nlitune.catalog.spec import Spec, Table, complaint
 from nlitune.catalog.suffixes import reserved_kind
 from nlitune.errors import NlituneError, suggest
 
@@ -131,15 +131,7 @@ def _validate(section: str, name: str, table: Table) -> Spec:
 
 
 def _explain(error: ValueError, file: Path, text: str, heading: str) -> str:
-    key, problem = "", str(error)
-    if isinstance(error, ValidationError):
-        # Of a union's branches, the one that got furthest has the most useful complaint.
-        first = max(error.errors(), key=lambda found: found["type"] == "value_error")
-        key = str(first["loc"][0]) if first["loc"] else ""
-        problem = first["msg"].removeprefix("Value error, ")
-        if first["type"] != "value_error":
-            shown = "" if first["type"] == "missing" else f" = {first['input']!r}"
-            problem = f"{key}{shown}: {problem[0].lower()}{problem[1:]}."
+    key, problem = complaint(error) if isinstance(error, ValidationError) else ("", str(error))
     if named := re.match(r'unknown key "(\w+)"|(\w+) ', problem):
         key = named[1] or key or named[2]
     return f"{file}{_line_of(text, heading, key)}: [{heading}] {problem}"

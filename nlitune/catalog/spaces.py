@@ -4,9 +4,9 @@ import itertools
 import math
 from typing import Any
 
-from pydantic import StrictBool, StrictFloat, StrictInt, model_validator
+from pydantic import StrictBool, StrictFloat, StrictInt, ValidationError, model_validator
 
-from nlitune.catalog.spec import Parameters, Spec, Value
+from nlitune.catalog.spec import Parameters, Spec, Value, complaint
 from nlitune.errors import NlituneError
 
 Number = StrictInt | StrictFloat
@@ -77,10 +77,15 @@ class Space(Spec):
 
 def _axis(key: str, given: Any) -> tuple[Value, ...] | Range:
     if isinstance(given, dict):
-        return Range.model_validate(given)
+        try:
+            return Range.model_validate(given)
+        except ValidationError as error:
+            raise ValueError(f"{key} is no valid range: {complaint(error)[1]}") from None
     values = given if isinstance(given, list) else [given]
     if not values or not all(isinstance(value, Value) for value in values):
         raise ValueError(f"{key} must be a value, a list of values, or a range with low and high.")
+    if any(isinstance(value, float) and not math.isfinite(value) for value in values):
+        raise ValueError(f"{key} must hold finite numbers: {values}.")
     if len(set(values)) < len(values):
         raise ValueError(f"{key} lists a value twice: {values}.")
     kinds = {type(value) for value in values}

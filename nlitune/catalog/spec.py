@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from nlitune.errors import suggest
 
@@ -35,3 +35,15 @@ class Spec(BaseModel):
     def overlay(cls, below: Table, table: Table, folder: Path) -> Table:
         """Lay a table from a file in `folder` over an earlier one of the same name."""
         return below | table
+
+
+def complaint(error: ValidationError) -> tuple[str, str]:
+    """The key that Pydantic objects to, if it names one, and why, as one sentence."""
+    # Of a union's branches, the one that reached our own checks has the most to say.
+    first = max(error.errors(), key=lambda found: found["type"] == "value_error")
+    key = str(first["loc"][0]) if first["loc"] else ""
+    problem = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "value_error":
+        return key, problem
+    shown = "" if first["type"] == "missing" else f" = {first['input']!r}"
+    return key, f"{key}{shown}: {problem[0].lower()}{problem[1:]}."

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from nlitune.cli import data, listing, optimize, status, trials
+from nlitune.cli import analyze, dashboard, data, demo, listing, optimize, serving, status, trials
 from nlitune.cli.console import err, out
 from nlitune.errors import NlituneError
 
@@ -17,6 +17,12 @@ app.command()(optimize.optimize)
 app.command("list")(listing.list_catalog)
 app.command()(status.status)
 app.command()(trials.trials)
+app.command()(analyze.analyze)
+app.command()(dashboard.dashboard)
+app.command()(serving.export)
+app.command()(serving.retrain)
+app.command()(serving.predict)
+app.command()(demo.demo)
 app.add_typer(data.app, name="data")
 
 
@@ -47,6 +53,9 @@ class _Notes(logging.Handler):
 
 def main() -> None:
     """Run a command. A user's mistake ends it with one message and status 1."""
+    # By default torch's idle threads spin for milliseconds, which makes small models tens of
+    # times slower whenever another process wants a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     logger = logging.getLogger("nlitune")
     handler, level = _Notes(), logger.level
     logger.addHandler(handler)

@@ -8,7 +8,7 @@ import torch
 from pydantic import ValidationError
 
 from nlitune.catalog.loading import Catalog
-from nlitune.catalog.spec import Parameters
+from nlitune.catalog.spec import Parameters, complaint
 from nlitune.catalog.studies import Settings
 from nlitune.data.loading import load_data
 from nlitune.errors import NlituneError
@@ -82,7 +82,4 @@ def _check_point(settings: Settings, point: Parameters) -> None:
     try:
         settings.protocol.overridden_by(point)
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise NlituneError(
-            f"{where} {fault['loc'][0]} = {fault['input']!r}: {fault['msg'].lower()}."
-        ) from None
+        raise NlituneError(f"{where} {complaint(error)[1]}") from None

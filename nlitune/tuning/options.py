@@ -24,9 +24,12 @@ class RunOptions:
 
     @property
     def threads_each(self) -> int:
-        """`threads`, or else an equal share of the cores that this process may use."""
+        """`threads`, else $OMP_NUM_THREADS, else an equal share of this process's cores."""
+        usual = os.environ.get("OMP_NUM_THREADS", "")
+        if asked := self.threads or (int(usual) if usual.isdecimal() else 0):
+            return asked
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.threads or max(1, (cores or 1) // self.workers)
+        return max(1, (cores or 1) // self.workers)
 
 
 def require_at_least(least: int, name: str, value: float | None) -> None:

@@ -45,7 +45,7 @@ def storage_url(storage: str | None) -> URL:
 def label(url: URL) -> str:
     """The URL as it may be shown."""
     if url.get_backend_name() == "sqlite":
-        return f"sqlite:///{url.database}"
+        return "sqlite:///" + str(url.database).replace("%", "%25").replace("?", "%3F")
     secrets = [key for key in url.query if "password" in key]
     return url.difference_update_query(secrets).render_as_string(hide_password=True)
 

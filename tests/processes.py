@@ -1,0 +1,114 @@
+"""Real worker processes and a real PostgreSQL server, for the tests and the soak run."""
+
+import multiprocessing
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+
+SCRIPT = Path(__file__).parents[1] / "storage" / "postgres.sh"
+
+# Each process is forked from one that has done the imports, which take seconds.
+forks = multiprocessing.get_context("forkserver")
+forks.set_forkserver_preload(
+    [
+        "torch._dynamo",
+        "nltk",
+        "psycopg",
+        "nlitune.cli",
+        "nlitune.tuning.worker",
+        "nlitune.tuning.api",
+    ]
+)
+
+
+def _run_command(arguments, environment, folder, log):
+    from nlitune.cli import main
+
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    with Path(log).open("w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    sys.argv = ["nlitune", *arguments]
+    main()
+
+
+class Command:
+    """`nlitune ARGUMENTS` in a process of its own, with both output streams in a file."""
+
+    def __init__(self, *arguments, **environment):
+        self._log = Path(f"{uuid.uuid4().hex}.log").absolute()
+        self.process = forks.Process(
+            target=_run_command,
+            args=(list(map(str, arguments)), os.environ | environment, Path.cwd(), self._log),
+        )
+        self.process.start()
+
+    @property
+    def output(self):
+        return self._log.read_text() if self._log.exists() else ""
+
+    def send(self, signal):
+        os.kill(self.process.pid, signal)
+
+    def wait(self, seconds=180):
+        self.process.join(seconds)
+        assert self.process.exitcode is not None, f"still running:\n{self.output}"
+        return self.process.exitcode
+
+    def succeeds(self):
+        assert self.wait() == 0, self.output
+        assert "Traceback" not in self.output
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return found
+
+
+class Postgres:
+    def __init__(self, folder):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self._environment = os.environ | {"PORT": str(probe.getsockname()[1])}
+        self._environment.pop("LISTEN", None)
+        self._folder = folder
+        self.url = self.control("start")
+
+    @staticmethod
+    def is_installed():
+        return shutil.which("pg_ctl") or any(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"))
+
+    def control(self, verb):
+        command = [SCRIPT, verb, self._folder]
+        return subprocess.check_output(command, env=self._environment, text=True).strip()
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{self.url.rpartition('/')[0]}/{name}"
+
+
+@contextmanager
+def postgres_server():
+    # Not under pytest's folder, which the server's own user may not enter.
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(folder)
+        try:
+            yield server
+        finally:
+            server.control("stop")

@@ -1,0 +1,42 @@
+"""The package as a whole: its public names, and the one-way flow between its parts."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import nlitune
+
+SOURCE = Path(nlitune.__file__).parent
+FLOW = ["catalog", "data", "models", "training", "tuning", "serving", "analysis", "report"]
+FLOW += ["dashboard", "cli"]
+FORBIDDEN = {
+    "catalog": {"torch", "optuna"},
+    "data": {"torch", "optuna"},
+    "models": {"optuna", "sqlalchemy"},
+    "training": {"optuna", "sqlalchemy"},
+    "analysis": {"torch", "plotly"},
+}
+
+
+def imports(package):
+    for file in (SOURCE / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.split(".") for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield node.module.split(".")
+
+
+@pytest.mark.parametrize("package", FLOW)
+def test_imports_flow_one_way(package):
+    found = list(imports(package))
+    ours = {parts[1] for parts in found if parts[0] == "nlitune" and parts[1:]}
+    assert ours
+    assert not ours & set(FLOW[FLOW.index(package) + 1 :])
+    assert not {parts[0] for parts in found} & FORBIDDEN.get(package, set())
+
+
+def test_every_public_name_resolves():
+    assert [getattr(nlitune, name).__name__ for name in nlitune.__all__] == nlitune.__all__
+    assert not hasattr(nlitune, "prepare")

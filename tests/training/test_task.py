@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import torch
+
+from nlitune.training.reference import ReferenceEngine
+from nlitune.training.task import derive_seed
+from tests.tasks import fresh_entrants, make_task
+
+
+@pytest.mark.parametrize("batching", ["shuffled", "buckets"])
+def test_an_epoch_holds_each_pair_once_in_an_order_of_its_own(batching):
+    def order(epoch, **how):
+        return np.concatenate(make_task(batching=batching, **how).batches({}, epoch)).tolist()
+
+    assert sorted(order(1, batch_size=20)) == list(range(96))
+    assert order(1) == order(1, model="dual")
+    assert order(1) != order(2)
+    assert order(1) != order(1, seed=1)
+
+
+def test_buckets_hold_pairs_of_like_length():
+    task = make_task(batching="buckets")
+    lengths = task.data.train.premises.lengths
+    assert max(np.ptp(lengths[rows]) for rows in task.batches({}, 1)) <= 2 < np.ptp(lengths)
+
+
+def test_training_leaves_the_global_generator_alone():
+    task = make_task()
+    before = torch.get_rng_state()
+    entrants = fresh_entrants(task, [{"hidden_size": 3}])
+    ReferenceEngine(task, entrants, torch.device("cpu")).train(1, lambda: None)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_seeds_are_the_same_in_every_release():
+    # printf '[0, "sick", 1]' | sha256sum
+    assert derive_seed(0, "sick", 1) == 0x475B0FBFAFB7FBF9 >> 1
+
+
+def test_the_reference_engine_is_a_plain_training_loop():
+    task = make_task()
+    point = {"hidden_size": 4, "learning_rate": 0.02, "l2": 0.1, "dropout": 0.0}
+    engine = ReferenceEngine(task, fresh_entrants(task, [point]), torch.device("cpu"))
+    engine.train(1, lambda: None)
+
+    split, classifier = task.data.train, task.build(point)
+    adam = torch.optim.Adam(classifier.parameters(), lr=0.02, weight_decay=0.1)
+    for rows in task.batches(point, 1):
+        adam.zero_grad()
+        for row in rows:  # one pair at a time, so that there is no padding
+            sides = [side.padded(np.array([row])) for side in (split.premises, split.hypotheses)]
+            scores = classifier(*(tuple(map(torch.from_numpy, side)) for side in sides))
+            (-scores[0, split.labels[row]] / len(rows)).backward()
+        adam.step()
+    torch.testing.assert_close(engine.state(0).weights, dict(classifier.state_dict()))
