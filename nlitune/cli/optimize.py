@@ -134,6 +134,6 @@ def _mention_quick(run: "Run", patterns: list[str]) -> None:
         bases = " ".join(f"--study {shlex.quote(name.partition('.')[0])}" for name in patterns)
         err.print(
             f'Under protocol "{protocol.name}" an unpruned trial runs at least '
-            f"{protocol.least_epochs} epochs, so a study takes hours on a CPU. For a first look:\n"
+            f"{protocol.least_epochs} epochs, which can take hours on a CPU. For a first look:\n"
             f"  nlitune optimize {bases} --protocol quick"
         )

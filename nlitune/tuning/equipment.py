@@ -1,6 +1,7 @@
 """What a worker needs in hand to train a study: its task, engine, sampler and pruner."""
 
 import platform
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -48,15 +49,28 @@ class Equipment:
         }
 
 
-def equip(catalog: Catalog, home: Home, settings: Settings, options: RunOptions) -> Equipment:
-    """Load the data, and refuse now whatever would fail in every trial."""
+def equip(
+    catalog: Catalog,
+    home: Home,
+    settings: Settings,
+    options: RunOptions,
+    later: Iterable[Settings] = (),
+) -> Equipment:
+    """Load the data, and refuse now whatever would fail in every trial.
+
+    A vector file that has to be read is read for the `later` studies' corpora in the same pass.
+    """
     device = choose_device(options.device)
     sampler = Sampler(settings)
     probes = settings.space.probes() or [{}]
     for point in probes:
         _check_point(settings, point)
+    others = {other.dataset for other in later if other.embedding == settings.embedding}
     data = load_data(
-        catalog.datasets[settings.dataset], catalog.embeddings[settings.embedding], home
+        catalog.datasets[settings.dataset],
+        catalog.embeddings[settings.embedding],
+        home,
+        others=[catalog.datasets[name] for name in sorted(others - {settings.dataset})],
     )
     protocol = settings.protocol
     task = Task(data, settings.dataset, settings.embedding, settings.model, protocol, settings.seed)

@@ -108,6 +108,7 @@ def prepare(
 def _open_all(run: Run, selection: Sequence[Wanted], trials: int | None) -> None:
     from nlitune.tuning.equipment import equip  # torch takes seconds to import; names come first
 
+    everything = [wanted.settings for wanted in selection]
     said: set[str] = set()
 
     def say_once(level: int, message: str) -> None:
@@ -118,7 +119,7 @@ def _open_all(run: Run, selection: Sequence[Wanted], trials: int | None) -> None
     for wanted in selection:
         settings = wanted.settings
         try:
-            equipment = equip(run.catalog, run.home, settings, run.options)
+            equipment = equip(run.catalog, run.home, settings, run.options, everything)
         except InputUnavailableError as error:
             if wanted.by_name:
                 raise

@@ -32,7 +32,7 @@ def test_paths_are_relative_to_the_file_that_names_them(tmp_path, monkeypatch):
     config = tmp_path / "sub" / "mine.toml"
     config.write_bytes(b'\xef\xbb\xbf[datasets.mine]\r\nlanguage = "en"\r\nfile = "pairs.csv"\r\n')
     monkeypatch.setenv("NLITUNE_CONFIG", "sub/mine.toml")
-    assert load_catalog().datasets["mine"].file == tmp_path / "sub" / "pairs.csv"
+    assert load_catalog().datasets["mine"].file.path == tmp_path / "sub" / "pairs.csv"
 
 
 @pytest.mark.parametrize(

@@ -46,10 +46,12 @@ def test_tpe_goes_where_the_results_were_good_and_random_search_does_not():
 
 def test_tpe_steers_away_from_running_trials():
     tpe = sampler("tpe", "x = { low = -1.0, high = 1.0 }")
-    xs = [step / 10 for step in range(-10, 11)]
-    two_valleys = [Observation({"x": x}, "COMPLETE", abs(abs(x) - 0.5), 5) for x in xs]
-    for side in (-1, 1):
-        running = [Observation({"x": side * (0.45 + n / 100)}) for n in range(10)]
-        proposals = [tpe.propose(cell, two_valleys + running) for cell in range(40, 49)]
-        assert side * median(proposal.parameters["x"] for proposal in proposals) < 0
-        assert {proposal.sampled_from for proposal in proposals} == {21}
+    valley = [Observation({"x": x / 10}, "COMPLETE", abs(x), 5) for x in range(-10, 11)]
+    running = [Observation({"x": x / 50}) for x in range(-5, 6)]
+    alone, crowded = (
+        [tpe.propose(cell, history) for cell in range(40, 55)]
+        for history in (valley, valley + running)
+    )
+    near, far = (median(abs(each.parameters["x"]) for each in made) for made in (alone, crowded))
+    assert far > 2 * near
+    assert {proposal.sampled_from for proposal in crowded} == {21}

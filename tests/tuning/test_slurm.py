@@ -11,7 +11,7 @@ from tests.processes import wait_until
 
 SCRIPT = Path(__file__).parents[2] / "storage" / "workers.sbatch"
 STAND_INS = {
-    "nlitune": "trap 'sleep 0.3; touch saved; exit 143' TERM; touch up; while :; do sleep 0.1; done",
+    "nlitune": "trap 'sleep 0.3; touch saved; exit 143' TERM; touch up; while sleep .1; do :; done",
     "scontrol": 'test -e saved && echo "$@" > requeued',
 }
 
