@@ -30,6 +30,7 @@ def seed_noise(setup: Setup) -> pd.DataFrame:
         spread, freedom = means.max() - means.min(), int((counts - 1).sum())
         row = dict(zip(FAMILY, names, strict=True))
         row |= {"n": len(table), "seeds": table.shape[1], "range": spread}
+        row["capped"] = runs["capped"].mean()
         if freedom == 0:
             rows.append(row | {"note": ONE_SEED})
             continue
@@ -85,6 +86,7 @@ def _ceiling(scope: Scope, scores: Floats) -> dict[str, object]:
     across = pd.Series([scope.correlate(*both).rho for both in itertools.product(a, b)])
     row = {
         "n": scope.rows["point"].nunique() if scope.pooled else len(scope.rows),
+        "capped": pd.Series(np.concatenate(scope.scores("capped"))).mean(),
         "rho_aa": rho_aa,
         "rho_bb": rho_bb,
         "rho_single": across.mean(),

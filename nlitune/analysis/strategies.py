@@ -100,7 +100,12 @@ def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:
             rows.append(row | {"note": "no comparable grid"})
             continue
         grid = max(rivals, key=lambda g: (g["seed"] == row["seed"], g["space"] == row["space"]))
-        row["note"] = "unfinished" if row["unfinished"] or grid["unfinished"] else ""
+        doubts = {
+            "cells still to run": row["unfinished"] or grid["unfinished"],
+            "another space": row["space"] != grid["space"],
+            "another seed": row["seed"] != grid["seed"],
+        }
+        row["note"] = ", ".join(doubt for doubt, holds in doubts.items() if holds)
         shown = ("study", "setup", "epochs", "dev_loss", "test_accuracy")
         rows.append(row | {f"grid_{name}": grid[name] for name in shown})
     return pd.DataFrame(rows)

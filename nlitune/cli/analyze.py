@@ -9,6 +9,8 @@ import typer
 
 from nlitune.cli import console
 
+_SPELT_OUT = str.maketrans({"ρ": "rho", "×": "x", "−": "-", "±": "+/-"})
+
 
 def analyze(
     studies: console.Studies = None,
@@ -63,10 +65,17 @@ def analyze(
         hypothesis=hypothesis,
     )
     width = min(100, shutil.get_terminal_size().columns)
-    for line in analysis.summary.splitlines():
+    for line in _printable(analysis.summary, console.out.encoding).splitlines():
         folded = textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False)
         console.out.print(folded if console.out.is_terminal else line)
     if analysis.report:
         console.out.print(f"\nReport: {analysis.report}")
     else:
         console.err.print("\nAdd --out DIR for the full report, with its figures and tables.")
+
+
+def _printable(text: str, encoding: str) -> str:
+    """The text for a stream that may lack its symbols, as a pipe on Windows does."""
+    if encoding.startswith("utf"):
+        return text
+    return text.translate(_SPELT_OUT).encode(encoding, "replace").decode(encoding)

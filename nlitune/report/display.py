@@ -22,9 +22,8 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "parameter": value_text,
 }
 _UNITS = {"percent": " (%)", "points": " (points)"}
-_ALWAYS_SHOWN = ("rho", "range")
+_STATISTICS = ("rho", "range", "ceiling", "r2", "regret")  # shown even where they have no value
 _SHOWN_IF_VARIED = ("setup", "seed")
-UNKNOWN = "–"
 
 
 @dataclass(frozen=True)
@@ -44,17 +43,14 @@ def display(name: str, table: pd.DataFrame, *, most_rows: int | None = None) -> 
     for key, values in table.drop(columns=list(SCHEMAS[name].unshown)).items():
         column = COLUMNS.get(key, Column("parameter", key))
         empty = (values == "").all() if column.kind == "text" else values.isna().all()
-        if len(table) and empty and key not in _ALWAYS_SHOWN:
+        if len(table) and empty and key not in _STATISTICS:
             continue
         if key not in _SHOWN_IF_VARIED or values.nunique() > 1:
             shown[key] = column
     if name == "setups":
         shown = {"setup": COLUMNS["setup"]} | shown
     cells = [
-        [
-            UNKNOWN if pd.isna(value) else _FORMATS[column.kind](value)
-            for value in table[key][:most_rows].tolist()
-        ]
+        [_cell(value, key, column) for value in table[key].iloc[:most_rows].tolist()]
         for key, column in shown.items()
     ]
     return DisplayTable(
@@ -66,3 +62,9 @@ def display(name: str, table: pd.DataFrame, *, most_rows: int | None = None) -> 
         list(zip(*cells, strict=True)),
         len(table),
     )
+
+
+def _cell(value: object, key: str, column: Column) -> str:
+    if pd.isna(value):
+        return "undefined" if key in _STATISTICS else "–"
+    return _FORMATS[column.kind](value)

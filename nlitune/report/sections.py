@@ -69,8 +69,8 @@ def setup_sections(
             *(_tables(own, "seed_noise", open=True) if repeated else []),
             *_figures(
                 "Mean test accuracy of each cell (%)",
-                "Averaged over models, embeddings, seeds and any further parameters. Each dataset "
-                "has its own colour scale.",
+                "Averaged over models, embeddings, seeds and any further parameters. Yellow is "
+                "each dataset's highest, and purple its lowest.",
                 tuning.heatmaps(setup),
                 side_by_side=True,
             ),
@@ -83,7 +83,8 @@ def setup_sections(
             ),
             *_figures(
                 "Which factor matters",
-                "The exact split of the full grid's variance into main effects and interactions.",
+                "The exact split of the full grid's variance into main effects and interactions. "
+                "With one seed, the interactions hold most of the seed noise too.",
                 tuning.variance(own["variance"]),
             ),
             *_tables(own, "variance"),
@@ -100,7 +101,7 @@ def setup_sections(
                 "Rank correlation between datasets",
                 "1 means that two datasets rank the cells alike, and 0 that they are unrelated. "
                 "Lines are nominal 95% intervals, and n is in brackets.",
-                transfer.correlations(own["spearman"], own["ceilings"]),
+                transfer.correlations(own["spearman"]),
                 side_by_side=True,
             ),
             *_tables(own, "spearman", open=True),
@@ -143,7 +144,8 @@ def setup_sections(
             *_figures(
                 "Would TPE or pruning have found it sooner?",
                 "Each strategy replayed over the grid's stored curves; lower and further left is "
-                "better. Trials run one at a time, or all together in a cohort (click its legend).",
+                "better. Trials run one at a time. To see a pruned grid whose cells train "
+                "together, click a cohort line in the legend.",
                 search.replay(own["replay_curves"]),
             ),
             *_tables(own, "replay", "replay_curves"),

@@ -44,7 +44,9 @@ class Cells:
         cells = self.text[column]
         if cells.str.startswith("'").any():
             cells = cells.map(unguard)
-        return cells if cells.str.isascii().all() else cells.str.normalize("NFC")
+        if cells.str.isascii().all():
+            return cells
+        return cells.str.normalize("NFC").str.replace("\N{NO-BREAK SPACE}", " ")
 
     def numbers(self, column: str, *, strict: bool = True) -> pd.Series:
         """A column of numbers, with decimal points or commas; `50%` is 0.5.

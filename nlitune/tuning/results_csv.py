@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -24,7 +25,7 @@ from nlitune.tuning.results import (
 
 logger = logging.getLogger(__name__)
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 COLUMNS = (*SETTING_COLUMNS, *SCORE_COLUMNS, *DETAIL_COLUMNS)
 WHOLE = ("max_epochs", "seed", "trial", "best_epoch", "epochs", "cell", "planned", "test_pairs")
@@ -33,8 +34,7 @@ REAL = ("dev_loss", "sampled_from", "seconds", "mean_vector_length")
 TEXTS = tuple(name for name in COLUMNS if name not in (*WHOLE, *FRACTIONS, *REAL, "converged"))
 
 _NAMES = ("dataset", "model", "embedding")
-_NUMERIC_PARAMETERS = ("learning_rate", "hidden_size")
-_USUAL_PARAMETERS = (*_NUMERIC_PARAMETERS, "dropout", "batch_size", "l2", "weight_decay")
+_USUAL_PARAMETERS = ("learning_rate", "hidden_size", "dropout", "batch_size", "l2", "weight_decay")
 _STATES = {state: state for state in ("COMPLETE", "PRUNED", "FAIL", "RUNNING", "WAITING")}
 _STATES |= {"COMPLETED": "COMPLETE", "FAILED": "FAIL"}
 _TRUTHS = {"true": True, "yes": True, "1": True, "1.0": True}
@@ -112,6 +112,8 @@ def _trials(cells: Cells) -> pd.DataFrame:
     cells = replace(cells, text=cells.text.assign(**{n: "" for n in COLUMNS if n not in given}))
     if cells.text.empty:
         raise NlituneError(f"{cells.source} has no trials.")
+    for name in _NAMES:
+        _check_names(cells, name)
     table = pd.DataFrame(
         {name: cells.names(name) for name in TEXTS}
         | {name: _whole(cells, name) for name in WHOLE}
@@ -119,13 +121,6 @@ def _trials(cells: Cells) -> pd.DataFrame:
         | {name: cells.numbers(name) for name in REAL}
         | {"converged": _flags(cells, "converged")}
     )
-    for name in _NAMES:
-        cells.refuse(name, table[name] == "", "is empty. Every trial needs one.")
-        spellings = table[name].drop_duplicates()
-        if len(alike := spellings[spellings.str.casefold().duplicated(keep=False)]):
-            logger.warning(
-                "%s: %s differ only in case, and are kept apart.", cells.source, list(alike)
-            )
     for name in ("sampler", "pruner", "stop_reason"):
         table[name] = table[name].str.lower()
     table["state"] = _states(cells, table)
@@ -148,6 +143,14 @@ def _trials(cells: Cells) -> pd.DataFrame:
     table["trial"] = table["trial"].fillna(-1 - table.groupby("study").cumcount())
     columns = [*SETTING_COLUMNS, *parameters, *SCORE_COLUMNS, *DETAIL_COLUMNS]
     return table[columns].reset_index(drop=True)
+
+
+def _check_names(cells: Cells, column: str) -> None:
+    names = cells.text[column]
+    cells.refuse(column, names == "", "is empty. Every trial needs one.")
+    spellings = names.drop_duplicates()
+    if alike := list(spellings[spellings.str.casefold().duplicated(keep=False)]):
+        logger.warning("%s: %s differ only in case, and are kept apart.", cells.source, alike)
 
 
 def _states(cells: Cells, table: pd.DataFrame) -> pd.Series:
@@ -188,9 +191,11 @@ def _parameters(cells: Cells, table: pd.DataFrame, others: list[str]) -> pd.Data
 
 def _values(cells: Cells, column: str) -> pd.Series:
     """A parameter's values: numbers and truth values where they read so, else text."""
+    if column == "hidden_size":
+        return _whole(cells, column)  # which also refuses 1.024 for 1024
     _refuse_grouped_digits(cells, column)
-    numbers = cells.numbers(column, strict=column in _NUMERIC_PARAMETERS)
-    if column in _NUMERIC_PARAMETERS or (numbers.notna() | (cells.text[column] == "")).all():
+    numbers = cells.numbers(column, strict=column == "learning_rate")
+    if column == "learning_rate" or (numbers.notna() | (cells.text[column] == "")).all():
         return numbers
     text = cells.names(column)
     truths = text.str.lower().map({"true": True, "false": False})

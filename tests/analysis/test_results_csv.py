@@ -68,13 +68,14 @@ def test_the_same_trials_however_they_were_saved(content):
         (PLAIN + "a,m,e,0.1,10,62\n", "line 4: .* where other rows are fractions"),
         (PLAIN + "a,m,e,0.1,10,-0.5\n", "line 4: .* is not between 0 and 1"),
         (PLAIN + 'a,m,e,0.1,"1,024",0.5\n', "line 4: .* could be thousands or a decimal"),
+        (PLAIN + "a,m,e,0.1,1.024,0.5\n", 'line 4: hidden_size "1.024" is not a whole number'),
         (PLAIN + ",m,e,0.1,10,0.5\n", 'line 4: dataset "" is empty'),
         (PLAIN + '"a\nb",m,e,0.1,10,0.5\na,m,e,0.1\n', "line 6: 4 fields, where the header has 6"),
         (PLAIN + "None,NA,ação,1e-3,20.0,0.8\n", "lines 3 and 4: different values for the same"),
         (f"{HEADER},state\na,m,e,0.1,10,0.5,DONE", 'line 2: state "DONE" is not COMPLETE'),
         (f"{HEADER},seed\na,m,e,0.1,10,0.5,1.5", 'line 2: seed "1.5" is not a whole number'),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_fault_is_named_with_its_line(content, message):
     with pytest.raises(NlituneError, match=message):

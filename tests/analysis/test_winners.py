@@ -52,7 +52,9 @@ def test_baselines_and_wilsons_interval():
     assert (row.above_majority, row.above_hypothesis_only) == (20 / 25, 9 / 25)
     text = said(winners.findings, tables_of(trials))
     assert "hypothesis-only baseline, the winner does not beat it on a" in text
-    assert "majority-class baseline" not in text
+    assert "majority" not in text.partition("\n")[2]
+    hard = tables_of(trials.assign(majority_test_accuracy=0.69))
+    assert "Few trials beat the majority class (20% on a)" in said(winners.findings, hard)
 
 
 def test_mcnemar_on_paper():

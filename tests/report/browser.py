@@ -24,7 +24,9 @@ def offline_page(chromium):
         page = browser.new_page(viewport={"width": 1280, "height": 900})
         page.set_default_timeout(120_000)
         page.context.route("**/*", only_local)
-        page.on("console", lambda note: note.type == "error" and faults.append(note.text))
+        # Plotly logs its warnings as traces.
+        loud = ("error", "trace")
+        page.on("console", lambda note: note.type in loud and faults.append(note.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
         yield page
         browser.close()

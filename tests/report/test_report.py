@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import re
 import subprocess
 import sys
@@ -175,9 +176,11 @@ def test_the_command_needs_neither_a_database_nor_torch():
     write_csv(grid_trials(rising, "abc")[SIX], "trials.csv")
     arguments = ["--from-csv", "trials.csv", "--study", "a-*", "--study", "c-*", "--out", "out"]
     command = [sys.executable, "-X", "importtime", "-m", "nlitune", "analyze", *arguments]
-    ran = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+    plain = os.environ | {"PYTHONIOENCODING": "ascii"}
+    ran = subprocess.run(command, capture_output=True, text=True, check=True, env=plain)
     assert (
-        "a and c agree strongly on which cells are best: ρ = 1.00 over 25 cell means" in ran.stdout
+        "a and c agree strongly on which cells are best: rho = 1.00 over 25 cell means"
+        in ran.stdout
     )
     assert ran.stdout.endswith(f"Report: {Path('out', 'report.html')}\n")
     imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}

@@ -60,8 +60,8 @@ def _searches(searches: pd.DataFrame) -> Iterator[Finding]:
             text += (
                 f", in {count(mean['epochs'], 'epoch')} to the grid's {mean['grid_epochs']:,.0f}"
             )
-        if (rows["note"] != "").any():
-            text += ", with cells still to run"
+        if doubts := {doubt for note in rows["note"] if note for doubt in note.split(", ")}:
+            text += f", with {listing(sorted(doubts))}"
         yield Finding("across", f"{text}.", "main")
 
 

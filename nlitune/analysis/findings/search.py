@@ -28,9 +28,9 @@ def _budget(budget: pd.DataFrame) -> Iterator[Finding]:
         best = expected.groupby(STUDY)["dev_accuracy"].transform("max")
         enough = expected[expected["dev_accuracy"] >= best - CLOSE_ENOUGH].drop_duplicates(STUDY)
         text = (
-            f"Random search can expect to come within {100 * CLOSE_ENOUGH:g} points of a study's best "
-            f"dev accuracy after {np.ceil(enough['trials'].median()):.0f} of its "
-            f"{enough['n'].median():.0f} trials"
+            f"Random search can expect to come within {100 * CLOSE_ENOUGH:g} points of a "
+            f"study's best dev accuracy after {np.ceil(enough['trials'].median()):.0f} "
+            f"of its {enough['n'].median():.0f} trials"
         )
         if enough["trials"].nunique() > 1:
             fewest, most = enough["trials"].agg(["min", "max"])

@@ -92,11 +92,16 @@ def _by_model(tables: Tables) -> Iterator[Finding]:
             f"{signed(row.rho)} ({row.model}, {pair_name(row)}, n = {row.n})"
             for row in models.sort_values("rho").iloc[[0, -1]].itertuples()
         )
-        yield Finding(
-            "transfer",
+        text = (
             f"For single models, ρ runs from {low} to {high}. The highest R² of a least-squares "
-            f"line is {percent(tables['regression']['r2'].max())}.",
+            f"line is {percent(tables['regression']['r2'].max())}."
         )
+        if capped := (models["capped"] > CAPPED_LIMIT).sum():
+            text += (
+                f" In {capped} of these {len(models)} comparisons the epoch cap stopped more than "
+                f"{percent(CAPPED_LIMIT, 0)} of the cells."
+            )
+        yield Finding("transfer", text)
     if within["embedding"].nunique() > 1:
         yield Finding(
             "transfer",
@@ -110,10 +115,12 @@ def _ceilings(ceilings: pd.DataFrame) -> Iterator[Finding]:
     repeated = ceilings[(ceilings["model"] == ALL) & (ceilings["n"] > 0)]
     if len(defined := repeated.dropna(subset="ceiling")):
         parts = [
-            f"{signed(row.rho_single)} of a possible {signed(row.ceiling)} for {pair_name(row)}"
+            f"{signed(row.rho_single)} against {signed(row.ceiling)} for {pair_name(row)}"
             for row in defined.itertuples()
         ]
-        text = f"Seed noise sets a ceiling on ρ. Single seeds' cell means reach {listing(parts)}."
+        text = (
+            f"Against the rough ceiling that seed noise sets, single seeds' ρ is {listing(parts)}."
+        )
         yield Finding("transfer", text)
     if len(undefined := repeated[repeated["ceiling"].isna()]):
         yield Finding(

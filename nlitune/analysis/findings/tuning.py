@@ -6,6 +6,7 @@ from nlitune.analysis.findings.wording import Finding, count, listing, percent, 
 from nlitune.analysis.pairs import ALL
 from nlitune.analysis.tables import Tables
 from nlitune.analysis.transfer import CAPPED_LIMIT
+from nlitune.analysis.variance import NOISE
 
 
 def extent(tables: Tables) -> Iterator[Finding]:
@@ -73,8 +74,8 @@ def _noise(tables: Tables) -> Iterator[Finding]:
     if noise["seeds"].max() == 1:
         yield Finding(
             "tuning",
-            "With one seed only, no range or correlation can be told from seed noise. Repeat the "
-            "studies with optimize --seeds 3.",
+            "With one seed only, no range or correlation can be told from seed noise. The "
+            "--seeds option of nlitune optimize runs the repeats.",
             "caution",
         )
     elif tested.empty:
@@ -99,6 +100,9 @@ def _factors(tables: Tables) -> Iterator[Finding]:
     ]
     if leading:
         text = f"The largest share of the variance in test accuracy is due to {listing(leading)}."
+        interaction_leads = terms.drop_duplicates("dataset")["term"].str.contains("×|interactions")
+        if interaction_leads.any() and NOISE not in set(terms["term"]):
+            text += " An interaction's share includes seed noise."
         yield Finding("tuning", text)
     if len(unsplit := split[split["share"].isna()]):
         yield Finding(

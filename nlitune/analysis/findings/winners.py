@@ -33,6 +33,16 @@ def findings(tables: Tables) -> Iterator[Finding]:
         rest = count(len(winners) - MOST_LISTED, "more dataset")
         yield Finding("winners", f"The table of winners has {rest}.", "main")
     yield from _trivial(baselines, tests)
+    if len(idle := baselines[baselines["above_majority"] < 0.5]):
+        shares = [
+            f"{percent(share, 0)} on {name}" for name, share in idle["above_majority"].items()
+        ]
+        yield Finding(
+            "winners",
+            f"Few trials beat the majority class ({listing(shares)}). The ranks of the rest say "
+            "little about their settings.",
+            "caution",
+        )
     yield from _rivals(tests[~tests["rival"].isin(BASELINES.values())])
     yield from _limits(winners, tables["study_winners"].dropna(subset="test_accuracy"))
     if "assin2" in baselines.index:

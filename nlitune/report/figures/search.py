@@ -95,20 +95,27 @@ def surfaces(setup: Setup, axes: Sequence[str] | None) -> Panels:
 def surface_figure(
     found: Surface, x: pd.Series, y: pd.Series, trials: pd.DataFrame, score: str
 ) -> Figure:
+    shown = percents(trials[score])
+    low, high = 100 * trials[score].agg(["min", "max"])
+    title = f"{score.replace('_', ' ').capitalize()} (%)"
     contour = {
         "type": "contour",
         "x": numbers(found.x.values),
         "y": numbers(found.y.values),
         "z": [percents(row) for row in found.heights.round(4)],
-        "coloraxis": "coloraxis",
+        "colorscale": style.SCALE,
+        "colorbar": style.colour_bar(title),
+        "zmin": low,
+        "zmax": high,
+        "contours": {"coloring": "heatmap"},
         "connectgaps": False,
-        "ncontours": 20,
-        "line": {"width": 0},
+        "ncontours": 10,
+        "line": {"width": 0.5, "color": "#ffffff80"},
         "hoverinfo": "skip",
     }
     outline = {"color": "white", "width": 1.5}
-    tried = style.marks(x, y, "trial", style.INK, size=10, line=outline, coloraxis="coloraxis")
-    tried["marker"]["color"] = percents(trials[score])
+    tried = style.marks(x, y, "trial", style.INK, size=10, line=outline)
+    tried["marker"] |= {"color": shown, "colorscale": style.SCALE, "cmin": low, "cmax": high}
     tried |= {
         "text": texts(f"{p}: {s:.1%}" for p, s in zip(trials["point"], trials[score], strict=True)),
         "hoverinfo": "text",
@@ -123,14 +130,7 @@ def surface_figure(
             style.marks(x[best], y[best], "best on dev", style.PALETTE[1], **ring)
             | {"hoverinfo": "skip", "cliponaxis": False}
         )
-    title = f"{score.replace('_', ' ').capitalize()} (%)"
-    return figure(
-        traces,
-        height=460,
-        coloraxis={"colorscale": style.SCALE, "colorbar": style.colour_bar(title)},
-        xaxis=_scale(found.x),
-        yaxis=_scale(found.y),
-    )
+    return figure(traces, height=460, xaxis=_scale(found.x), yaxis=_scale(found.y))
 
 
 def _scale(along: Axis) -> dict[str, object]:

@@ -54,8 +54,7 @@ def axis(title: str = "", **options: Any) -> dict[str, Any]:
 def rows_axis(labels: Iterable[str]) -> dict[str, Any]:
     """A y axis with a label at 0, 1, 2 and so on, from the top."""
     shown = texts(labels)
-    ticks = {"tickvals": list(range(len(shown))), "ticktext": shown}
-    return axis(range=[len(shown) - 0.5, -0.5], **ticks)
+    return axis(range=[len(shown) - 0.5, -0.5], tickvals=list(range(len(shown))), ticktext=shown)
 
 
 def colour_bar(title: str) -> dict[str, Any]:

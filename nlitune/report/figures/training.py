@@ -19,7 +19,7 @@ def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
         for model, curve in zip(rows["model"], curves.of(rows.assign(epochs=0)), strict=True):
             if curve is None:
                 continue
-            best, colour = curve.lowest.argmin(), colours[model]
+            best, colour = int(curve.lowest.argmin()), colours[model]
             spaced = np.geomspace(1, len(curve.dev_loss), MOST_POINTS).round().astype(int)
             kept = np.union1d(spaced - 1, best)
             right = {"xaxis": "x2", "yaxis": "y2", "showlegend": False}

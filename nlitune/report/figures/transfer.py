@@ -10,12 +10,12 @@ from nlitune.report.figures.style import Panels, axis, figure, numbers, texts
 
 _PAIR = ["dataset_a", "dataset_b"]
 _MEANS = "cell means"
+_ZERO_LINE = {"zeroline": True, "zerolinecolor": style.GREY}
 
 
-def correlations(spearman: pd.DataFrame, ceilings: pd.DataFrame) -> Panels:
-    """Each ρ with its interval, beside ρ over the converged cells and the ceiling."""
-    table = spearman.merge(ceilings[[*_PAIR, "model", "ceiling"]], how="left")
-    for (a, b), rows in table.groupby(_PAIR):
+def correlations(spearman: pd.DataFrame) -> Panels:
+    """Each ρ with its interval, beside ρ over the converged cells."""
+    for (a, b), rows in spearman.groupby(_PAIR):
         if rows["rho"].isna().all():
             continue
         y = np.arange(len(rows))
@@ -31,10 +31,8 @@ def correlations(spearman: pd.DataFrame, ceilings: pd.DataFrame) -> Panels:
         if (rows["capped"] > 0).any() and rows["rho_converged"].notna().any():
             converged = (rows["rho_converged"], y, "converged only", style.PALETTE[1])
             traces.append(style.marks(*converged, symbol="diamond-open", size=9))
-        if rows["ceiling"].notna().any():
-            bar = {"symbol": "line-ns-open", "size": 16, "line": {"width": 2}}
-            traces.append(style.marks(rows["ceiling"], y, "ceiling", style.INK, **bar))
-        labels = [f"{name} ({n})" for name, n in zip(_named(rows["model"]), rows["n"], strict=True)]
+        models = rows["model"].replace(ALL, _MEANS)
+        labels = [f"{name} ({n})" for name, n in zip(models, rows["n"], strict=True)]
         yield (
             f"{a} × {b}",
             figure(
@@ -137,15 +135,8 @@ def regret(table: pd.DataFrame) -> Panels:
     )
 
 
-_ZERO_LINE = {"zeroline": True, "zerolinecolor": style.GREY}
-
-
 def _rho_axis() -> dict[str, object]:
     return axis("Spearman's ρ", range=[-1.05, 1.05], dtick=0.5, **_ZERO_LINE)
-
-
-def _named(models: pd.Series) -> pd.Series:
-    return models.replace(ALL, _MEANS)
 
 
 def _spaced(caps: list[int]) -> list[int]:

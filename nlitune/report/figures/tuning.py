@@ -38,7 +38,7 @@ def ranges(setup: Setup) -> Panels:
                 ends = [-0.5, studies.ngroups - 0.5]
                 rule = style.line([level] * 2, ends, name, style.GREY, dash=dash, width=1.5)
                 # Unseen markers make Plotly leave room between the line and the axis.
-                traces.append(rule | {"mode": "lines+markers", "marker": {"opacity": 0}})
+                traces.append(rule | {"mode": "lines+markers", "marker": {"color": "#0000"}})
         yield (
             dataset,
             figure(
@@ -87,6 +87,8 @@ def parallel_categories(setup: Setup) -> Panels:
     """The thesis's figures 5.1 to 5.9."""
     for dataset, cells in setup.scored.groupby("dataset"):
         factors = spread.factor_levels(cells)
+        if (varied := factors.nunique() > 1).sum() >= 2:
+            factors = factors.loc[:, varied]
         for name, group in spread.extremes(cells).items():
             group = group.sort_values("test_accuracy")
             trace = {
