@@ -14,11 +14,11 @@ from nlitune.cli.console import err, out
 from nlitune.cli.optimize import carry_out
 
 SEARCH = """
-[spaces.demo]
+[spaces.small]
 learning_rate = [3e-4, 1e-3, 3e-3, 1e-2]
 hidden_size = [8, 16, 32]
 
-[protocols.demo]
+[protocols.short]
 batch_size = 32
 patience = 5
 max_epochs = 60
@@ -52,8 +52,8 @@ def demo(
     home = Home.locate(folder)
     storage = f"sqlite:///{home.database}"
     searches = [
-        (GRIDS, Choices(space="demo", protocol="demo"), None),
-        ([TPE], Choices(sampler="tpe", space="demo", protocol="demo"), 20),
+        (GRIDS, Choices(space="small", protocol="short"), None),
+        ([TPE], Choices(sampler="tpe", space="small", protocol="short"), 20),
     ]
     for patterns, choices, trials in searches:
         run = prepare(
