@@ -98,7 +98,7 @@ def optimize(
     with closing(run.database):
         where = f" --storage {shlex.quote(run.database.label)}" if storage else ""
         err.print(f"Results go to {run.database.label}. Watch them with: nlitune dashboard{where}")
-        _mention_quick(run, studies or [])
+        _mention_quick(run, {"--config": config, "--storage": storage and run.database.label})
         if not carry_out(run):
             raise typer.Exit(1)
 
@@ -128,12 +128,12 @@ def carry_out(run: "Run") -> bool:
     return not run.skipped and not deleted and all(study.is_complete for study in studies)
 
 
-def _mention_quick(run: "Run", patterns: list[str]) -> None:
-    protocol = max((s.protocol for s in run.studies.values()), key=lambda p: p.least_epochs)
-    if protocol.least_epochs >= LONG_PROTOCOL:
-        bases = " ".join(f"--study {shlex.quote(name.partition('.')[0])}" for name in patterns)
+def _mention_quick(run: "Run", places: dict[str, object]) -> None:
+    longest = max(run.studies.values(), key=lambda settings: settings.protocol.least_epochs)
+    if (epochs := longest.protocol.least_epochs) >= LONG_PROTOCOL:
+        command = ["nlitune", "optimize", "--study", longest.base_name, "--protocol", "quick"]
+        command += [str(word) for option in places.items() if option[1] for word in option]
         err.print(
-            f'Under protocol "{protocol.name}" an unpruned trial runs at least '
-            f"{protocol.least_epochs} epochs, which can take hours on a CPU. For a first look:\n"
-            f"  nlitune optimize {bases} --protocol quick"
+            f'Under protocol "{longest.protocol.name}" an unpruned trial runs at least {epochs} '
+            f"epochs, which can take hours on a CPU. For a first look:\n  {shlex.join(command)}"
         )

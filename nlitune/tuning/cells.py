@@ -5,6 +5,7 @@ Nothing else records who holds or has finished a cell, so nothing can disagree w
 however a study is renamed, copied or deleted.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -16,8 +17,11 @@ from nlitune.tuning.studies import Study
 
 MAX_FAILURES = 3
 
-CLAIM_ATTRIBUTES = ("cell", "worker", "cost", "failures", "epochs", "stop_reason")
-"""The trial attributes that decide a cell's state."""
+CLAIM_ATTRIBUTES = (
+    *("cell", "worker", "host", "home", "cost"),
+    *("epochs", "checkpoint", "stop_reason", "failures", "error"),
+)
+"""The trial attributes that decide a cell's state, and who may take it."""
 
 CellState = Literal["waiting", "running", "done", "failed"]
 
@@ -42,11 +46,24 @@ class Cell:
     @property
     def is_done(self) -> bool:
         """Whether it has its result. Diverging is a result; a state set by hand is none."""
-        return self.latest("stop_reason") not in (None, "interrupted", "error")
+        ended = self.latest("stop_reason") not in (None, "interrupted", "error")
+        # A trial that ends while the dashboard copies it can come out RUNNING, with a reason.
+        return ended and not self.open_attempt
+
+    @property
+    def faults(self) -> list[Trial]:
+        """The attempts that raised, or died without progress."""
+        return [attempt for attempt in self.attempts if "error" in attempt.attributes]
+
+    @property
+    def last_save(self) -> dict[str, Any]:
+        """The attributes of the last attempt that saved a checkpoint; empty if none did."""
+        saves = (t.attributes for t in reversed(self.attempts) if "checkpoint" in t.attributes)
+        return next(saves, {})
 
     @property
     def has_failed(self) -> bool:
-        return self.latest("failures", 0) >= MAX_FAILURES
+        return self.latest("failures", 0) >= MAX_FAILURES and not self.open_attempt
 
     def state(self, live_workers: Collection[str]) -> CellState:
         if self.is_done:
@@ -61,9 +78,22 @@ def read_cells(
     studies: Sequence[Study],
     keys: Collection[str] | None = CLAIM_ATTRIBUTES,
 ) -> dict[int, list[Cell]]:
-    """Each study's planned cells, by study id. Trials that other programs added are left out."""
-    cells = {study.id: [Cell(index) for index in range(study.planned)] for study in studies}
-    for trial in read_trials(connection, list(cells), keys):
-        if trial.attributes.get("cell") in range(len(cells[trial.study_id])):
-            cells[trial.study_id][trial.attributes["cell"]].attempts.append(trial)
-    return cells
+    """Each study's cells, by study id. Trials that other programs added are left out."""
+    attempts: dict[int, dict[int, list[Trial]]] = {study.id: defaultdict(list) for study in studies}
+    for trial in read_trials(connection, list(attempts), keys):
+        if "worker" in trial.attributes and "cell" in trial.attributes:
+            attempts[trial.study_id][trial.attributes["cell"]].append(trial)
+    return {study.id: _lay_out(study, attempts[study.id]) for study in studies}
+
+
+def _lay_out(study: Study, attempts: dict[int, list[Trial]]) -> list[Cell]:
+    """A sampler gets a further cell for each that ends with no score, up to twice those planned."""
+    size = study.planned
+    if study.settings.sampler != "grid":
+        started = [Cell(index, trials) for index, trials in attempts.items()]
+        scoreless = sum(
+            c.has_failed or (c.is_done and c.attempts[-1].state == "FAIL") for c in started
+        )
+        size += min(scoreless, size)
+    size = max(size, max(attempts, default=0) + 1)
+    return [Cell(index, attempts.get(index, [])) for index in range(size)]

@@ -9,13 +9,14 @@ from sqlalchemy import Connection
 from nlitune.catalog.spec import Parameters
 from nlitune.tuning import optuna_tables
 from nlitune.tuning.cells import CLAIM_ATTRIBUTES, MAX_FAILURES, Cell, read_cells
+from nlitune.tuning.options import RunOptions
 from nlitune.tuning.optuna_tables import Attributes
-from nlitune.tuning.presence import Presence, live_workers
+from nlitune.tuning.presence import Presence, live_workers, renew
 from nlitune.tuning.samplers import Observation, Proposal, Sampler
-from nlitune.tuning.sharing import idle_workers, share, startable
+from nlitune.tuning.sharing import Crew, share
 from nlitune.tuning.studies import Study, lock_study
 
-_ATTRIBUTES = (*CLAIM_ATTRIBUTES, "checkpoint", "host", "dev_loss", "sampled_from")
+_ATTRIBUTES = (*CLAIM_ATTRIBUTES, "dev_loss", "sampled_from")
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,7 @@ class Claim:
     cell: int
     trial: int  # its number, which survives renaming; its id does not
     parameters: Parameters
-    checkpoint: str | None  # the last one that an earlier attempt saved
-    checkpoint_host: str | None
+    saved_on: str | None  # the host of the last checkpoint that an earlier attempt saved
     is_last_try: bool
 
 
@@ -37,7 +37,7 @@ class Appetite:
     holding: Collection[int]
     cost: Callable[[int], float]  # of a cell
     budget: float  # the most that the held cells may cost together
-    parallel: int
+    options: RunOptions
     open_studies: int = 1  # among which the idle workers will spread
 
 
@@ -51,13 +51,13 @@ def claim_cells(
 ) -> list[Claim]:
     """Close the attempts of dead workers, then start a trial for each cell of a fair share."""
     study = lock_study(connection, uuid)
-    live = live_workers(connection).keys() | {me.id}
-    cells = _close_abandoned(connection, study, live, me, appetite.holding)
-    candidates = startable(study, cells, live, appetite.parallel)
-    if not candidates:
-        return []
-    idle = len(idle_workers(connection, uuid, but=me.id))
-    if appetite.holding and idle:
+    if me.id not in live_workers(connection):  # or its new trials would look abandoned
+        renew(connection, me, appetite.options.lease_seconds)
+    crew = Crew.read(connection)
+    cells = _close_abandoned(connection, study, crew.live, me, appetite.holding)
+    candidates = crew.startable(study, cells, me, appetite.holding, appetite.options.parallel)
+    idle = len(crew.idle(uuid, me, cells))
+    if not candidates or (appetite.holding and idle):
         return []
     chosen = _choose(candidates, appetite, math.ceil((idle + 1) / appetite.open_studies))
 
@@ -77,20 +77,19 @@ def claim_cells(
             "cell": cell.index,
             "worker": me.id,
             "host": me.host,
+            "home": me.home,
             "cost": appetite.cost(cell.index),
             "failures": cell.latest("failures", 0),
             "sampled_from": proposal.sampled_from,
         }
         optuna_tables.set_attributes(connection, {trial.id: {**attributes, **provenance}})
         optuna_tables.set_hidden(connection, {trial.id: proposal.marks})
-        saves = [t.attributes for t in cell.attempts if "checkpoint" in t.attributes] or [{}]
         claims.append(
             Claim(
                 cell=cell.index,
                 trial=trial.number,
                 parameters=proposal.parameters,
-                checkpoint=saves[-1].get("checkpoint"),
-                checkpoint_host=saves[-1].get("host"),
+                saved_on=cell.last_save.get("host"),
                 is_last_try=_is_last_try(cell),
             )
         )
@@ -130,9 +129,10 @@ def _close_abandoned(
 
 
 def _after_death(cell: Cell) -> Attributes:
-    """A death counts against the cell only if the attempt got no further than any before it."""
+    """A death counts against the cell only if the attempt saved nothing and got no further than
+    any before it."""
     *earlier, reached = (attempt.attributes.get("epochs", 0) for attempt in cell.attempts)
-    if reached > max(earlier, default=0):
+    if cell.latest("checkpoint") or reached > max(earlier, default=0):
         return {"stop_reason": "interrupted"}
     failures = cell.latest("failures") + 1
     return {

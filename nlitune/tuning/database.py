@@ -16,6 +16,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError, InterfaceError, Operation
 from nlitune.errors import NlituneError
 from nlitune.tuning import schema
 from nlitune.tuning.storage_url import label, network_file_system, storage_url
+from nlitune.tuning.studies import read_studies
 
 logger = logging.getLogger(__name__)
 
@@ -139,7 +140,7 @@ def open_database(
     else:
         version = database.read(_schema_version)
     if version is None:
-        if not create:
+        if not (create or database.read(_holds_copied_studies)):
             raise absent
         version = _create_tables(database)
     if version > schema.SCHEMA_VERSION:
@@ -215,6 +216,11 @@ def _schema_version(connection: Connection) -> int | None:
     if not sql.inspect(connection).has_table(schema.schema.name):
         return None
     return connection.scalar(sql.select(schema.schema.c.version))
+
+
+def _holds_copied_studies(connection: Connection) -> bool:
+    """Whether `optuna.copy_study` has brought a study of ours here, without our tables."""
+    return sql.inspect(connection).has_table("studies") and bool(read_studies(connection))
 
 
 def _create_tables(database: Database) -> int:

@@ -116,7 +116,7 @@ def _trials(connection: Connection, studies: Sequence[Study], shown: Shown) -> p
     rows = [
         {"stop_reason": "", "error": "", "epochs": 0}
         | trial.attributes
-        | points.get(trial.id, {})
+        | points[trial.id]
         | about[study.id]
         | {"trial": trial.number, "state": trial.state}
         for study, trial in shown

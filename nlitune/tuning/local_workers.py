@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -26,71 +27,72 @@ from nlitune.tuning.worker import Assignment, work
 logger = logging.getLogger("nlitune.tuning.local_workers")
 
 START_UP_SECONDS = 120
+MOST_REPLACEMENTS = 100
+
+
+class _Child:
+    """A worker's process, announced to the database but waiting for `begin`."""
+
+    def __init__(self, database: Database, assignment: Assignment, number: int) -> None:
+        threads = str(assignment.options.threads_each)
+        limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "nlitune.tuning.local_workers"],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl-C goes to the parent alone, which asks them to stop
+        )
+        assert self.process.stdin
+        self._input = self.process.stdin
+        self.number = number
+        self.relay = threading.Thread(
+            target=_relay, args=(number, self.process.stderr), daemon=True
+        )
+        self.relay.start()
+        me = replace(assignment.me, id=uuid.uuid4().hex, pid=self.process.pid)
+        self.assignment = replace(assignment, me=me)
+        database.write(renew, me, START_UP_SECONDS)
+
+    def begin(self) -> None:
+        # Through a pipe, because arguments would show the password to `ps`.
+        with suppress(BrokenPipeError):
+            pickle.dump(self.assignment, self._input)
+            self._input.flush()
+
+    def dismiss(self) -> None:
+        with suppress(BrokenPipeError):
+            self._input.close()
 
 
 def run_workers(database: Database, assignments: Sequence[Assignment], stop: Stop) -> None:
-    """Start a process for each assignment, and wait for them all."""
-    processes = {a.me.id: _spawn(a.options.threads_each) for a in assignments}
-    relays = [
-        threading.Thread(target=_relay, args=(number, process.stderr), daemon=True)
-        for number, process in enumerate(processes.values(), 1)
-    ]
-    for relay in relays:
-        relay.start()
+    """Start a process for each assignment, replace any that is killed, and wait for them all."""
+    # All are announced before any begins, so that the first takes only its share.
+    children = [_Child(database, each, number) for number, each in enumerate(assignments, 1)]
+    replacements = 0
     try:
-        placed = [replace(a, me=replace(a.me, pid=processes[a.me.id].pid)) for a in assignments]
-        # All are announced before any starts, so that the first takes only its share.
-        for assignment in placed:
-            database.write(renew, assignment.me, START_UP_SECONDS)
-        for assignment in placed:
-            _send(processes[assignment.me.id], assignment)
-        _wait(database, processes, stop)
+        for child in children:
+            child.begin()
+        while children:
+            time.sleep(0.05)
+            for child in list(children):
+                if stop.signal is not None:
+                    child.dismiss()
+                if (code := child.process.poll()) is None:
+                    continue
+                children.remove(child)
+                child.dismiss()
+                child.relay.join(timeout=5)
+                with suppress(NlituneError):  # the others need not wait for its lease to run out
+                    database.write(depart, child.assignment.me.id)
+                if code < 0 and stop.signal is None and replacements < MOST_REPLACEMENTS:
+                    logger.warning("Signal %d killed worker %d; replacing it.", -code, child.number)
+                    replacements += 1
+                    children.append(_Child(database, child.assignment, child.number))
+                    children[-1].begin()
     finally:
-        for process in processes.values():
-            _dismiss(process)
-    for relay in relays:
-        relay.join(timeout=5)
-
-
-def _spawn(threads: int) -> subprocess.Popen[bytes]:
-    limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", "nlitune.tuning.local_workers"],
-        stdin=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        start_new_session=True,  # Ctrl-C goes to the parent alone, which then asks them to stop
-    )
-
-
-def _send(process: subprocess.Popen[bytes], assignment: Assignment) -> None:
-    # Through a pipe, because arguments and the environment would show the password to `ps`.
-    assert process.stdin
-    with suppress(BrokenPipeError):
-        pickle.dump(assignment, process.stdin)
-        process.stdin.flush()
-
-
-def _dismiss(process: subprocess.Popen[bytes]) -> None:
-    assert process.stdin
-    with suppress(BrokenPipeError):
-        process.stdin.close()
-
-
-def _wait(database: Database, processes: dict[str, subprocess.Popen[bytes]], stop: Stop) -> None:
-    running = dict(processes)
-    while running:
-        time.sleep(0.05)
-        for worker, process in list(running.items()):
-            if stop.signal is not None:
-                _dismiss(process)
-            if (code := process.poll()) is None:
-                continue
-            del running[worker]
-            if code < 0:
-                logger.warning("Worker process %d was killed by signal %d.", process.pid, -code)
-            with suppress(NlituneError):  # the others need not wait for its lease to run out
-                database.write(depart, worker)
+        for child in children:
+            child.dismiss()
 
 
 def _relay(number: int, stream: IO[bytes]) -> None:
@@ -106,7 +108,10 @@ def _relay(number: int, stream: IO[bytes]) -> None:
 def _main() -> int:
     logging.basicConfig(format="%(levelno)d\t%(message)s")
     logging.getLogger("nlitune").setLevel(logging.INFO)
-    assignment = pickle.load(sys.stdin.buffer)
+    try:
+        assignment = pickle.load(sys.stdin.buffer)
+    except EOFError:  # dismissed before it began
+        return 0
 
     def stop_at_end_of_input() -> None:
         os.read(sys.stdin.fileno(), 1)

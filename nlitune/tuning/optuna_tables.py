@@ -9,6 +9,7 @@ assumption through Optuna's public API.
 import functools
 import json
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -157,6 +158,16 @@ def report(connection: Connection, values: Iterable[tuple[int, int, float]]) -> 
     _insert(connection, _reports, rows)
 
 
+def last_steps(connection: Connection, study_id: int) -> dict[int, int]:
+    """The step of each RUNNING trial's last intermediate value, or 0, by trial id."""
+    last = sql.select(sql.func.max(_reports.c.step)).where(
+        _reports.c.trial_id == _trials.c.trial_id
+    )
+    running = (_trials.c.study_id == study_id, _trials.c.state == "RUNNING")
+    query = sql.select(_trials.c.trial_id, last.scalar_subquery()).where(*running)
+    return {trial_id: step or 0 for trial_id, step in connection.execute(query)}
+
+
 def read_reports(
     connection: Connection, study_id: int, after: int
 ) -> list[tuple[int, int, int, float]]:
@@ -222,7 +233,7 @@ def read_hidden(
 
 
 def read_parameters(connection: Connection, study_ids: Collection[int]) -> dict[int, Parameters]:
-    """The parameters of the studies' trials, by trial id."""
+    """The parameters of the studies' trials, by trial id; none for a space that is empty."""
     table = _parameters
     query = (
         sql.select(
@@ -233,9 +244,9 @@ def read_parameters(connection: Connection, study_ids: Collection[int]) -> dict[
         .order_by(table.c.param_id)
     )
     decode = functools.cache(json_to_distribution)
-    points: dict[int, Parameters] = {}
+    points: dict[int, Parameters] = defaultdict(dict)
     for trial_id, name, value, distribution in connection.execute(query):
-        points.setdefault(trial_id, {})[name] = decode(distribution).to_external_repr(value)
+        points[trial_id][name] = decode(distribution).to_external_repr(value)
     return points
 
 

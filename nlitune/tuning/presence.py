@@ -41,10 +41,23 @@ def live_workers(connection: Connection) -> dict[str, Presence]:
 
 
 def renew(connection: Connection, presence: Presence, lease_seconds: float) -> None:
-    """Start or extend a worker's lease."""
-    row = asdict(presence) | {"expires": now(connection) + lease_seconds}
-    if not connection.execute(workers.update().where(workers.c.id == presence.id), row).rowcount:
+    """Start or extend a worker's lease.
+
+    What made a lease lapse (an outage, a machine asleep) may have cut off others too. So those
+    that were alive at this worker's last renewal get half a lease to show that they still are.
+    """
+    time = now(connection)
+    mine = workers.c.id == presence.id
+    row = asdict(presence) | {"expires": time + lease_seconds}
+    expired = connection.scalar(sql.select(workers.c.expires).where(mine))
+    if expired is None:
         connection.execute(workers.insert(), row)
+        return
+    if expired <= time:
+        grace = time + lease_seconds / 2
+        cut_off = workers.c.expires.between(expired - lease_seconds, grace)
+        connection.execute(workers.update().where(cut_off).values(expires=grace))
+    connection.execute(workers.update().where(mine), row)
 
 
 def depart(connection: Connection, worker: str) -> None:

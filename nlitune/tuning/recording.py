@@ -45,6 +45,7 @@ def record(
     study = lock_study(connection, uuid)
     cells = read_cells(connection, [study])[study.id]
     lost, done = set(), {cell.index for cell in cells if cell.is_done}
+    last_steps = optuna_tables.last_steps(connection, study.id)
     shown: dict[int, dict[str, Any]] = {}
     hidden: dict[int, dict[str, Any]] = {}
     losses: list[tuple[int, int, float]] = []
@@ -54,7 +55,7 @@ def record(
         if not trial or (trial.number, cell.latest("worker")) != (update.claim.trial, worker):
             lost.add(cell.index)
             continue
-        stored, curve = cell.latest("epochs", 0), update.curve
+        stored, curve = last_steps[trial.id], update.curve
         losses += [(trial.id, i + 1, curve[i][1]) for i in range(stored, len(curve))]
         shown[trial.id] = {**update.attributes, "epochs": len(curve)}
         if reason := update.attributes.get("stop_reason"):
@@ -70,6 +71,8 @@ def record(
             shown[trial.id]["failures"] = cell.latest("failures") + 1
         elif reason not in (None, "interrupted"):
             done.add(cell.index)
+        elif "checkpoint" in update.attributes:  # it is past whatever went wrong before
+            shown[trial.id]["failures"] = 0
         hidden[trial.id] = {PREDICTIONS: update.predictions} if update.predictions else {}
         if curve[stored:]:
             hidden[trial.id][f"{CURVE}{stored + 1}"] = pack_curve(curve[stored:])

@@ -15,7 +15,7 @@ from nlitune.training.member import Member
 from nlitune.training.task import Task
 from nlitune.tuning.claims import Claim
 from nlitune.tuning.optuna_tables import read_parameters, read_trials
-from nlitune.tuning.shelf import checkpoint_path
+from nlitune.tuning.shelf import checkpoint_path, saved_checkpoints
 from nlitune.tuning.studies import Study, read_studies
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def find_legacy(connection: Connection, home: Home, study: Study) -> Legacy:
     saved = [trial for trial in trials if "checkpoint" in trial.attributes]
     return [
         (
-            points.get(trial.id, {}),
+            points[trial.id],
             checkpoint_path(home, shorter[trial.study_id].uuid, trial.attributes["checkpoint"]),
         )
         for trial in sorted(saved, key=lambda trial: -trial.attributes["epochs"])
@@ -45,11 +45,13 @@ def start_members(
     members = []
     restarted: Counter[str] = Counter()
     for claim in claims:
-        own = [checkpoint_path(home, study.uuid, claim.checkpoint)] if claim.checkpoint else []
-        paths = own + [path for point, path in legacy if point == claim.parameters]
-        member = next(filter(None, map(_load, paths)), None)
-        if member is None and paths:
-            restarted[claim.checkpoint_host or "another machine"] += 1
+        # The folder is asked and not the trial, whose copy in a renamed study may be behind.
+        paths = saved_checkpoints(home, study.uuid, claim.cell)
+        paths += [path for point, path in legacy if point == claim.parameters]
+        found = filter(None, map(_load, paths))
+        member = next((each for each in found if each.parameters == claim.parameters), None)
+        if member is None and (paths or claim.saved_on):
+            restarted[claim.saved_on or "another machine"] += 1
         member = member or Member.fresh(task, claim.cell, claim.parameters)
         member.key = claim.cell
         members.append(member)

@@ -13,18 +13,55 @@ from nlitune.tuning.samplers import STARTUP_TRIALS
 from nlitune.tuning.studies import Study, read_by_uuid
 
 
-def startable(
-    study: Study, cells: Sequence[Cell], live: Collection[str], parallel: int
-) -> list[Cell]:
-    """The waiting cells that may start now.
+@dataclass(frozen=True)
+class Crew:
+    """The live workers, and which of them hold a cell."""
 
-    TPE asked for many points at once is random search. So past its start-up cells it waits for
-    half of those to end, and then keeps at most `parallel` trials running.
-    """
-    states = [cell.state(live) for cell in cells]
-    waiting = [cell for cell in cells if states[cell.index] == "waiting"]
-    if study.settings.sampler != "tpe":
-        return waiting
+    live: dict[str, Presence]
+    busy: set[str]
+
+    @classmethod
+    def read(cls, connection: Connection) -> "Crew":
+        return cls(live_workers(connection), running_values(connection, "worker"))
+
+    def colleagues(self, uuid: str, me: Presence) -> list[Presence]:
+        """The other workers that were asked to run a study."""
+        return [
+            other for other in self.live.values() if uuid in other.studies and other.id != me.id
+        ]
+
+    def idle(self, uuid: str, me: Presence, cells: Sequence[Cell] = ()) -> list[Presence]:
+        """The colleagues that hold nothing, but for any with more blame for a cell still open."""
+        retried = [cell for cell in cells if cell.faults and not (cell.is_done or cell.has_failed)]
+        return [
+            other
+            for other in self.colleagues(uuid, me)
+            if other.id not in self.busy
+            and all(_blame(other, cell) <= _blame(me, cell) for cell in retried)
+        ]
+
+    def startable(
+        self,
+        study: Study,
+        cells: Sequence[Cell],
+        me: Presence,
+        holding: Collection[int],
+        parallel: int,
+    ) -> list[Cell]:
+        """The cells that a worker may start now."""
+        # A trial in the worker's own name that it does not hold is one that it lost track of.
+        others = self.live.keys() - {me.id}
+        states = ["running" if cell.index in holding else cell.state(others) for cell in cells]
+        waiting = [cell for cell in cells if states[cell.index] == "waiting"]
+        if study.settings.sampler == "tpe":
+            waiting = _ration(waiting, states, parallel)
+        colleagues, idle = self.colleagues(study.uuid, me), self.idle(study.uuid, me, cells)
+        return [cell for cell in waiting if not _suits_another(cell, me, colleagues, idle)]
+
+
+def _ration(waiting: list[Cell], states: Sequence[str], parallel: int) -> list[Cell]:
+    """TPE asked for many points at once is random search. So past its start-up cells it waits
+    for half of those to end, and then keeps at most `parallel` trials running."""
     free = [cell for cell in waiting if cell.index < STARTUP_TRIALS or cell.attempts]
     if states.count("done") + states.count("failed") < STARTUP_TRIALS // 2:
         return free
@@ -32,10 +69,27 @@ def startable(
     return free + [cell for cell in waiting if cell not in free][:room]
 
 
+def _blame(worker: Presence, cell: Cell) -> int:
+    """How often a cell has failed under this worker, plus how often on its host."""
+    faults = [attempt.attributes for attempt in cell.faults]
+    return sum((fault["worker"] == worker.id) + (fault["host"] == worker.host) for fault in faults)
+
+
+def _suits_another(
+    cell: Cell, me: Presence, colleagues: Sequence[Presence], idle: Sequence[Presence]
+) -> bool:
+    """A retry goes to whoever had least to do with the failure, so that one broken machine cannot
+    use up a cell's tries. A saved cell goes to an idle worker that sees its checkpoint."""
+    if cell.faults:
+        return any(_blame(other, cell) < _blame(me, cell) for other in colleagues)
+    home = cell.last_save.get("home", me.home)
+    return home != me.home and any(other.home == home for other in idle)
+
+
 def share(costs: Mapping[int, float], parts: int) -> list[int]:
     """The costliest cells that make up about one of `parts` equal shares; at least one cell.
 
-    Taking them in order of cost keeps cells of one size together, which engines train fastest.
+    Taking them in order of cost keeps cells of one size together, which a GPU trains fastest.
     """
     target = sum(costs.values()) / parts
     taken: list[int] = []
@@ -48,13 +102,6 @@ def share(costs: Mapping[int, float], parts: int) -> list[int]:
     return taken
 
 
-def idle_workers(connection: Connection, uuid: str, but: str) -> list[Presence]:
-    """The live workers, but for one, that were asked to run a study and hold no cell."""
-    others = [w for w in live_workers(connection).values() if uuid in w.studies and w.id != but]
-    busy = running_values(connection, "worker") if others else set()
-    return [worker for worker in others if worker.id not in busy]
-
-
 def should_hand_over(
     connection: Connection, me: Presence, uuid: str, parallel: int, *, cheap_to_restart: bool
 ) -> bool:
@@ -62,10 +109,14 @@ def should_hand_over(
 
     A worker that cannot see this one's checkpoints counts only while `cheap_to_restart`.
     """
-    for idle in idle_workers(connection, uuid, but=me.id):
+    for idle in Crew.read(connection).idle(uuid, me):
         if cheap_to_restart or idle.home == me.home:
             survey = Survey.take(connection, idle.studies)
-            if not survey.open_to(idle.id, parallel) and survey.costliest_holder() == me.id:
+            if (
+                idle in survey.crew.idle(uuid, me, survey.cells.get(uuid, ()))
+                and not survey.open_to(idle, parallel)
+                and survey.costliest_holder() == me.id
+            ):
                 return True
     return False
 
@@ -75,25 +126,29 @@ class Survey:
     """Some studies, their cells and the live workers, at one moment."""
 
     studies: list[Study]
-    cells: dict[int, list[Cell]]
-    workers: dict[str, Presence]
+    cells: dict[str, list[Cell]]  # by the study's UUID
+    crew: Crew
 
     @classmethod
     def take(cls, connection: Connection, uuids: Collection[str]) -> "Survey":
         studies = read_by_uuid(connection, uuids)
-        return cls(studies, read_cells(connection, studies), live_workers(connection))
+        cells = read_cells(connection, studies)
+        return cls(studies, {s.uuid: cells[s.id] for s in studies}, Crew.read(connection))
 
-    def open_to(self, worker: str, parallel: int) -> list[Study]:
+    def open_to(self, worker: Presence, parallel: int) -> list[Study]:
         """The studies with work for a worker that holds nothing; first those that nobody holds."""
-        # A trial still in this worker's name is one that it has lost track of.
-        others = self.workers.keys() - {worker}
-        found = [s for s in self.studies if startable(s, self.cells[s.id], others, parallel)]
+        found = [
+            study
+            for study in self.studies
+            if self.crew.startable(study, self.cells[study.uuid], worker, (), parallel)
+        ]
         return sorted(found, key=lambda study: bool(self._running(study)))
 
     def is_settled(self) -> bool:
         """Whether every cell has its result or has failed for good."""
-        every = (cell for cells in self.cells.values() for cell in cells)
-        return all(cell.state(self.workers) in ("done", "failed") for cell in every)
+        return all(
+            cell.is_done or cell.has_failed for cells in self.cells.values() for cell in cells
+        )
 
     def costliest_holder(self) -> str | None:
         """Of the workers that hold more than one cell, the one whose cells cost the most."""
@@ -105,4 +160,4 @@ class Survey:
         return max(sorted(totals), key=totals.__getitem__, default=None)
 
     def _running(self, study: Study) -> list[Cell]:
-        return [cell for cell in self.cells[study.id] if cell.state(self.workers) == "running"]
+        return [cell for cell in self.cells[study.uuid] if cell.state(self.crew.live) == "running"]

@@ -1,7 +1,7 @@
 """Where checkpoints lie: `checkpoints/<study's UUID>/<cell>.<trial>.<epoch or final>.safetensors`.
 
-No name is ever written twice, and a file counts only once its trial's `checkpoint` attribute
-names it. So a worker that wakes from a long pause cannot replace its successor's file.
+No name is ever written twice, and a later trial's files outrank an earlier one's. So a worker
+that wakes from a long pause cannot replace its successor's file.
 """
 
 import math
@@ -27,6 +27,13 @@ def checkpoint_path(home: Home, study_uuid: str, name: str) -> Path:
     if not (_NAME.fullmatch(name) and study_uuid.isalnum()):
         raise NlituneError(f'The database names a checkpoint "{study_uuid}/{name}", which is none.')
     return home.checkpoints / study_uuid / name
+
+
+def saved_checkpoints(home: Home, study_uuid: str, cell: int) -> list[Path]:
+    """A cell's whole files on this machine, newest first."""
+    folder = checkpoint_path(home, study_uuid, checkpoint_name(cell, 0, 0)).parent
+    files = [file for file in folder.glob(f"{cell}.*") if _NAME.fullmatch(file.name)]
+    return sorted(files, key=_age, reverse=True)
 
 
 def discard_older(kept: Path) -> None:

@@ -16,7 +16,7 @@ from nlitune.tuning.studies import Study, read_by_uuid, read_studies
 
 _ATTRIBUTES = (
     *CLAIM_ATTRIBUTES,
-    *("best_epoch", "dev_loss", "dev_accuracy", "test_accuracy", "converged", "seconds", "error"),
+    *("best_epoch", "dev_loss", "dev_accuracy", "test_accuracy", "converged", "seconds"),
 )
 
 
@@ -130,7 +130,7 @@ def _describe(cell: Cell, live: Collection[str], points: dict[int, Parameters]) 
         index=cell.index,
         state=cell.state(live),
         trial=last.number if last else None,
-        parameters=points.get(last.id, {}) if last else {},
+        parameters=points[last.id] if last else {},
         worker=cell.latest("worker"),
         epochs=cell.latest("epochs", 0),
         best_epoch=cell.latest("best_epoch", 0),

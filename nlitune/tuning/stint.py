@@ -122,7 +122,7 @@ class Stint:
         if any(holding.claim.is_last_try for holding in self._held.values()):
             return
         appetite = Appetite(
-            set(self._held), equipment.cost, self._budget, post.options.parallel, open_studies
+            set(self._held), equipment.cost, self._budget, post.options, open_studies
         )
         claims = post.database.write(
             claim_cells, self._study.uuid, post.me, equipment.sampler, appetite, self._provenance
@@ -131,14 +131,21 @@ class Stint:
             return
         members = start_members(post.home, self._study, self._task, claims, self._legacy)
         for claim, member in zip(claims, members, strict=True):
-            self._held[claim.cell] = Holding(claim, member)
+            self._held[claim.cell] = Holding(claim, member, saved_epochs=member.epochs)
             for number, epoch in enumerate(member.curve, 1):
                 self._reporter.board.record(claim.cell, number, epoch.dev_loss)
         self._roster.add(members)
         if any(member.epochs for member in members):
             self._reporter.report()
-            # A checkpoint may have been taken when nothing was left to do but to score it.
-            self._finish({member: self._stop_reason(member) for member in members})
+            # Nothing may be left to do but the scoring. Of the checkpoints that the protocol
+            # would train on, only a pruned trial's lacks the weights for that.
+            self._finish(
+                {
+                    member: self._stop_reason(member)
+                    or ("pruned" if member.best_weights and not member.state.weights else None)
+                    for member in members
+                }
+            )
 
     def _judge(self, members: Sequence[Member]) -> None:
         """Finish the members that their protocol or the pruner stops after this epoch."""

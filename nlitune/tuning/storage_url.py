@@ -37,6 +37,8 @@ def storage_url(storage: str | None) -> URL:
         raise NlituneError(
             f"nlitune stores studies in SQLite or PostgreSQL, not {url.drivername}. {_EXAMPLES}"
         )
+    if url.host or url.username or url.port:
+        raise NlituneError(f"A SQLite URL has three slashes before the file's path. {_EXAMPLES}")
     if url.database in (None, "", ":memory:"):
         raise NlituneError(f"An in-memory database would lose every result. {_EXAMPLES}")
     return url.set(database=str(Path(str(url.database)).expanduser().absolute()))

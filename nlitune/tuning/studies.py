@@ -95,15 +95,24 @@ def select(
     chosen: dict[int, Study] = {}
     for pattern in [patterns] if isinstance(patterns, str) else list(patterns or ["*"]):
         found = [study for study in studies if study.name == pattern]
-        if not found and pattern in catalog.groups:
-            members = catalog.groups[pattern].studies
-            found = [study for study in studies if study.settings.base_name in members]
-        found = found or [study for study in studies if fnmatchcase(study.name, pattern)]
+        found = found or [study for study in studies if _matches(study, pattern, catalog)]
         if not found and pattern != "*":
             hint = suggest(pattern, (study.name for study in studies))
             raise NlituneError(f'No study in the database matches "{pattern}". {hint}')
         chosen |= {study.id: study for study in found}
     return sorted(chosen.values(), key=lambda study: study.name)
+
+
+def _matches(study: Study, pattern: str, catalog: Catalog) -> bool:
+    """A glob or a group with no suffix takes in every variant, as `optimize` may have run any."""
+    base, dot, suffixes = pattern.partition(".")
+    ours = study.settings.base_name
+    if base in catalog.groups:
+        has_base = ours in catalog.groups[base].studies
+    else:
+        has_base = is_glob(base) and fnmatchcase(ours, base)
+    has_suffixes = not dot or fnmatchcase(study.name.partition(".")[2], suffixes)
+    return (has_base and has_suffixes) or fnmatchcase(study.name, pattern)
 
 
 def _record(name: str, stored: dict[str, Any]) -> Record:

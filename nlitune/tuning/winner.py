@@ -47,5 +47,5 @@ def _find(connection: Connection, name: str) -> Winner:
             f'Study "{name}" has no finished trial yet. Run `nlitune optimize --study {name}`.'
         )
     best = min(scored, key=lambda trial: trial.attributes["dev_loss"])
-    parameters = read_parameters(connection, [study.id]).get(best.id, {})
+    parameters = read_parameters(connection, [study.id])[best.id]
     return Winner(study, best.number, parameters, best.attributes, len(cells) - len(done))

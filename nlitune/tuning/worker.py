@@ -63,7 +63,7 @@ def _serve(post: Post, assignment: Assignment) -> None:
         started = time.monotonic()
         survey = post.database.read(Survey.take, uuids)
         pause = min(5.0, max(0.2, 20 * (time.monotonic() - started)))
-        if open_studies := survey.open_to(post.me.id, post.options.parallel):
+        if open_studies := survey.open_to(post.me, post.options.parallel):
             study = open_studies[0]
             if study.uuid not in at_hand:
                 at_hand = _equip(assignment, study)  # one study's data in memory at a time

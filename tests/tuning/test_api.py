@@ -214,6 +214,61 @@ def test_a_renamed_study_goes_on_and_its_old_name_is_free(storage):
     assert len(nlitune.load_trials()) == 18
 
 
+@pytest.mark.parametrize("pruner", ["none", "median"])
+def test_trials_that_end_while_the_dashboard_copies_them_are_not_trained_again(
+    monkeypatch, epochs_trained, pruner
+):
+    expected = nlitune.optimize(STUDY, pruner=pruner, tag="expected")
+    name, train = expected.trials["study"][0].removesuffix(".expected"), ReferenceEngine.train
+
+    def copy_in_the_first_epoch(self, epoch, poll):
+        if epoch == 1:
+            with optuna_storage() as rdb:
+                optuna.copy_study(
+                    from_study_name=name, from_storage=rdb, to_storage=rdb, to_study_name="new"
+                )
+        return train(self, epoch, poll)
+
+    monkeypatch.setattr(ReferenceEngine, "train", copy_in_the_first_epoch)
+    nlitune.optimize(name)
+    delete(name)
+    epochs_trained.clear()
+    pd.testing.assert_frame_equal(scores(nlitune.optimize("new")), scores(expected))
+    assert not epochs_trained
+
+
+def test_a_study_copied_to_another_database_opens_there():
+    trials = nlitune.optimize(STUDY, max_epochs=1).trials
+    with optuna_storage() as rdb:
+        optuna.copy_study(
+            from_study_name=f"{STUDY}.e1", from_storage=rdb, to_storage="sqlite:///b.db"
+        )
+    pd.testing.assert_frame_equal(nlitune.load_trials(storage="sqlite:///b.db"), trials)
+
+
+def test_a_sampled_trial_with_no_score_does_not_count_towards_the_total(monkeypatch):
+    monkeypatch.setenv("TOY_FAULT", "nan")
+    states = nlitune.optimize(STUDY, sampler="random", trials=12, max_epochs=1).trials["state"]
+    assert (states == "COMPLETE").sum() == 12 < len(states)
+
+
+def test_an_empty_space_runs_the_models_defaults_and_can_be_retried(tmp_path, monkeypatch):
+    model = 'class = "tests.toy:Toy"\noptions = { hidden_size = 4 }\nspace = "nothing"'
+    write_project(tmp_path, f"[spaces.nothing]\n[models.plain]\n{model}")
+    monkeypatch.setenv("TOY_FAULT", "raise")
+    assert not nlitune.optimize("tiny-plain-mini", max_epochs=1).complete
+    monkeypatch.delenv("TOY_FAULT")
+    assert len(nlitune.optimize("tiny-plain-mini", max_epochs=1, retry_failed=True).winners) == 1
+
+
+def test_results_are_found_by_the_pattern_that_ran_them():
+    nlitune.optimize("t*-toy-mini", max_epochs=1, trials=1, seeds=2)
+    assert len(nlitune.load_trials("t*-toy-mini")) == 2
+    assert len(nlitune.load_trials("t*-toy-mini.e1")) == 1
+    with pytest.raises(NlituneError, match=f'Did you mean "{STUDY}.e1"'):
+        nlitune.load_trials(STUDY)
+
+
 def test_a_recreated_study_inherits_nothing(storage, epochs_trained):
     nlitune.optimize(STUDY, max_epochs=2)
     delete(f"{STUDY}.e2")

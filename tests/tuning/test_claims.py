@@ -12,6 +12,7 @@ from nlitune.tuning.presence import Presence, renew
 from nlitune.tuning.recording import Update, record
 from nlitune.tuning.run import prepare
 from nlitune.tuning.samplers import Sampler
+from nlitune.tuning.schema import workers
 from nlitune.tuning.sharing import Survey, share, should_hand_over
 from nlitune.tuning.shelf import discard_older
 from nlitune.tuning.status import read_status
@@ -25,8 +26,8 @@ class Floor:
         self.database, self.settings = run.database, run.studies
         self.first, self.second = run.studies
 
-    def worker(self, home="shared"):
-        me = Presence("cpu", home, [self.first, self.second])
+    def worker(self, home="shared", host="here"):
+        me = Presence("cpu", home, [self.first, self.second], host=host)
         self.database.write(renew, me, 3600)
         return me
 
@@ -35,7 +36,7 @@ class Floor:
 
     def claim(self, me, study=None, cost=1.0, open_studies=1):
         study = study or self.first
-        appetite = Appetite((), lambda _: cost, 1e9, 4, open_studies)
+        appetite = Appetite((), lambda _: cost, 1e9, RunOptions(), open_studies)
         return self.database.write(
             claim_cells, study, me, Sampler(self.settings[study]), appetite, {}
         )
@@ -70,7 +71,7 @@ def test_a_worker_prefers_a_study_that_nobody_holds(floor):
     a, b = floor.worker(), floor.worker()
     floor.claim(a)
     survey = floor.database.read(Survey.take, [floor.first, floor.second])
-    assert [study.uuid for study in survey.open_to(b.id, 4)] == [floor.second, floor.first]
+    assert [study.uuid for study in survey.open_to(b, 4)] == [floor.second, floor.first]
 
 
 def test_only_the_costliest_holder_hands_over_and_only_when_nothing_is_free(floor):
@@ -123,6 +124,67 @@ def test_deaths_count_only_without_progress(floor):
         floor.kill(me)
     floor.claim(floor.worker())
     assert floor.status().counts == {"failed": 1, "running": 1, "waiting": 7}
+
+
+def test_a_checkpoint_is_progress_even_behind_an_earlier_attempt_and_clears_failures(floor):
+    for epochs, saved in [
+        (400, {}),
+        (0, {}),
+        *[(n, {"checkpoint": "x"}) for n in (10, 20, 30)],
+        (0, {}),
+    ]:
+        me = floor.worker()
+        floor.report(me, floor.claim(me), epochs, **saved)
+        floor.kill(me)
+    assert len(floor.claim(floor.worker())) == 9
+
+
+def test_workers_whose_leases_lapsed_together_keep_their_cells(floor):
+    a, b = floor.worker(), floor.worker()
+    theirs = floor.claim(a)
+    floor.database.write(
+        lambda link: link.execute(workers.update().values(expires=workers.c.expires - 7200))
+    )
+    mine = floor.claim(b)
+    assert len(theirs) + len(mine) == 9
+    assert floor.status().counts == {"running": 9}
+    assert not floor.report(a, theirs, 1).lost
+
+
+def test_a_broken_machine_cannot_use_up_a_cells_tries(floor):
+    broken, twin = floor.worker(host="broken"), floor.worker(host="broken")
+    sound = floor.worker()
+    failed = floor.claim(broken)
+    floor.report(broken, failed, 0, stop_reason="error", error="out of memory")
+    cells = {claim.cell for claim in failed}
+    for me in (broken, twin):
+        assert not cells & {claim.cell for claim in floor.claim(me)}
+    assert cells <= {claim.cell for claim in floor.claim(sound)}
+
+
+def test_a_worker_that_has_just_failed_is_handed_nothing(floor):
+    broken = floor.worker()
+    floor.report(broken, floor.claim(broken), 0, stop_reason="error", error="out of memory")
+    floor.claim(floor.worker(), floor.second, cost=0.1, open_studies=2)
+    sound = floor.worker()
+    assert len(floor.claim(sound)) == 9
+    assert not floor.should_hand_over(sound, floor.first)
+
+
+def test_a_saved_cell_goes_to_an_idle_worker_that_sees_its_checkpoint(floor):
+    first = floor.worker()
+    floor.report(first, floor.claim(first), 3, stop_reason="interrupted", checkpoint="x")
+    stranger = floor.worker(home="elsewhere")
+    assert not floor.claim(stranger)
+    floor.kill(first)
+    assert len(floor.claim(stranger)) == 9
+
+
+def test_a_trial_copied_half_way_through_its_ending_is_not_done(floor):
+    me = floor.worker()
+    floor.report(me, floor.claim(me), 6, stop_reason="max_epochs", dev_loss=0.1)
+    floor.database.write(lambda link: link.exec_driver_sql("UPDATE trials SET state = 'RUNNING'"))
+    assert len(floor.claim(me)) == 9
 
 
 def test_a_pruner_reads_each_of_the_other_workers_epochs_once(floor):

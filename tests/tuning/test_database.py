@@ -92,7 +92,9 @@ def test_a_wrong_password_is_not_waited_for(postgres, caplog):
     assert "Waiting" not in caplog.text
 
 
-@pytest.mark.parametrize("url", ["sqlite://", "sqlite:///:memory:", "studies.db"])
+@pytest.mark.parametrize(
+    "url", ["sqlite://", "sqlite:///:memory:", "studies.db", "sqlite://tmp/x.db"]
+)
 def test_a_url_that_would_keep_nothing_is_refused(url):
     with pytest.raises(NlituneError, match=r"sqlite:///studies\.db"):
         storage_url(url)

@@ -254,11 +254,14 @@ def test_trials_is_a_total_and_tpe_runs_a_few_at_a_time(storage, project):
     assert all(trials["sampled_from"][cell] >= cell - 1 for cell in range(10, 20))
 
 
-def test_local_workers_share_a_study_and_stop_together(start, brake, assert_whole):
+def test_local_workers_share_a_study_are_replaced_and_stop_together(start, brake, assert_whole):
     parent = start("--workers", 2)
     wait_until(lambda: len(holders()) == 2)
     assert len(nlitune.load_trials(all_attempts=True)) == 9  # shared out, not handed over
     wait_for_epoch(1)
+    before = holders()
+    psutil.Process(parent.process.pid).children()[0].kill()
+    wait_until(lambda: len(holders()) == 2 and holders() != before)
     children = psutil.Process(parent.process.pid).children()
     parent.send(signal.SIGINT)
     assert parent.wait() == 130, parent.output
