@@ -62,7 +62,7 @@ def factor_levels(cells: pd.DataFrame) -> pd.DataFrame:
         if name in numeric(parameters) and values.nunique() > MOST_LEVELS:
             quarter = pd.qcut(values, 4, labels=False, duplicates="drop")
             ends = values.groupby(quarter).agg(["min", "max"]).map(value_text, digits=3)
-            labels = (ends["min"] + " to " + ends["max"]).to_dict()
+            labels = ends.apply(lambda both: " to ".join(both.unique()), axis=1).to_dict()
             values = quarter
         else:
             labels = {level: value_text(level) for level in levels(values)}

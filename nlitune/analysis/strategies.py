@@ -19,7 +19,7 @@ BUDGETS = np.arange(1, 51) / 50  # shares of the whole grid's epochs
 
 # By default the seeds share a fixed amount of work, so that a report takes about the same time
 # for any number of studies and yet never depends on the clock.
-REPLAYED_CELLS = 2700
+REPLAYED_CELLS = 1800
 MOST_SEEDS = 50
 
 Outcome = dict[str, float | Floats]

@@ -89,4 +89,5 @@ def _attention(model: StrPath | None, premise: str | None, hypothesis: str | Non
     from nlitune import load_model
     from nlitune.report.attention import attention_figure
 
-    return json.loads(attention_figure(load_model(model).attention(premise, hypothesis)).to_json())
+    figure = attention_figure(load_model(model).attention(premise, hypothesis))
+    return json.loads(figure.update_layout(margin_t=20).to_json())

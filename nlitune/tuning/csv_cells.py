@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.csv
 
 from nlitune.errors import NlituneError
 from nlitune.spreadsheet import unguard
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 30
-_CHUNK_ROWS = 50_000
 _BLANKS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "–", "—")
 
 
@@ -55,7 +55,7 @@ class Cells:
         """
         cells = self.text[column]
         try:
-            return cells.where(cells != "").astype(float)
+            return cells.where(cells != "").astype("float64[pyarrow]").astype(float)
         except ValueError:
             cells = cells.str.lstrip("'").str.replace("−", "-").str.replace(",", ".")
         percent = cells.str.endswith("%")
@@ -71,21 +71,21 @@ class Cells:
 
 def read_cells(path: Path, *, known: Collection[str], required: Sequence[str]) -> Cells:
     """Read a plain, gzip or xz file. Its header is the first row with the `required` headings."""
-    lines = io.StringIO(_decode(path), newline="")
+    content = _as_utf8(path)
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
     top = list(itertools.islice(lines, _TITLE_LINES))
     start, delimiter, headings = _find_header(path, top, known, required)
-    rows = _rows(path, itertools.chain(top[start:], lines), start, delimiter, len(headings))
-    chunks = [pd.DataFrame(columns=headings, dtype=str)]
-    while chunk := dict(itertools.islice(rows, _CHUNK_ROWS)):
-        chunks.append(pd.DataFrame(list(chunk.values()), list(chunk), headings, dtype=str))
-    text = pd.concat(chunks[1:] or chunks)
-    return _checked(Cells(str(path), text), required)
+    text = _regular_rows(content, delimiter, len(headings)) if start == 0 else None
+    if text is None:
+        rows = _rows(path, itertools.chain(top[start:], lines), start, delimiter, len(headings))
+        found = dict(rows)
+        text = pd.DataFrame(list(found.values()), list(found), range(len(headings)), dtype=str)
+    return _checked(Cells(str(path), text.set_axis(headings, axis=1)), required)
 
 
 def frame_cells(frame: pd.DataFrame, *, known: Collection[str], required: Sequence[str]) -> Cells:
     """A DataFrame's cells as text, so that they pass the same checks as a file's."""
-    text = frame.astype(object).map(lambda cell: "" if cell is None else str(cell))
-    text = text.mask(frame.isna().to_numpy(), "").astype(str).reset_index(drop=True)
+    text = frame.astype(str).mask(frame.isna().to_numpy(), "").reset_index(drop=True)
     text.columns = [_heading(str(name), known) for name in frame.columns]
     return _checked(Cells("The DataFrame", text, "row"), required)
 
@@ -104,7 +104,7 @@ def _checked(cells: Cells, required: Sequence[str]) -> Cells:
     return Cells(cells.source, text, cells.unit)
 
 
-def _decode(path: Path) -> str:
+def _as_utf8(path: Path) -> bytes:
     try:
         raw = path.read_bytes()
         if raw.startswith(b"\x1f\x8b"):
@@ -121,7 +121,7 @@ def _decode(path: Path) -> str:
         except UnicodeError:
             continue
         if "\0" not in text:
-            return text.replace("\ufeff", "").rstrip("\x1a")
+            return text.replace("\ufeff", "").rstrip("\x1a").encode()
     raise NlituneError(f"{path} is not a text file. Save it as CSV, in UTF-8.")
 
 
@@ -139,6 +139,25 @@ def _find_header(
     if not candidates:
         raise NlituneError(f"{path} is empty.")
     return max(candidates, key=lambda found: len(set(required).intersection(found[2])))
+
+
+def _regular_rows(content: bytes, delimiter: str, width: int) -> pd.DataFrame | None:
+    """What `_rows` gives, several times sooner, if each line is one row of the right width."""
+    if b'"' in content:
+        return None
+    names = list(map(str, range(width)))
+    try:
+        text = pyarrow.csv.read_csv(
+            pyarrow.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string())),
+        ).to_pandas()
+    except pyarrow.ArrowInvalid:
+        return None
+    text.index += 1
+    filled = pd.DataFrame({name: column.str.strip() != "" for name, column in text.items()})
+    return text[filled.any(axis=1) & (text != text.iloc[0]).any(axis=1)]
 
 
 def _rows(

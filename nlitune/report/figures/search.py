@@ -135,5 +135,5 @@ def surface_figure(
 
 def _scale(along: Axis) -> dict[str, object]:
     if along.log:
-        return axis(along.name, type="log", exponentformat="e", minorloglabels="complete")
+        return axis(along.name, **style.log_ticks(along.values[0], along.values[-1]))
     return axis(along.name, exponentformat="e")

@@ -8,6 +8,8 @@ from typing import Any
 
 from plotly.colors import sequential
 
+from nlitune.analysis.points import value_text
+
 Figure = dict[str, Any]
 Trace = dict[str, Any]
 Panels = Iterator[tuple[str, Figure]]
@@ -49,6 +51,14 @@ def dashes(names: Iterable[str]) -> dict[str, str]:
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
     plain = {"gridcolor": FAINT, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
     return {"title": {"text": text(title), "standoff": 8}} | plain | options
+
+
+def log_ticks(low: float, high: float) -> dict[str, Any]:
+    """A log scale with whole labels at 1, 2 and 5 times the powers of ten; if wide, at 1 only."""
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    firsts = (1, 2, 5) if len(powers) <= 5 else (1,)
+    values = [float(f"{first}e{power}") for power in powers for first in firsts]
+    return {"type": "log", "tickvals": values, "ticktext": list(map(value_text, values))}
 
 
 def rows_axis(labels: Iterable[str]) -> dict[str, Any]:

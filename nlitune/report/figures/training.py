@@ -31,7 +31,9 @@ def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
             traces += [trace | {"legendgroup": model} for trace in own]
         if traces:
             longest = max(trace["x"][-1] for trace in traces)
-            scale = {"type": "log", "minorloglabels": "complete"} if longest > LINEAR_UP_TO else {}
+            scale = {"tickformat": "d", "dtick": 1 if longest < 10 else None}
+            if longest > LINEAR_UP_TO:
+                scale = style.log_ticks(1, longest)
             yield (
                 dataset,
                 figure(

@@ -97,13 +97,18 @@ def parallel_categories(setup: Setup) -> Panels:
                 "line": {
                     "color": percents(group["test_accuracy"]),
                     "colorscale": style.SCALE,
-                    "colorbar": style.colour_bar("Test accuracy (%)") | {"x": 1.1},
+                    "colorbar": style.colour_bar("Test accuracy (%)")
+                    | {"xref": "container", "x": 1, "xanchor": "right"},
                     "shape": "hspline",
                 },
                 "hoverinfo": "count+probability",
                 "tickfont": {"size": 12},
             }
-            margin = {"l": 110, "r": 150, "t": 36, "b": 20}
+            # Plotly leaves no room for the outer labels by itself.
+            left, right = (
+                60 + 7 * factors.iloc[:, side].cat.categories.str.len().max() for side in (0, -1)
+            )
+            margin = {"l": int(left), "r": int(right) + 80, "t": 36, "b": 20}
             yield (
                 f"{dataset}: {_GROUPS[name]} (n = {len(group)})",
                 figure([trace], height=420, margin=margin, showlegend=False),
