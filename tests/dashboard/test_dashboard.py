@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shutil
@@ -151,6 +152,25 @@ def test_the_command_says_where_it_listens_and_stops_on_ctrl_c(studies):
     finally:
         command.send(signal.SIGINT)
     command.succeeds()
+
+
+def test_running_and_failed_cells_show_while_a_worker_trains(studies, tmp_path):
+    Command("optimize", "--study", f"{STUDY}.faulty", TOY_FAULT="raise").wait()
+    (brake := tmp_path / "brake").touch()
+    worker = Command("optimize", "--study", f"{STUDY}.e5000", TOY_BRAKE=str(brake))
+    try:
+        with serving() as server:
+            wait_until(
+                lambda: re.search(r"9 running, [^<]+ left", ask(server, "/nlitune/matrix")[1])
+            )
+            matrix = ask(server, "/nlitune/matrix")[1]
+            coverage = pd.read_csv(io.StringIO(ask(server, "/nlitune/report/coverage.csv")[1]))
+    finally:
+        worker.send(signal.SIGINT)
+        worker.wait()
+    assert "24 of 36 cells done, 9 running, 3 failed" in matrix
+    assert "1 live worker" in matrix
+    assert list(coverage[["complete", "running", "failed"]].sum()) == [24, 9, 3]
 
 
 @pytest.mark.postgres
