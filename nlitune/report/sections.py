@@ -77,8 +77,8 @@ def setup_sections(
             *_tables(own, "cell_means"),
             *_figures(
                 "The search's surface",
-                "A piecewise cubic through the complete trials, which are the dots. Other "
-                "parameters vary between them too, so a lone peak or pit may be their doing.",
+                "A piecewise cubic through the complete trials, which are the dots. A peak or pit "
+                "with no dot in it is only the cubic's guess, and other parameters vary too.",
                 search.surfaces(setup, surface),
             ),
             *_figures(
