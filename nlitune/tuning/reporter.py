@@ -4,8 +4,10 @@ import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.training.checkpoints import save_checkpoint
 from nlitune.training.member import Member
@@ -15,7 +17,7 @@ from nlitune.tuning.database import Database
 from nlitune.tuning.packing import pack_labels
 from nlitune.tuning.pruners import Scoreboard
 from nlitune.tuning.recording import Update, record
-from nlitune.tuning.shelf import checkpoint_name, checkpoint_path, discard_older
+from nlitune.tuning.shelf import checkpoint_name, checkpoint_path, discard_older, saved_checkpoints
 from nlitune.tuning.studies import Study
 
 logger = logging.getLogger(__name__)
@@ -71,26 +73,44 @@ class Reporter:
 
     def _save(self, endings: Mapping[int, Ending | None]) -> None:
         self.report()  # a worker that has lost a claim must not even leave a file
-        updates, files = {}, []
-        for cell in sorted(self.held.keys() & endings.keys()):
-            holding, ending = self.held[cell], endings[cell]
-            member = holding.member
-            is_final = bool(ending and ending.scores)
-            name = None
-            if is_final or (member.best_epoch and member.epochs > holding.saved_epochs):
-                name = checkpoint_name(
-                    cell, holding.claim.trial, None if is_final else member.epochs
-                )
-                files.append(checkpoint_path(self._home, self._study.uuid, name))
-                # Only a run with a higher cap can go on from a finished trial.
-                capped = ending is not None and ending.stop_reason == "max_epochs"
-                save_checkpoint(files[-1], member, resumable=capped or not is_final)
-                holding.saved_epochs = member.epochs
-            updates[cell] = self._update(holding, ending, name)
-        lost = self._send(updates)
-        for file in files:
-            if int(file.name.partition(".")[0]) not in lost:
+        files = {
+            cell: self._write(self.held[cell], endings[cell])
+            for cell in sorted(endings)
+            if cell in self.held
+        }
+        lost = self._send(
+            {
+                cell: self._update(self.held[cell], endings[cell], file.name if file else None)
+                for cell, file in files.items()
+                if cell in self.held
+            }
+        )
+        for cell, file in files.items():
+            if file and cell not in lost:
                 discard_older(file)
+            elif file and file in saved_checkpoints(self._home, self._study.uuid, cell)[1:]:
+                file.unlink(missing_ok=True)
+
+    def _write(self, holding: Holding, ending: Ending | None) -> Path | None:
+        """Write a member's file, if it has anything new to save."""
+        claim, member = holding.claim, holding.member
+        is_final = bool(ending and ending.scores)
+        if not (is_final or (member.best_epoch and member.epochs > holding.saved_epochs)):
+            return None
+        name = checkpoint_name(claim.cell, claim.trial, None if is_final else member.epochs)
+        path = checkpoint_path(self._home, self._study.uuid, name)
+        # Only a run with a higher cap can go on from a finished trial.
+        capped = ending is not None and ending.stop_reason == "max_epochs"
+        try:
+            save_checkpoint(path, member, resumable=capped or not is_final)
+        except NlituneError:
+            # If this worker was paused here, its successor has tidied the half-written file away.
+            self.report()
+            if claim.cell in self.held:
+                raise
+            return None
+        holding.saved_epochs = member.epochs
+        return path
 
     def _update(
         self, holding: Holding, ending: Ending | None = None, checkpoint: str | None = None

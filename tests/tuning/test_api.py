@@ -2,6 +2,8 @@
 
 import errno
 import logging
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import optuna
@@ -166,6 +168,27 @@ def test_a_full_disk_is_named_and_costs_only_the_last_epoch(monkeypatch, epochs_
     assert epochs_trained == [1, 2, 3, 3, 4, 5, 6]
     assert len(list(Path("home/checkpoints").rglob("*.safetensors"))) == 9
     pd.testing.assert_frame_equal(scores(resumed), scores(nlitune.optimize(STUDY, tag="sound")))
+
+
+@pytest.mark.parametrize("paused", ["before", "after"])
+def test_a_worker_that_wakes_inside_a_checkpoint_leaves_its_successors_files(monkeypatch, paused):
+    write_bytes, found = Path.write_bytes, []
+
+    def let_a_successor_finish(path, content):
+        monkeypatch.setattr(Path, "write_bytes", write_bytes)
+        if paused == "after":
+            write_bytes(path, content)
+        with closing(sqlite3.connect("home/studies.db")) as connection, connection:
+            connection.execute("UPDATE nlitune_workers SET expires = 0")
+        found.extend([nlitune.optimize(STUDY).trials, set(path.parent.iterdir()), path.parent])
+        if paused == "before":
+            write_bytes(path, content)
+
+    monkeypatch.setattr(Path, "write_bytes", let_a_successor_finish)
+    woken = nlitune.optimize(STUDY, checkpoint_seconds=0, lease_seconds=3600)
+    trials, files, folder = found
+    pd.testing.assert_frame_equal(woken.trials, trials)
+    assert set(folder.iterdir()) == files
 
 
 def test_a_small_memory_budget_gives_smaller_cohorts_and_the_same_scores(
