@@ -13,7 +13,7 @@ from optuna.trial import TrialState
 from nlitune.analysis.curves import Floats
 from nlitune.analysis.points import levels, numeric
 from nlitune.tuning.pruners import REDUCTION, Pruner, Scoreboard
-from nlitune.tuning.samplers import STARTUP_TRIALS, _quiet_optuna
+from nlitune.tuning.samplers import STARTUP_TRIALS, quiet_optuna
 
 EVERY_EPOCH_UNTIL = 30
 
@@ -42,24 +42,13 @@ class Grid:
         return np.minimum.accumulate(losses)
 
 
-class _KnownCurves(Scoreboard):
-    """A scoreboard that takes a curve whole. The rules read no further than the epoch at hand."""
-
-    def start(self, position: int, lowest: Floats) -> None:
-        self._lowest[position] = lowest.tolist()
-
-    def stop(self, position: int, epoch: int) -> None:
-        del self._lowest[position][epoch:]
-        self.end([position])
-
-
 class Trainer:
     """Runs cohorts of cells under one of the workers' own pruning rules."""
 
     def __init__(self, grid: Grid, pruner: str) -> None:
         self._grid = grid
         self._pruner = Pruner.for_horizon(pruner, grid.horizon)
-        self._board = _KnownCurves()
+        self._board = Scoreboard()
         self.visits: list[Visit] = []
 
     def run(self, cohort: list[int]) -> None:
@@ -69,11 +58,11 @@ class Trainer:
         epochs = {position: len(self._grid.lowest[cell]) for position, cell in cells.items()}
         if self._pruner.name != "none":
             for position, cell in cells.items():
-                self._board.start(position, self._grid.lowest[cell])
-            self._prune(epochs)
+                self._board.set_curve(position, self._grid.lowest[cell].tolist())
+            self._prune(cells, epochs)
         self.visits += [(cell, epochs[position]) for position, cell in cells.items()]
 
-    def _prune(self, epochs: dict[int, int]) -> None:
+    def _prune(self, cells: dict[int, int], epochs: dict[int, int]) -> None:
         """Lower each pruned trial's number of epochs."""
         board, live = self._board, list(epochs)
         for epoch in _asked_epochs(self._pruner.warm_up, max(epochs.values())):
@@ -81,7 +70,8 @@ class Trainer:
             for position in live:
                 if epochs[position] > epoch and self._pruner.should_prune(board, position, epoch):
                     epochs[position] = epoch
-                    board.stop(position, epoch)
+                    board.set_curve(position, self._grid.lowest[cells[position]][:epoch].tolist())
+                    board.end([position])
             if not (live := [position for position in live if epochs[position] > epoch]):
                 return
 
@@ -103,7 +93,7 @@ def by_tpe(grid: Grid, order: list[int], pruner: str, seed: int) -> list[Visit]:
     space, positions, ordered = _positions(grid.parameters)
     trainer, untried = Trainer(grid, pruner), list(order)
     loss, best = math.inf, grid.best
-    with _quiet_optuna():
+    with quiet_optuna():
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0)
         study = optuna.create_study(sampler=sampler)
         while untried and loss > best:

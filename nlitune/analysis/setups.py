@@ -77,6 +77,7 @@ def split_setups(trials: pd.DataFrame) -> list[Setup]:
     """The setups among `trials`, the one with the most complete trials first."""
     tidy = _tidy(trials)
     tidy["setup"] = [describe_setup(*row) for row in tidy[SETTINGS].itertuples(index=False)]
+    _set_apart(tidy, [], tidy["settings_fingerprint"], "settings")
     corpus = tidy["data_fingerprint"].str.rpartition("-")[0]
     _set_apart(tidy, ["dataset"], corpus, "corpus")
     _set_apart(tidy, ["dataset", "embedding"], tidy["data_fingerprint"], "data")

@@ -1,6 +1,7 @@
 """A study's settings, and the name that stands for them."""
 
 import difflib
+import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -49,6 +50,15 @@ class Settings(Spec):
     @property
     def base_name(self) -> str:
         return f"{self.dataset}-{self.model.name}-{self.embedding}"
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells apart two spaces, or two protocols, that went by one name at different times."""
+        # Without defaults, so that a key added in a later release changes no fingerprint.
+        parts = [
+            part.model_dump_json(exclude_defaults=True) for part in (self.space, self.protocol)
+        ]
+        return "s" + hashlib.sha256("".join(parts).encode()).hexdigest()[:8]
 
     def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
         """Each setting that would change the results, with its value here and in `other`."""

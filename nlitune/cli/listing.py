@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from nlitune.cli import phrases
+from nlitune import phrases
 from nlitune.cli.console import Config, out, print_table
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from nlitune.cli import phrases
+from nlitune import phrases
 from nlitune.cli.console import err
 from nlitune.errors import NlituneError
 from nlitune.tuning.run import Run
@@ -37,7 +37,7 @@ def showing_progress(run: Run) -> Iterator[None]:
                     live.update(_table(status), refresh=True)
                 else:
                     log.write(status)
-            pause = min(15.0, max(1.0, 100 * (time.monotonic() - started)))
+            pause = min(60.0, max(1.0, 100 * (time.monotonic() - started)))
 
     thread = threading.Thread(target=follow, name="progress", daemon=True)
     if err.is_interactive:

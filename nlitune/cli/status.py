@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from nlitune.cli import phrases
+from nlitune import phrases
 from nlitune.cli.console import Config, Storage, Studies, out, print_table
 
 STATES = ("done", "running", "waiting", "failed")

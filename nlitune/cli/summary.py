@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nlitune.cli import phrases
+from nlitune import phrases
 from nlitune.cli.console import out, print_table
 from nlitune.tuning.cells import CellState
 from nlitune.tuning.status import CellStatus, StudyStatus

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from nlitune.cli import phrases
+from nlitune import phrases
 from nlitune.cli.console import Config, Format, Storage, Studies, out, print_table
 
 if TYPE_CHECKING:

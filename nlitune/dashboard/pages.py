@@ -9,7 +9,7 @@ import bottle
 import jinja2
 from sqlalchemy import Connection
 
-from nlitune.cli import phrases
+from nlitune import phrases
 from nlitune.dashboard.matrix import matrices
 from nlitune.errors import NlituneError
 from nlitune.report.report import PAGE, Report, templates

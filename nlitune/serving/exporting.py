@@ -163,7 +163,7 @@ def _winner(study: str, storage: str | None) -> Winner:
         winner = find_winner(database, study)
     if winner.unfinished_cells:
         logger.warning(
-            '"%s" has %d unfinished trials. Taking its best so far.', study, winner.unfinished_cells
+            '"%s" is unfinished (%d to go). Taking its best so far.', study, winner.unfinished_cells
         )
     return winner
 

@@ -149,6 +149,7 @@ def _about(study: Study) -> dict[str, Any]:
         "tag": settings.tag,
         "data_fingerprint": f"{record.corpus_fingerprint}-{record.vectors_fingerprint}",
         "parameters": " ".join(settings.space.axes),
+        "settings_fingerprint": settings.fingerprint,
         "planned": study.planned,
         "language": settings.language,
         "mean_vector_length": record.mean_vector_length,

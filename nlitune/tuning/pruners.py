@@ -29,6 +29,10 @@ class Scoreboard:
             loss = dev_loss if math.isfinite(dev_loss) else math.inf
             curve.append(min(loss, curve[-1]) if curve else loss)
 
+    def set_curve(self, cell: int, lowest: list[float]) -> None:
+        """Give a cell's standings whole, for a replay. No rule reads past the epoch at hand."""
+        self._lowest[cell] = lowest
+
     def end(self, cells: Iterable[int]) -> None:
         """Note that these cells will train no further."""
         self._ended.update(cells)

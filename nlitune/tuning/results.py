@@ -39,6 +39,7 @@ SCORE_COLUMNS = (
 )
 DETAIL_COLUMNS = (
     "parameters",  # the names of the row's parameter columns, separated by spaces
+    "settings_fingerprint",  # of the space's values and the protocol's
     "cell",  # a grid's cell, or the position in a sampler's sequence, from 0
     "planned",  # how many cells the study has when it is complete
     "sampled_from",  # how many results TPE had seen; 0 for any other proposal

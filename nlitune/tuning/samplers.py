@@ -71,7 +71,7 @@ class Sampler:
         seed = int(np.random.SeedSequence([self._seed, cell]).generate_state(1)[0])
         results = sum(seen.state != "RUNNING" for seen in history) if self.learns_at(cell) else 0
         # The sampler runs on a copy in memory, so that the claim and its trial are one commit.
-        with _quiet_optuna():
+        with quiet_optuna():
             if results:
                 # The constant liar steers away from the points that are still running.
                 tpe = optuna.samplers.TPESampler(n_startup_trials=1, constant_liar=True, seed=seed)
@@ -107,7 +107,8 @@ def _distribution(name: str, axis: tuple[Value, ...] | Range, *, on_grid: bool) 
 
 
 @contextmanager
-def _quiet_optuna() -> Iterator[None]:
+def quiet_optuna() -> Iterator[None]:
+    """Keep Optuna from announcing each study and trial that is made in memory."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

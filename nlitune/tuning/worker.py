@@ -62,7 +62,7 @@ def _serve(post: Post, assignment: Assignment) -> None:
         post.stop.poll()
         started = time.monotonic()
         survey = post.database.read(Survey.take, uuids)
-        pause = min(5.0, max(0.2, 20 * (time.monotonic() - started)))
+        pause = min(15.0, max(0.2, 20 * (time.monotonic() - started)))
         if open_studies := survey.open_to(post.me, post.options.parallel):
             study = open_studies[0]
             if study.uuid not in at_hand:

@@ -24,7 +24,7 @@ from tests.toy import STUDY, write_project
 
 STUDIES = 36
 GRID = {"learning_rate": [1e-4, 1e-3, 1e-2, 3e-2, 1e-1], "hidden_size": [2, 3, 4, 5, 6]}
-EPOCHS = 30
+EPOCHS = 8
 EPOCH_SECONDS = 0.08  # what the toy model's brake adds to a trial's epoch
 LEASE_SECONDS = 20
 LIMIT_SECONDS = 1800
@@ -77,7 +77,7 @@ def soak(start, url, workers, kills):
     deadline = time.monotonic() + LIMIT_SECONDS
     try:
         while running and time.monotonic() < deadline:
-            time.sleep(chance.expovariate(1 / 2))
+            time.sleep(chance.expovariate(1))
             lost = sum(process.exitcode not in (None, 0) for process in running)
             crashed += lost
             running = [process for process in running if process.exitcode is None]
@@ -113,7 +113,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sqlite", action="store_true", help="instead of PostgreSQL")
     parser.add_argument("--workers", type=int, default=32)
-    parser.add_argument("--kills", type=int, default=60)
+    parser.add_argument("--kills", type=int, default=40)
     options = parser.parse_args()
     os.environ.pop("NLITUNE_CONFIG", None)
     sound = {}

@@ -218,6 +218,14 @@ def test_a_change_under_an_existing_name_is_refused(file, old, new, named):
     assert nlitune.optimize(STUDY, max_epochs=1, tag="new").complete
 
 
+def test_a_protocol_redefined_between_two_studies_is_not_pooled(project):
+    nlitune.optimize(STUDY, max_epochs=1, seeds=2)
+    assert len(nlitune.analyze().tables["setups"]) == 1
+    project.write_text(project.read_text().replace("batch_size = 24", "batch_size = 12"))
+    nlitune.optimize(STUDY, max_epochs=1, seed=2)
+    assert len(nlitune.analyze().tables["setups"]) == 2
+
+
 def test_reordered_values_and_moved_files_are_no_change(project, epochs_trained):
     nlitune.optimize(STUDY, max_epochs=1)
     Path("train.csv").rename("moved.csv")
