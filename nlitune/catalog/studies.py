@@ -55,10 +55,11 @@ class Settings(Spec):
     def fingerprint(self) -> str:
         """Tells apart two spaces, or two protocols, that went by one name at different times."""
         # Without defaults, so that a key added in a later release changes no fingerprint.
-        parts = [
+        space, protocol = (
             part.model_dump_json(exclude_defaults=True) for part in (self.space, self.protocol)
-        ]
-        return "s" + hashlib.sha256("".join(parts).encode()).hexdigest()[:8]
+        )
+        # The letter keeps a spreadsheet from reading the digits as a number.
+        return "s" + hashlib.sha256((space + protocol).encode()).hexdigest()[:8]
 
     def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
         """Each setting that would change the results, with its value here and in `other`."""
