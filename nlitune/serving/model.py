@@ -27,8 +27,6 @@ logger = logging.getLogger(__name__)
 
 Words = list[str]
 
-LONG_PAIR = 256  # tokens
-
 
 class TrainedModel:
     """A model from `load_model`, `export` or `retrain`.
@@ -135,9 +133,10 @@ class TrainedModel:
         first, second = self._tokenize(premises, places), self._tokenize(hypotheses, places)
         classifier, ids = self._prepare(first + second)
         probabilities = np.empty((len(premises), len(self.labels)))
-        for rows in _groups(first, second):
-            left, right = (_encode([side[row] for row in rows], ids) for side in (first, second))
-            probabilities[rows] = np.exp(predict(classifier, left, right))
+        if premises:
+            probabilities[:] = np.exp(
+                predict(classifier, _encode(first, ids), _encode(second, ids))
+            )
         unknown = [
             list(dict.fromkeys(word for word in p + h if ids[word] == BLANK))
             for p, h in zip(first, second, strict=True)
@@ -205,14 +204,6 @@ def _sentences(given: str | Iterable[str], name: str) -> list[str]:
     if not isinstance(given, Iterable) or isinstance(given, Mapping | set | pd.DataFrame):
         raise NlituneError(f"{name} must be a sentence or a list of them, not {given!r:.60}.")
     return [given] if isinstance(given, str) else list(given)
-
-
-def _groups(premises: list[Words], hypotheses: list[Words]) -> list[list[int]]:
-    """The rows to score together. A long pair goes alone, or it would pad a whole batch."""
-    lengths = [len(p) + len(h) for p, h in zip(premises, hypotheses, strict=True)]
-    usual = [row for row, length in enumerate(lengths) if length <= LONG_PAIR]
-    long = [[row] for row, length in enumerate(lengths) if length > LONG_PAIR]
-    return [usual, *long] if usual else long
 
 
 def _encode(sentences: list[Words], ids: Mapping[str, int]) -> TokenIds:

@@ -14,6 +14,8 @@ from nlitune.training.engine import Entrant, Poll, State
 from nlitune.training.task import Task, seeded_torch
 
 PREDICTION_BATCH = 128
+LONG_PAIR = 256
+"""A pair of more tokens is scored alone, or it would pad a whole batch to its length."""
 
 
 def word_ids(sentences: TokenIds, rows: NDArray[np.int64], device: torch.device) -> WordIds:
@@ -29,9 +31,12 @@ def predict(
     """Log-probabilities with dropout off, in the pairs' order: (pairs, classes)."""
     classifier.eval()
     device = classifier.vectors.device
-    by_length = np.argsort(premises.lengths + hypotheses.lengths, kind="stable")
+    lengths = premises.lengths + hypotheses.lengths
+    by_length = np.argsort(lengths, kind="stable")
+    usual = int((lengths <= LONG_PAIR).sum())
+    starts = [*range(0, usual, PREDICTION_BATCH), *range(usual, len(lengths))]
     outputs = []
-    for rows in np.split(by_length, range(PREDICTION_BATCH, len(by_length), PREDICTION_BATCH)):
+    for rows in np.split(by_length, starts[1:]):
         poll()
         outputs.append(
             classifier(word_ids(premises, rows, device), word_ids(hypotheses, rows, device))
