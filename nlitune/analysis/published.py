@@ -54,7 +54,7 @@ CORPORA = {
         "pt",
         "sick",
         _ASSIN2,
-        "401 of ASSIN 2's 500 dev pairs are training pairs with the sentences swapped, against 10 "
+        "403 of ASSIN 2's 500 dev pairs are training pairs, mostly swapped round, against 10 "
         "of its 2,448 test pairs, so dev scores run far above test scores. The thesis's 86.2% is "
         "on 500 unnamed pairs and cannot be set against official test scores.",
     ),
