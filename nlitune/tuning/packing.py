@@ -8,8 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 
 
 def pack_labels(labels: ArrayLike) -> str:
-    """Class indices as base64 of zlib of little-endian 16-bit integers."""
-    return base64.b64encode(zlib.compress(np.asarray(labels, "<u2").tobytes(), 9)).decode()
+    """Class indices as base64 of zlib of little-endian 16-bit integers.
+
+    The text has spaces, which decoding ignores: one long word in a study's attributes would
+    stretch its whole page in optuna-dashboard.
+    """
+    text = base64.b64encode(zlib.compress(np.asarray(labels, "<u2").tobytes(), 9)).decode()
+    return " ".join(text[start : start + 32] for start in range(0, len(text), 32))
 
 
 def unpack_labels(text: str) -> NDArray[np.int64]:
