@@ -14,7 +14,7 @@ def pack_labels(labels: ArrayLike) -> str:
     stretch its whole page in optuna-dashboard.
     """
     text = base64.b64encode(zlib.compress(np.asarray(labels, "<u2").tobytes(), 9)).decode()
-    return " ".join(text[start : start + 32] for start in range(0, len(text), 32))
+    return " ".join(text[start : start + 12] for start in range(0, len(text), 12))
 
 
 def unpack_labels(text: str) -> NDArray[np.int64]:
