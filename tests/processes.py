@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -33,6 +34,8 @@ forks.set_forkserver_preload(
 def _run_command(arguments, environment, folder, log):
     from nlitune.cli import main
 
+    # A shell starts a background job with Ctrl-C ignored, and its children inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
@@ -58,8 +61,8 @@ class Command:
     def output(self):
         return self._log.read_text() if self._log.exists() else ""
 
-    def send(self, signal):
-        os.kill(self.process.pid, signal)
+    def send(self, number):
+        os.kill(self.process.pid, number)
 
     def wait(self, seconds=180):
         self.process.join(seconds)

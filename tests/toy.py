@@ -56,7 +56,7 @@ class Toy(nn.Module):
             return scores
         self.steps += 1
         if "TOY_BRAKE" in os.environ and Path(os.environ["TOY_BRAKE"]).exists():
-            time.sleep(0.04)
+            time.sleep(0.04 if self.steps <= 30 else 0.5)  # the end stays far off on a slow machine
         fault = os.environ.get("TOY_FAULT") if self.hidden.out_features == 4 else None
         if fault == "raise":
             raise RuntimeError("the toy broke")

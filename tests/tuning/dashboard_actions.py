@@ -10,6 +10,10 @@ import optuna_dashboard
 from nlitune.tuning.database import open_database
 
 
+class RefusedError(Exception):
+    pass
+
+
 @contextmanager
 def optuna_storage():
     with closing(open_database()) as database:
@@ -34,12 +38,19 @@ def request(study, method="GET", action="", body=None):
         setup_testing_defaults(environ)
         statuses = []
         answer = b"".join(optuna_dashboard.wsgi(storage)(environ, lambda s, *_: statuses.append(s)))
-    assert statuses[0].startswith("2"), answer
+    if not statuses[0].startswith("2"):
+        raise RefusedError(answer)
     return json.loads(answer or "{}")
 
 
 def rename(study, new_name):
-    request(study, "POST", "/rename", {"study_name": new_name})
+    """On PostgreSQL a worker's write can foil this; then do as docs/workers.md advises."""
+    for _ in range(5):
+        try:
+            return request(study, "POST", "/rename", {"study_name": new_name})
+        except RefusedError:
+            delete(new_name)
+    raise RefusedError(study)
 
 
 def delete(study):
