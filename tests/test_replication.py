@@ -47,6 +47,16 @@ def test_the_page_quotes_the_correlations(tables):
     }
 
 
+def test_the_page_quotes_rho_as_the_cap_rises():
+    found = nlitune.analyze("*.e20*", from_csv=RESULTS, replay_seeds=0).tables
+    by_cap = found["rho_by_cap"].query("model == 'concat'")
+    assert list(by_cap["cap"]) == [1, 2, 5, 10, 20]
+    assert " | ".join(f"{rho:.2f}" for rho in by_cap["rho"]) in PAGE
+    ceiling = found["ceilings"].iloc[0]
+    assert f"ρ is {found['spearman']['rho'][0]:.2f} at 20 epochs" in PAGE
+    assert f"{ceiling['rho_single']:.2f}, under a ceiling of {ceiling['ceiling']:.2f}" in PAGE
+
+
 @pytest.mark.parametrize("study", ["assin2-dual-fasttext", "sick-cnn-fasttext"])
 def test_training_a_cell_again_gives_its_recorded_result(shared_data, study):
     (again,) = nlitune.optimize(
