@@ -4,12 +4,11 @@ import logging
 import time
 import traceback
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 
-from nlitune.catalog.spec import Parameters
 from nlitune.training.engine import Engine, Entrant, Poll
 from nlitune.training.engines import Backend
 from nlitune.training.member import Epoch, Member
@@ -120,12 +119,3 @@ class Roster:
             else:
                 self._cohorts.rotate(-1)
                 return Turn(tuple(members))
-
-
-def train_alone(task: Task, backend: Backend, parameters: Parameters) -> Iterator[Member]:
-    """Train one point until its protocol stops it, yielding the member after each epoch."""
-    member = Member.fresh(task, 0, parameters)
-    cohort = Cohort(task, backend, [member])
-    while not member.stop_reason(task.protocol):
-        cohort.advance(lambda: None)
-        yield member
