@@ -17,7 +17,6 @@ Panels = Iterator[tuple[str, Figure]]
 
 # Okabe and Ito's palette, without its yellow, which is faint on white.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
-DASHES = ("solid", "dash", "dot", "dashdot")
 SCALE = [[step / 9, colour] for step, colour in enumerate(sequential.Viridis)]
 INK, GREY, FAINT = "#1c2430", "#667085", "#e6e9ee"
 
@@ -42,10 +41,6 @@ def percents(shares: Iterable[float]) -> list[float | None]:
 
 def colours(names: Iterable[str]) -> dict[str, str]:
     return dict(zip(sorted(set(names)), itertools.cycle(PALETTE)))
-
-
-def dashes(names: Iterable[str]) -> dict[str, str]:
-    return dict(zip(sorted(set(names)), itertools.cycle(DASHES)))
 
 
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
