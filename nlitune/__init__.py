@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nlitune.serving.exporting import export, retrain
     from nlitune.serving.model import TrainedModel, load_model
     from nlitune.tuning.api import Optimization, optimize
-    from nlitune.tuning.loading import load_trials
+    from nlitune.tuning.results.loading import load_trials
 
 __all__ = [
     "Analysis",

@@ -19,3 +19,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
         return f'Did you mean "{nearest[0]}"?'
     more = ", ..." if len(names) > 20 else "."
     return f"Choose from {', '.join(names[:20])}{more}" if names else "There are none."
+
+
+def require_at_least(least: int, name: str, value: float | None) -> None:
+    """Refuse an option's value, unless it is None."""
+    if value is not None and not least <= value < float("inf"):
+        raise NlituneError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")

@@ -25,7 +25,7 @@ forks.set_forkserver_preload(
         "nltk",
         "psycopg",
         "nlitune.cli",
-        "nlitune.tuning.worker",
+        "nlitune.tuning.workers.worker",
         "nlitune.tuning.api",
     ]
 )

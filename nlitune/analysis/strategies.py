@@ -1,4 +1,4 @@
-"""Grid against random search, TPE and pruning: replayed, and as they really ran."""
+"""The grid against random search, TPE and pruning, summed up over many replays."""
 
 import math
 import zlib
@@ -10,7 +10,7 @@ import pandas as pd
 from nlitune.analysis.curves import Curves, Floats
 from nlitune.analysis.points import varying
 from nlitune.analysis.replay import Grid, Visit, by_tpe, in_order
-from nlitune.analysis.setups import FAMILY, STUDY, Setup
+from nlitune.analysis.setups import STUDY, Setup
 from nlitune.catalog.suffixes import PRUNERS
 from nlitune.tuning.samplers import STARTUP_TRIALS
 
@@ -60,57 +60,6 @@ def replay(setup: Setup, curves: Curves, seeds: int) -> tuple[pd.DataFrame, pd.D
     return pd.DataFrame(summary), pd.DataFrame(by_budget)
 
 
-def search_progress(trials: pd.DataFrame) -> pd.DataFrame:
-    """One study's lowest dev loss against the epochs spent, as if its trials ran in turn."""
-    ended = trials[trials["state"].isin(["COMPLETE", "PRUNED"])].sort_values(["cell", "trial"])
-    return pd.DataFrame(
-        {"epochs": ended["epochs"].cumsum(), "dev_loss": ended["dev_loss"].cummin()}
-    )
-
-
-def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:
-    """Each real TPE, random or pruned study, beside the plain grid that is comparable with it.
-
-    That grid has the same data, model, protocol and epoch cap; if several do, the same seed and
-    space are preferred.
-    """
-    trials = pd.concat(setup.trials.assign(setup=setup.name) for setup in setups)
-    keys = ["setup", *STUDY]
-    trials = trials.assign(pruned=trials["state"] == "PRUNED", running=trials["state"] == "RUNNING")
-    settings = ["sampler", "pruner", "space", "protocol", "max_epochs", "data_fingerprint"]
-    studies = trials.groupby(keys).agg(
-        **{name: (name, "first") for name in settings},
-        trials=("trial", "size"),
-        pruned=("pruned", "sum"),
-        epochs=("epochs", "sum"),
-        planned=("planned", "max"),
-        running=("running", "any"),
-    )
-    studies["unfinished"] = studies["running"] | (studies["trials"] < studies["planned"])
-    scores = study_winners.dropna(subset="dev_loss").set_index(keys)[["dev_loss", "test_accuracy"]]
-    studies = studies.join(scores, how="inner").reset_index()
-    plain = studies["sampler"].isin(["", "grid"]) & studies["pruner"].isin(["", "none"])
-    grids = studies[plain]
-    alike = [*FAMILY, "protocol", "max_epochs", "data_fingerprint"]
-    rows = []
-    for row in studies[~plain].to_dict("records"):
-        row["strategy"] = _label(row["sampler"] or "grid", row["pruner"] or "none")
-        rivals = grids.merge(pd.DataFrame([row])[alike]).to_dict("records")
-        if not rivals:
-            rows.append(row | {"note": "no comparable grid"})
-            continue
-        grid = max(rivals, key=lambda g: (g["seed"] == row["seed"], g["space"] == row["space"]))
-        doubts = {
-            "cells still to run": row["unfinished"] or grid["unfinished"],
-            "another space": row["space"] != grid["space"],
-            "another seed": row["seed"] != grid["seed"],
-        }
-        row["note"] = ", ".join(doubt for doubt, holds in doubts.items() if holds)
-        shown = ("study", "setup", "epochs", "dev_loss", "test_accuracy")
-        rows.append(row | {f"grid_{name}": grid[name] for name in shown})
-    return pd.DataFrame(rows)
-
-
 def _grids(setup: Setup, curves: Curves) -> Iterator[tuple[tuple, Grid, list[int]]]:
     """Each unpruned grid that has its curves, with the order in which it lists its cells."""
     if setup.sampler != "grid" or (setup.trials["state"] == "PRUNED").any():
@@ -131,16 +80,16 @@ def _replays(grid: Grid, listed: list[int], seeds: int, salt: int) -> Iterator[t
     yield "grid", _outcome(grid, in_order(grid, listed, "none"))
     for pruner in PRUNERS[1:]:
         visits = in_order(grid, listed, pruner, together=True)
-        yield _label("cohort", pruner), _outcome(grid, visits, together=True)
+        yield strategy_name("cohort", pruner), _outcome(grid, visits, together=True)
     for seed in range(seeds):
         generator = np.random.default_rng([seed, salt])
         order = generator.permutation(len(listed)).tolist()
         for pruner in PRUNERS:
-            yield _label("random", pruner), _outcome(grid, in_order(grid, order, pruner))
+            yield strategy_name("random", pruner), _outcome(grid, in_order(grid, order, pruner))
         for pruner in ("none", "median") if len(order) > STARTUP_TRIALS else ():
             visits = by_tpe(grid, order, pruner, int(generator.integers(2**31)))
             # TPE's replay ends at the best cell, so what a whole search spends is not known.
-            yield _label("tpe", pruner), _outcome(grid, visits) | {"epochs_spent": math.nan}
+            yield strategy_name("tpe", pruner), _outcome(grid, visits) | {"epochs_spent": math.nan}
 
 
 def _outcome(grid: Grid, visits: list[Visit], *, together: bool = False) -> Outcome:
@@ -156,5 +105,5 @@ def _outcome(grid: Grid, visits: list[Visit], *, together: bool = False) -> Outc
     }
 
 
-def _label(sampler: str, pruner: str) -> str:
+def strategy_name(sampler: str, pruner: str) -> str:
     return sampler if pruner == "none" else f"{sampler} + {pruner}"

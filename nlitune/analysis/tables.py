@@ -13,6 +13,7 @@ from nlitune.analysis.languages import languages
 from nlitune.analysis.pairs import match_datasets
 from nlitune.analysis.published import published
 from nlitune.analysis.schema import SCHEMAS
+from nlitune.analysis.searches import searches
 from nlitune.analysis.setups import STUDY, Setup
 from nlitune.analysis.variance import variance
 
@@ -52,7 +53,7 @@ def compute_tables(
     each = {setup.name: _recipes(setup, curves, predictions, replay_seeds) for setup in setups}
     across: Recipes = {
         "rho_by_setup": lambda: caps.rho_by_setup(tables["spearman_within"], tables["setups"]),
-        "searches": lambda: strategies.searches(setups, tables["study_winners"]),
+        "searches": lambda: searches(setups, tables["study_winners"]),
         "ablation": lambda: winners.ablation(tables["study_winners"]),
     }
 

@@ -9,12 +9,11 @@ from unicodedata import normalize
 
 from pydantic import Field, StrictBool, field_validator, model_validator
 
-from nlitune.catalog.spec import Spec, Table
+from nlitune.catalog.spec import Count, Spec, Table
 from nlitune.errors import suggest
 
 SPLITS = ("train", "dev", "test")
 
-Count = Annotated[int, Field(strict=True, ge=1)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
 TextRule = Literal["letters", "numbers", "tokenized", "characters"]
 

@@ -4,9 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool
 
-from nlitune.catalog.spec import Parameters, Spec
-
-Count = Annotated[int, Field(strict=True, ge=1)]
+from nlitune.catalog.spec import Count, Parameters, Spec
 
 OVERRIDABLE = frozenset({"batch_size", "patience", "train_embeddings"})
 """The protocol's keys that a space may set or search."""

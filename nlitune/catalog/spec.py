@@ -1,9 +1,9 @@
 """The base of every table in the configuration."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from nlitune.errors import suggest
 
@@ -12,6 +12,8 @@ Value = bool | int | float | str
 
 Parameters = dict[str, Value]
 """One point of a space."""
+
+Count = Annotated[int, Field(strict=True, ge=1)]
 
 Table = dict[str, Any]
 """A TOML table as it was read."""

@@ -8,7 +8,18 @@ from typing import Annotated
 
 import typer
 
-from nlitune.cli import analyze, dashboard, data, demo, listing, optimize, serving, status, trials
+from nlitune.cli import (
+    analyze,
+    dashboard,
+    data,
+    demo,
+    export,
+    listing,
+    optimize,
+    predict,
+    status,
+    trials,
+)
 from nlitune.cli.console import err, out
 from nlitune.errors import NlituneError
 
@@ -19,9 +30,9 @@ app.command()(status.status)
 app.command()(trials.trials)
 app.command()(analyze.analyze)
 app.command()(dashboard.dashboard)
-app.command()(serving.export)
-app.command()(serving.retrain)
-app.command()(serving.predict)
+app.command()(export.export)
+app.command()(export.retrain)
+app.command()(predict.predict)
 app.command()(demo.demo)
 app.add_typer(data.app, name="data")
 

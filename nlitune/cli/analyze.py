@@ -65,7 +65,7 @@ def analyze(
         hypothesis=hypothesis,
     )
     width = min(100, shutil.get_terminal_size().columns)
-    for line in _printable(analysis.summary, console.out.encoding).splitlines():
+    for line in _encodable(analysis.summary, console.out.encoding).splitlines():
         folded = textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False)
         console.out.print(folded if console.out.is_terminal else line)
     if analysis.report:
@@ -74,7 +74,7 @@ def analyze(
         console.err.print("\nAdd --out DIR for the full report, with its figures and tables.")
 
 
-def _printable(text: str, encoding: str) -> str:
+def _encodable(text: str, encoding: str) -> str:
     """The text for a stream that may lack its symbols, as a pipe on Windows does."""
     if encoding.startswith("utf"):
         return text

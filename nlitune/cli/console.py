@@ -1,14 +1,18 @@
 """What the commands share: the two output streams and the common options."""
 
+import re
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Markup is off, so that brackets in a user's text are printed and not interpreted.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -22,6 +26,7 @@ Storage = Annotated[
     str | None,
     typer.Option(help="The database's URL. Default: $NLITUNE_STORAGE, or SQLite in $NLITUNE_HOME."),
 ]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Studies = Annotated[
     list[str] | None,
     typer.Option("--study", help="A study's name, a glob or a group. May be repeated."),
@@ -32,6 +37,21 @@ class Format(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
+
+
+def number_or_word(text: str) -> Any:
+    """An option that takes either, such as a column or a count of rows."""
+    return int(text) if text.isdecimal() else text
+
+
+def printable(text: str) -> str:
+    """A user's text without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
+    """Rows of plain Python values, with None for what is missing."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

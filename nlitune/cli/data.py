@@ -2,14 +2,14 @@
 
 import json
 import logging
-import re
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from nlitune.cli.console import Config, out, print_table
+from nlitune.cli.console import Config, number_or_word, out
+from nlitune.cli.inspection import print_inspection
 from nlitune.errors import NlituneError, suggest
 
 if TYPE_CHECKING:
@@ -172,7 +172,7 @@ def _parse_columns(option: str | None) -> dict[str, str | int]:
     parts = [part.partition("=") for part in option.split(",")] if option else []
     if not all(name for _, _, name in parts):
         raise NlituneError(f'--columns takes premise=a,hypothesis=b,label=y, not "{option}".')
-    return {role.strip(): int(name) if name.isdecimal() else name for role, _, name in parts}
+    return {role.strip(): number_or_word(name) for role, _, name in parts}
 
 
 def _show(report: dict[str, Any], format: Output, dataset: str = "") -> None:
@@ -180,68 +180,5 @@ def _show(report: dict[str, Any], format: Output, dataset: str = "") -> None:
         logger.warning("%s", warning)
     if format is Output.JSON:
         print(json.dumps(report, indent=2))
-        return
-    facts = _corpus_facts(report) if "pairs" in report else _vector_facts(report)
-    if coverage := report.get("coverage"):
-        shares = f"{coverage['tokens']:.1%} of tokens, {coverage['words']:.1%} of distinct words"
-        facts |= {"coverage": shares, "mean length": f"{coverage['mean_length']:.3g}"}
-    for name, fact in facts.items():
-        out.print(f"{name:<12} {_printable(fact)}")
-    if splits := report.get("splits"):
-        out.print()
-        print_table(
-            ["split", "pairs", *map(_printable, report["labels"]), "file"],
-            [[name, s["pairs"], *s["labels"].values(), s["file"]] for name, s in splits.items()],
-        )
-    if leaks := report.get("leaks"):
-        out.print()
-        headings = ["leaks from", "into", "same", "swapped", "the first"]
-        print_table(headings, [list(leak.values()) for leak in leaks])
-    if coverage and coverage["missing"]:
-        _show_missing(coverage, dataset)
-
-
-def _corpus_facts(report: dict[str, Any]) -> dict[str, str]:
-    first, tokens = report["first"], report["tokens"]
-    facts = {
-        "format": ", ".join(filter(None, [report["format"], report["encoding"]])),
-        "columns": ", ".join(f"{role} = {name}" for role, name in report["columns"].items()),
-        "pairs": f"{report['pairs']:,} ({report['skipped']:,} more skipped)",
-        "labels": ", ".join(f"{name}: {count:,}" for name, count in report["labels"].items()),
-        "vocabulary": f'{report["vocabulary"]:,} words, by the rule "{report["text"]}"',
-    }
-    for side, size in report["lengths"].items():
-        facts[side] = f"{size['min']} to {size['max']} words, {size['mean']:.1f} on average"
-    facts["first pair"] = f"{first['premise']} / {first['hypothesis']} / {first['label']}"
-    facts["its words"] = " / ".join(" ".join(words) for words in tokens.values())
-    return facts | ({"leaks": "none"} if report.get("leaks") == [] else {})
-
-
-def _vector_facts(report: dict[str, Any]) -> dict[str, str]:
-    facts = {
-        "format": report["format"],
-        "words": f"{report['words']:,}",
-        "dimension": str(report["dimension"]),
-    }
-    if first := report.get("first"):
-        numbers = [*map(str, first["vector"][:5]), *["..."][: len(first["vector"]) > 5]]
-        facts["mean length"] = f"{report['mean_length']:.3g}"
-        facts["first row"] = " ".join([first["word"], *numbers])
-    return facts
-
-
-def _show_missing(coverage: dict[str, Any], dataset: str) -> None:
-    out.print(
-        "\nThe commonest words with no vector, and their counts. The replacements are guesses from "
-        f"spelling:\ncheck them, then copy the table to nlitune.toml.\n\n"
-        f"[datasets.{dataset}.substitutions]"
-    )
-    for word, count in coverage["missing"].items():
-        guess = coverage["substitutions"].get(word, "")
-        line = " = ".join(json.dumps(each, ensure_ascii=False) for each in (word, guess))
-        out.print(_printable(f"{'' if guess else '# '}{line}  # {count:,}"))
-
-
-def _printable(text: str) -> str:
-    """A user's text without the control characters that a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+    else:
+        print_inspection(report, dataset)

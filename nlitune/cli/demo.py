@@ -34,7 +34,7 @@ def demo(
 ) -> None:
     """Run real studies on small generated corpora, offline, and write their report."""
     from nlitune.catalog.loading import BUILT_IN
-    from nlitune.catalog.studies import Choices
+    from nlitune.catalog.names import Choices
     from nlitune.data.synthetic import write_demo_inputs
     from nlitune.home import Home
     from nlitune.report.api import analyze

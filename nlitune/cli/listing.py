@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def list_catalog(config: Config = None) -> None:
     """Show what can be run, and which inputs are at hand."""
     from nlitune.catalog.loading import load_catalog
-    from nlitune.data.loading import dataset_availability, embedding_availability
+    from nlitune.data.sources import dataset_availability, embedding_availability
     from nlitune.home import Home
 
     catalog, home = load_catalog(config), Home.locate()

@@ -77,7 +77,7 @@ def optimize(
     storage: Storage = None,
 ) -> None:
     """Run studies, or join the workers that are running them."""
-    from nlitune.catalog.studies import Choices
+    from nlitune.catalog.names import Choices
     from nlitune.tuning.options import RunOptions
     from nlitune.tuning.run import prepare
 
@@ -107,7 +107,7 @@ def carry_out(run: "Run") -> bool:
     """Execute a run with its progress and its summary. Returns whether it is complete."""
     from nlitune.cli.progress import showing_progress
     from nlitune.cli.summary import print_cells, print_summary
-    from nlitune.tuning.status import read_status
+    from nlitune.tuning.results.status import read_status
 
     try:
         with showing_progress(run):

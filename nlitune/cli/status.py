@@ -12,9 +12,9 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
     """Show each study's cells, its best trial so far, the live workers and the time left."""
     from nlitune.catalog.loading import load_catalog
     from nlitune.cli.summary import print_cells, print_failures
-    from nlitune.tuning.database import open_database
-    from nlitune.tuning.status import status_of
-    from nlitune.tuning.studies import read_studies, select
+    from nlitune.tuning.results.status import status_of
+    from nlitune.tuning.storage.connecting import open_database
+    from nlitune.tuning.storage.studies import read_studies, select
 
     catalog = load_catalog(config)
     with closing(open_database(storage)) as database:

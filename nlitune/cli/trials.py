@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from nlitune import phrases
-from nlitune.cli.console import Config, Format, Storage, Studies, out, print_table
+from nlitune.cli.console import Config, Format, Storage, Studies, out, print_table, records
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +33,7 @@ def trials(
 ) -> None:
     """List trials: a table by dev loss, or CSV or JSON for other programs."""
     from nlitune.spreadsheet import write_csv
-    from nlitune.tuning.loading import load_results
+    from nlitune.tuning.results.loading import load_results
 
     results = load_results(
         studies,
@@ -49,18 +49,13 @@ def trials(
     if format_ is Format.CSV:
         write_csv(results.trials, sys.stdout)
     elif format_ is Format.JSON:
-        print(json.dumps(_records(results.trials), indent=1, ensure_ascii=False))
+        print(json.dumps(records(results.trials), indent=1, ensure_ascii=False))
     elif results.trials.empty:
         out.print("No trials yet.")
     else:
         for name, table in results.trials.groupby("study"):
             out.print(f"\n{name}", style="bold")
             _print_study(table)
-
-
-def _records(table: "pd.DataFrame") -> list[dict]:
-    """Rows of plain Python values, with None for what is missing."""
-    return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
 def _print_study(table: "pd.DataFrame") -> None:
@@ -78,7 +73,7 @@ def _print_study(table: "pd.DataFrame") -> None:
                 phrases.percent(row["test_accuracy"]),
                 _stopped_by(row),
             )
-            for row in _records(table.sort_values("dev_loss", kind="stable"))
+            for row in records(table.sort_values("dev_loss", kind="stable"))
         ),
     )
 

@@ -19,8 +19,8 @@ from nlitune.dashboard.pages import ROOT
 from nlitune.errors import NlituneError
 from nlitune.report.figures import search, tuning
 from nlitune.report.figures.style import Figure
-from nlitune.tuning.database import Database
-from nlitune.tuning.status import StudyStatus, read_status
+from nlitune.tuning.results.status import StudyStatus, read_status
+from nlitune.tuning.storage.database import Database
 
 logger = logging.getLogger(__name__)
 

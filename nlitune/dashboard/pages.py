@@ -13,11 +13,11 @@ from nlitune import phrases
 from nlitune.dashboard.matrix import matrices
 from nlitune.errors import NlituneError
 from nlitune.report.report import PAGE, Report, templates
-from nlitune.tuning.database import Database
-from nlitune.tuning.loading import results_of
-from nlitune.tuning.results import Results
-from nlitune.tuning.status import Status, read_status
-from nlitune.tuning.studies import read_studies
+from nlitune.tuning.results.loading import results_of
+from nlitune.tuning.results.status import Status, read_status
+from nlitune.tuning.results.tables import Results
+from nlitune.tuning.storage.database import Database
+from nlitune.tuning.storage.studies import read_studies
 
 ROOT = "/nlitune"
 

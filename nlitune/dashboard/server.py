@@ -17,7 +17,8 @@ from nlitune.dashboard.access import guarded
 from nlitune.dashboard.annotations import Annotator
 from nlitune.dashboard.pages import ROOT, pages
 from nlitune.errors import NlituneError
-from nlitune.tuning.database import Database, open_database
+from nlitune.tuning.storage.connecting import open_database
+from nlitune.tuning.storage.database import Database
 
 OUTAGE_SECONDS = 2  # a page should say soon that the database is away
 

@@ -9,11 +9,9 @@ from nlitune.data.corpus import load_corpus
 from nlitune.data.coverage import cover, wanted_words
 from nlitune.data.embedding import rows_for
 from nlitune.data.encoded import EncodedData
-from nlitune.data.sources import dataset_availability, embedding_availability, vector_input
+from nlitune.data.sources import vector_input
 from nlitune.errors import NlituneError
 from nlitune.home import Home
-
-__all__ = ["dataset_availability", "embedding_availability", "load_data"]
 
 LOW_COVERAGE = 0.9
 

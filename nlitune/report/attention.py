@@ -1,18 +1,16 @@
 """A model's attention for one pair, as in figure 1 of the CALYPSO report."""
 
-from html import escape
-
 import pandas as pd
 import plotly.graph_objects as go
+
+from nlitune.report.figures.style import text, texts
 
 _CELL = 34  # pixels
 
 
 def attention_figure(weights: pd.DataFrame, *, title: str = "") -> go.Figure:
     """A heatmap of `TrainedModel.attention`: the premise down, the hypothesis across."""
-    premise, hypothesis = (
-        [_plain(word) for word in words] for words in (weights.index, weights.columns)
-    )
+    premise, hypothesis = (texts(words) for words in (weights.index, weights.columns))
     # CALYPSO's weights may be negative. A fixed scale lets two pairs be compared.
     is_signed = bool((weights.to_numpy() < 0).any())
     figure = go.Figure(
@@ -45,12 +43,7 @@ def attention_figure(weights: pd.DataFrame, *, title: str = "") -> go.Figure:
     figure.update_yaxes(autorange="reversed")
     return figure.update_layout(
         template="plotly_white",
-        title=_plain(title),
+        title=text(title),
         width=max(600, 280 + _CELL * len(hypothesis)),
         height=max(360, 200 + _CELL * len(premise)),
     )
-
-
-def _plain(text: object) -> str:
-    """Plotly reads a subset of HTML in every label."""
-    return escape(str(text), quote=False)

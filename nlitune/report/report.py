@@ -24,7 +24,7 @@ from nlitune.report.display import display
 from nlitune.report.figures.style import Figure
 from nlitune.report.latex import latex_table
 from nlitune.spreadsheet import write_csv
-from nlitune.tuning.results import Results
+from nlitune.tuning.results.tables import Results
 
 PAGE = "report.html"
 

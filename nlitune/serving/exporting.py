@@ -4,37 +4,29 @@ import logging
 import math
 import os
 from contextlib import closing
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import numpy as np
-import torch
-
-from nlitune.catalog.inputs import DatasetSpec
 from nlitune.catalog.loading import Catalog, load_catalog
 from nlitune.catalog.protocols import Protocol
 from nlitune.data.embedding import first_rows
 from nlitune.data.loading import load_data
 from nlitune.data.vectors.scan import Vectors
-from nlitune.errors import NlituneError
+from nlitune.errors import NlituneError, require_at_least
 from nlitune.home import Home
 from nlitune.serving import retraining
-from nlitune.serving.folder import Contents, Destination
-from nlitune.serving.manifest import Manifest, Provenance
+from nlitune.serving.folder import Destination
 from nlitune.serving.model import TrainedModel
-from nlitune.serving.trust import source_of, spec_of_study
-from nlitune.serving.vocabulary import Vocabulary
+from nlitune.serving.saving import Trained, save_model
+from nlitune.serving.trust import spec_of_study
 from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint
 from nlitune.training.engine import Weights
 from nlitune.training.engines import choose_backend, choose_device, use_threads
 from nlitune.training.reference import predict
 from nlitune.training.scoring import mean_loss
 from nlitune.training.task import Task
-from nlitune.tuning.database import open_database
-from nlitune.tuning.winner import Winner, find_winner
+from nlitune.tuning.results.winner import Winner, find_winner
+from nlitune.tuning.storage.connecting import open_database
 
 logger = logging.getLogger(__name__)
 
@@ -73,8 +65,8 @@ def export(
     _check_dev_loss(winner, task, weights)
     rows = _pretrained(catalog, task, home, count)
     results = {key: winner.attributes[key] for key in _RESULTS if key in winner.attributes}
-    trained = _Trained("export", task, catalog.datasets[task.dataset], weights, results)
-    return _save(destination, winner, trained, rows)
+    trained = Trained("export", task, catalog.datasets[task.dataset], weights, results)
+    return save_model(destination, winner, trained, rows)
 
 
 def retrain(
@@ -99,13 +91,9 @@ def retrain(
     only read. After an interruption, the same call continues from the last saved epoch.
     """
     count = _row_count(vocabulary)
-    for name, value, least in (
-        ("max-epochs", max_epochs, 1),
-        ("seed", seed, 0),
-        ("threads", threads, 1),
-    ):
-        if value is not None and value < least:
-            raise NlituneError(f"--{name} must be at least {least}, not {value}.")
+    require_at_least(1, "max_epochs", max_epochs)
+    require_at_least(0, "seed", seed)
+    require_at_least(1, "threads", threads)
     chosen_device = choose_device(device)
     catalog, home, winner = load_catalog(config), Home.locate(), _winner(study, storage)
     settings = winner.study.settings
@@ -134,20 +122,11 @@ def retrain(
     checkpoint = retraining.checkpoint_of(task, winner.parameters, home)
     member = retraining.train(task, backend, winner.parameters, checkpoint)
     results = retraining.results_of(task, backend, member)
-    model = _save(
-        destination, winner, _Trained("retrain", task, spec, member.best_weights, results), rows
+    model = save_model(
+        destination, winner, Trained("retrain", task, spec, member.best_weights, results), rows
     )
     checkpoint.unlink(missing_ok=True)
     return model
-
-
-@dataclass(frozen=True)
-class _Trained:
-    command: Literal["export", "retrain"]
-    task: Task
-    dataset: DatasetSpec
-    weights: Weights  # a `Classifier`'s
-    results: dict[str, Any]
 
 
 def _row_count(vocabulary: object) -> int | None:
@@ -230,51 +209,3 @@ def _check_dev_loss(winner: Winner, task: Task, weights: Weights) -> None:
             f'{winner.attributes["dev_loss"]:.4f}. If the class "{task.model.import_path}" has '
             "changed, put it back or use `nlitune retrain`."
         )
-
-
-def _save(
-    destination: Destination, winner: Winner, trained: _Trained, rows: Vectors | None
-) -> TrainedModel:
-    task, dataset, data = trained.task, trained.dataset, trained.task.data
-    provenance = Provenance(
-        command=trained.command,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        study=winner.study.name,
-        study_uuid=winner.study.uuid,
-        trial=winner.trial,
-        dataset=dataset.name,
-        language=dataset.language,
-        embedding=task.embedding,
-        corpus_fingerprint=data.corpus_fingerprint,
-        vectors_fingerprint=data.vectors_fingerprint,
-        protocol=task.protocol.overridden_by(winner.parameters).model_dump(),
-        seed=task.seed,
-        results=trained.results,
-        versions={library: version(library) for library in ("nlitune", "torch", "numpy", "nltk")},
-    )
-    manifest = Manifest(
-        model=task.model,
-        parameters=winner.parameters,
-        label_names=data.label_names,
-        text=dataset.text_settings,
-        columns=dataset.columns,
-        label_map=dataset.labels,
-        provenance=provenance,
-    )
-    weights = {
-        name.removeprefix("model."): weight
-        for name, weight in trained.weights.items()
-        if name != "vectors"
-    }
-    tuned = trained.weights.get("vectors")
-    vocabulary = Vocabulary(
-        corpus_words=data.words,
-        corpus_vectors=data.vectors if tuned is None else np.ascontiguousarray(tuned.cpu()),
-        pretrained_words=rows.words if rows else [],
-        pretrained_vectors=rows.matrix if rows else data.vectors[:0],
-        substitutions=dataset.substitutions,
-    )
-    contents = Contents(manifest, weights, vocabulary, source_of(task.model))
-    model = TrainedModel(destination.folder, contents, task.model, torch.device("cpu"))
-    destination.write(contents)
-    return model

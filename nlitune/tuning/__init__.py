@@ -1,1 +1,1 @@
-"""Studies, samplers, pruners, claims, the worker, and reading trials back."""
+"""Running studies: samplers, pruners, storage, workers, and reading the results back."""

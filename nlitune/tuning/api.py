@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import pandas as pd
 from sqlalchemy import Connection
 
-from nlitune.catalog.studies import Choices
-from nlitune.tuning.loading import results_of
+from nlitune.catalog.names import Choices
 from nlitune.tuning.options import RunOptions
+from nlitune.tuning.results.loading import results_of
+from nlitune.tuning.results.status import status_of
 from nlitune.tuning.run import Run, prepare
-from nlitune.tuning.status import status_of
-from nlitune.tuning.studies import read_by_uuid
+from nlitune.tuning.storage.studies import read_by_uuid
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -5,14 +5,14 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from nlitune.catalog.studies import Settings
+from nlitune.catalog.settings import Settings
 from nlitune.data.encoded import EncodedData
 from nlitune.errors import NlituneError
-from nlitune.tuning import optuna_tables
 from nlitune.tuning.baselines import BASELINES
-from nlitune.tuning.database import Database
-from nlitune.tuning.packing import pack_labels
-from nlitune.tuning.studies import (
+from nlitune.tuning.storage import optuna_tables
+from nlitune.tuning.storage.database import Database
+from nlitune.tuning.storage.packing import pack_labels
+from nlitune.tuning.storage.studies import (
     ANSWERS,
     PLANNED,
     RECORD,

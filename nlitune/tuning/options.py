@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from nlitune.errors import NlituneError
+from nlitune.errors import require_at_least
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +30,3 @@ class RunOptions:
             return asked
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return max(1, (cores or 1) // self.workers)
-
-
-def require_at_least(least: int, name: str, value: float | None) -> None:
-    if value is not None and not least <= value < float("inf"):
-        raise NlituneError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")

@@ -7,19 +7,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nlitune.catalog.loading import Catalog, load_catalog
-from nlitune.catalog.studies import Choices, Settings
-from nlitune.errors import InputUnavailableError, NlituneError
+from nlitune.catalog.names import Choices
+from nlitune.catalog.settings import Settings
+from nlitune.errors import InputUnavailableError, NlituneError, require_at_least
 from nlitune.home import Home
-from nlitune.tuning.claims import forgive_failures
-from nlitune.tuning.database import Database, open_database
 from nlitune.tuning.opening import open_study
-from nlitune.tuning.options import RunOptions, require_at_least
-from nlitune.tuning.presence import Presence
+from nlitune.tuning.options import RunOptions
 from nlitune.tuning.selection import Wanted, select_to_run
-from nlitune.tuning.shelf import shelf_id
-from nlitune.tuning.stopping import stop_on_signals
-from nlitune.tuning.storage_url import storage_url
-from nlitune.tuning.studies import read_studies
+from nlitune.tuning.storage.connecting import open_database
+from nlitune.tuning.storage.database import Database
+from nlitune.tuning.storage.presence import Presence
+from nlitune.tuning.storage.shelf import shelf_id
+from nlitune.tuning.storage.studies import read_studies
+from nlitune.tuning.storage.url import storage_url
+from nlitune.tuning.workers.claims import forgive_failures
+from nlitune.tuning.workers.stopping import stop_on_signals
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +43,8 @@ class Run:
         On Ctrl-C or SIGTERM the workers save and release their cells. Then this raises
         `KeyboardInterrupt` or `SystemExit`, as the signal would have.
         """
-        from nlitune.tuning.local_workers import run_workers
-        from nlitune.tuning.worker import Assignment, work
+        from nlitune.tuning.workers.processes import run_workers
+        from nlitune.tuning.workers.worker import Assignment, work
 
         storage = self.database.url.render_as_string(hide_password=False)
         assignments = [
@@ -106,7 +108,9 @@ def prepare(
 
 
 def _open_all(run: Run, selection: Sequence[Wanted], trials: int | None) -> None:
-    from nlitune.tuning.equipment import equip  # torch takes seconds to import; names come first
+    from nlitune.tuning.workers.equipment import (
+        equip,  # torch takes seconds to import; names come first
+    )
 
     everything = [wanted.settings for wanted in selection]
     said: set[str] = set()

@@ -15,10 +15,10 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState
 
+from nlitune.catalog.settings import Settings
 from nlitune.catalog.spaces import Range
 from nlitune.catalog.spec import Parameters, Value
-from nlitune.catalog.studies import Settings
-from nlitune.tuning.optuna_tables import Attributes, grid_cells
+from nlitune.tuning.storage.optuna_tables import Attributes, grid_cells
 
 STARTUP_TRIALS = 10
 """TPE's first cells are drawn at random."""

@@ -5,16 +5,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from nlitune.catalog.loading import Catalog
-from nlitune.catalog.studies import (
-    Choices,
-    Settings,
-    base_names,
-    misspelt_suffix,
-    resolve,
-    with_seed,
-)
+from nlitune.catalog.names import Choices, base_names, misspelt_suffix, resolve, with_seed
+from nlitune.catalog.settings import Settings
 from nlitune.errors import NlituneError
-from nlitune.tuning.studies import Study, is_glob
+from nlitune.tuning.storage.studies import Study, is_glob
 
 
 @dataclass(frozen=True)

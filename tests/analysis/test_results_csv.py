@@ -6,7 +6,7 @@ import pytest
 
 from nlitune.errors import NlituneError
 from nlitune.spreadsheet import write_csv
-from nlitune.tuning.results_csv import read_results, select_results
+from nlitune.tuning.results.reading import read_results, select_results
 from tests.analysis.simulation import realistic
 
 PLAIN = """\

@@ -5,7 +5,7 @@ from scipy import stats
 
 from nlitune.analysis.baselines import holm, mcnemar
 from nlitune.analysis.findings import across, winners
-from nlitune.tuning.results import pack_flags
+from nlitune.tuning.results.tables import pack_flags
 from tests.analysis.simulation import grid_trials, rising, said, tables_of
 
 

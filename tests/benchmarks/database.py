@@ -22,8 +22,8 @@ import numpy as np
 import nlitune
 from nlitune.cli import app
 from nlitune.training.engines import Backend
-from nlitune.tuning.database import Database
-from nlitune.tuning.loading import load_results
+from nlitune.tuning.results.loading import load_results
+from nlitune.tuning.storage.database import Database
 from tests.processes import postgres_server
 from tests.toy import STUDY, write_project
 

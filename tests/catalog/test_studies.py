@@ -4,7 +4,8 @@ import pytest
 
 from nlitune import NlituneError
 from nlitune.catalog.loading import load_catalog
-from nlitune.catalog.studies import Choices, Settings, resolve, with_seed
+from nlitune.catalog.names import Choices, resolve, with_seed
+from nlitune.catalog.settings import Settings
 
 BASE = "assin2-concat-fasttext"
 

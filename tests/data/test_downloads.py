@@ -12,7 +12,7 @@ from safetensors.numpy import save as safetensors
 from nlitune.catalog.inputs import Source
 from nlitune.data import downloads
 from nlitune.data.downloads import DownloadError, download
-from nlitune.data.loading import dataset_availability
+from nlitune.data.sources import dataset_availability
 from nlitune.errors import InputUnavailableError
 from nlitune.home import Home
 from tests.data.forms import PAIRS, catalog_of, load, table, zipped

@@ -10,7 +10,8 @@ import pytest
 
 from nlitune.catalog.loading import load_catalog
 from nlitune.data.embedding import first_rows
-from nlitune.data.loading import dataset_availability, embedding_availability, load_data
+from nlitune.data.loading import load_data
+from nlitune.data.sources import dataset_availability, embedding_availability
 from nlitune.errors import InputUnavailableError, NlituneError
 from nlitune.home import Home
 from tests.data.forms import (

@@ -7,7 +7,7 @@ from wsgiref.util import setup_testing_defaults
 
 import optuna_dashboard
 
-from nlitune.tuning.database import open_database
+from nlitune.tuning.storage.connecting import open_database
 
 
 class RefusedError(Exception):

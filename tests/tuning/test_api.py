@@ -14,8 +14,8 @@ import torch
 import nlitune
 from nlitune import NlituneError
 from nlitune.training.reference import ReferenceEngine
-from nlitune.tuning.loading import load_results
-from nlitune.tuning.results import unpack_flags
+from nlitune.tuning.results.loading import load_results
+from nlitune.tuning.results.tables import unpack_flags
 from tests.toy import STUDY, write_project
 from tests.tuning.dashboard_actions import delete, optuna_storage, rename
 

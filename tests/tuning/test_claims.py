@@ -4,18 +4,18 @@ from contextlib import closing
 
 import pytest
 
-from nlitune.catalog.studies import Choices
-from nlitune.tuning.claims import Appetite, claim_cells
-from nlitune.tuning.loading import load_results
+from nlitune.catalog.names import Choices
 from nlitune.tuning.options import RunOptions
-from nlitune.tuning.presence import Presence, renew
-from nlitune.tuning.recording import Update, record
+from nlitune.tuning.results.loading import load_results
+from nlitune.tuning.results.status import read_status
 from nlitune.tuning.run import prepare
 from nlitune.tuning.samplers import Sampler
-from nlitune.tuning.schema import workers
-from nlitune.tuning.sharing import Survey, share, should_hand_over
-from nlitune.tuning.shelf import discard_older
-from nlitune.tuning.status import read_status
+from nlitune.tuning.storage.presence import Presence, renew
+from nlitune.tuning.storage.schema import workers
+from nlitune.tuning.storage.shelf import discard_older
+from nlitune.tuning.workers.claims import Appetite, claim_cells
+from nlitune.tuning.workers.recording import Update, record
+from nlitune.tuning.workers.sharing import Survey, share, should_hand_over
 from tests.toy import STUDY
 
 

@@ -9,9 +9,10 @@ import sqlalchemy as sql
 
 import nlitune
 from nlitune import NlituneError
-from nlitune.tuning import schema
-from nlitune.tuning.database import now, open_database
-from nlitune.tuning.storage_url import label, storage_url
+from nlitune.tuning.storage import schema
+from nlitune.tuning.storage.connecting import open_database
+from nlitune.tuning.storage.database import now
+from nlitune.tuning.storage.url import label, storage_url
 from tests.toy import STUDY
 
 
@@ -76,7 +77,7 @@ def test_a_file_that_is_no_database_is_named_and_kept(tmp_path):
     ],
 )
 def test_no_message_shows_a_password(url, caplog, monkeypatch):
-    monkeypatch.setattr("nlitune.tuning.database.BRIEF_PATIENCE", 0)
+    monkeypatch.setattr("nlitune.tuning.storage.database.BRIEF_PATIENCE", 0)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         with pytest.raises(NlituneError) as caught:

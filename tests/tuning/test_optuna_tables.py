@@ -10,8 +10,8 @@ import pytest
 from optuna.distributions import FloatDistribution, IntDistribution
 
 import nlitune
-from nlitune.tuning.loading import load_results
-from nlitune.tuning.optuna_tables import grid_cells
+from nlitune.tuning.results.loading import load_results
+from nlitune.tuning.storage.optuna_tables import grid_cells
 from tests.toy import STUDY
 from tests.tuning.dashboard_actions import optuna_storage, request
 

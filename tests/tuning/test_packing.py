@@ -1,6 +1,6 @@
 import numpy as np
 
-from nlitune.tuning.packing import pack_labels, unpack_labels
+from nlitune.tuning.storage.packing import pack_labels, unpack_labels
 
 
 def test_labels_come_back_and_their_text_can_wrap_on_a_page():

@@ -5,7 +5,7 @@ from statistics import median
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from nlitune.catalog.loading import load_catalog
-from nlitune.catalog.studies import Choices, resolve
+from nlitune.catalog.names import Choices, resolve
 from nlitune.tuning.samplers import Observation, Sampler
 
 

@@ -11,9 +11,9 @@ import pytest
 
 import nlitune
 from nlitune.errors import NlituneError
-from nlitune.tuning.database import open_database
-from nlitune.tuning.loading import load_results
-from nlitune.tuning.status import read_status
+from nlitune.tuning.results.loading import load_results
+from nlitune.tuning.results.status import read_status
+from nlitune.tuning.storage.connecting import open_database
 from tests.processes import Command, wait_until
 from tests.toy import STUDY, write_project
 from tests.tuning.dashboard_actions import delete, rename

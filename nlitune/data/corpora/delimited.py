@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nlitune.data import limits
-from nlitune.data.corpora.grid import TITLE_ROWS, Header, find_header, is_blank, rows_below
+from nlitune.data.corpora.headers import TITLE_ROWS, Header, find_header, is_blank, rows_below
 from nlitune.data.corpora.reading import Reading, Row
 
 _FORMATS = {"\t": "tsv", ",": "csv", ";": "csv (semicolons)", "|": "csv (bars)"}

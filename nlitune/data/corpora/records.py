@@ -7,7 +7,7 @@ from typing import Any
 
 from nlitune.data import limits
 from nlitune.data.corpora.decoding import lines
-from nlitune.data.corpora.grid import TITLE_ROWS, find_header, rows_below
+from nlitune.data.corpora.headers import TITLE_ROWS, find_header, rows_below
 from nlitune.data.corpora.keyed import keyed_rows
 from nlitune.data.corpora.reading import Reading, Row
 from nlitune.errors import NlituneError

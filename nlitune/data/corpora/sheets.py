@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nlitune.data import limits
-from nlitune.data.corpora.grid import TITLE_ROWS, find_header, is_blank, rows_below
+from nlitune.data.corpora.headers import TITLE_ROWS, find_header, is_blank, rows_below
 from nlitune.data.corpora.reading import ROLES, Reading, Row
 from nlitune.data.files import too_large
 from nlitune.errors import NlituneError, suggest

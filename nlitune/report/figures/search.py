@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from nlitune.analysis.points import numeric, varying
+from nlitune.analysis.searches import search_progress
 from nlitune.analysis.setups import STUDY, Setup
-from nlitune.analysis.strategies import search_progress
 from nlitune.analysis.surface import Axis, Surface, surface
 from nlitune.catalog.suffixes import PRUNERS
 from nlitune.report.figures import style

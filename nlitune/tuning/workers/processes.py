@@ -19,12 +19,12 @@ from dataclasses import replace
 from typing import IO
 
 from nlitune.errors import NlituneError
-from nlitune.tuning.database import Database
-from nlitune.tuning.presence import depart, renew
-from nlitune.tuning.stopping import Stop, stop_on_signals
-from nlitune.tuning.worker import Assignment, work
+from nlitune.tuning.storage.database import Database
+from nlitune.tuning.storage.presence import depart, renew
+from nlitune.tuning.workers.stopping import Stop, stop_on_signals
+from nlitune.tuning.workers.worker import Assignment, work
 
-logger = logging.getLogger("nlitune.tuning.local_workers")
+logger = logging.getLogger("nlitune.tuning.workers.processes")
 
 START_UP_SECONDS = 120
 MOST_REPLACEMENTS = 100
@@ -37,7 +37,7 @@ class _Child:
         threads = str(assignment.options.threads_each)
         limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "nlitune.tuning.local_workers"],
+            [sys.executable, "-P", "-m", "nlitune.tuning.workers.processes"],
             stdin=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(sys.path)},

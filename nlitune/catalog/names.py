@@ -1,19 +1,14 @@
-"""A study's settings, and the name that stands for them."""
+"""Study names: from a name and some options to the settings, and back."""
 
 import difflib
-import hashlib
 import re
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from nlitune.catalog.loading import Catalog
-from nlitune.catalog.models import ModelSpec
-from nlitune.catalog.protocols import Protocol
-from nlitune.catalog.spaces import Space
-from nlitune.catalog.spec import Spec
+from nlitune.catalog.settings import Settings
 from nlitune.catalog.suffixes import EPOCH_CAP, PRUNERS, SAMPLERS, SEED, reserved_kind
-from nlitune.errors import NlituneError, suggest
+from nlitune.errors import NlituneError, require_at_least, suggest
 
 
 @dataclass(frozen=True)
@@ -30,55 +25,6 @@ class Choices:
 
     def given(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}
-
-
-class Settings(Spec):
-    """Everything but the data that decides a study's results. A study stores these."""
-
-    name: str
-    dataset: str
-    language: str
-    model: ModelSpec
-    embedding: str
-    sampler: str
-    space: Space
-    protocol: Protocol  # with the epoch cap applied
-    pruner: str
-    seed: int
-    tag: str
-
-    @property
-    def base_name(self) -> str:
-        return f"{self.dataset}-{self.model.name}-{self.embedding}"
-
-    @property
-    def fingerprint(self) -> str:
-        """Tells apart two spaces, or two protocols, that went by one name at different times."""
-        # Without defaults, so that a key added in a later release changes no fingerprint.
-        space, protocol = (
-            part.model_dump_json(exclude_defaults=True) for part in (self.space, self.protocol)
-        )
-        # The letter keeps a spreadsheet from reading the digits as a number.
-        return "s" + hashlib.sha256((space + protocol).encode()).hexdigest()[:8]
-
-    def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
-        """Each setting that would change the results, with its value here and in `other`."""
-        # A model's default space and protocol matter only through the ones that they select.
-        ignored = {"name": True, "model": {"space", "protocol"}}
-        here, there = (
-            dict(_leaves(settings.model_dump(mode="json", by_alias=True, exclude=ignored)))  # type: ignore[arg-type]
-            for settings in (self, other)
-        )
-        pairs = {key: (here.get(key), there.get(key)) for key in sorted(here | there)}
-        return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
-
-
-def _leaves(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, prefix if key == "axes" else f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def base_names(catalog: Catalog) -> list[str]:
@@ -197,10 +143,8 @@ def _check(catalog: Catalog, choices: Choices) -> None:
     for kind, known in (("sampler", SAMPLERS), ("pruner", PRUNERS)):
         if (word := getattr(choices, kind)) not in (None, *known):
             raise NlituneError(f'There is no {kind} "{word}". {suggest(word, known)}')
-    if choices.max_epochs is not None and choices.max_epochs < 1:
-        raise NlituneError(f"--max-epochs must be at least 1, not {choices.max_epochs}.")
-    if choices.seed is not None and choices.seed < 0:
-        raise NlituneError(f"--seed must be at least 0, not {choices.seed}.")
+    require_at_least(1, "max_epochs", choices.max_epochs)
+    require_at_least(0, "seed", choices.seed)
     if choices.tag is None:
         return
     if not re.fullmatch(r"\w[\w-]{0,99}", choices.tag):

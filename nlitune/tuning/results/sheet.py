@@ -23,7 +23,7 @@ _BLANKS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "–", "
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class Sheet:
     """Stripped text under normalised headings. The index is each row's place in `source`."""
 
     source: str
@@ -69,7 +69,7 @@ class Cells:
         return self.text[column].str.lower().isin(_BLANKS)
 
 
-def read_cells(path: Path, *, known: Collection[str], required: Sequence[str]) -> Cells:
+def read_sheet(path: Path, *, known: Collection[str], required: Sequence[str]) -> Sheet:
     """Read a plain, gzip or xz file. Its header is the first row with the `required` headings."""
     content = _as_utf8(path)
     lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
@@ -80,28 +80,28 @@ def read_cells(path: Path, *, known: Collection[str], required: Sequence[str]) -
         rows = _rows(path, itertools.chain(top[start:], lines), start, delimiter, len(headings))
         found = dict(rows)
         text = pd.DataFrame(list(found.values()), list(found), range(len(headings)), dtype=str)
-    return _checked(Cells(str(path), text.set_axis(headings, axis=1)), required)
+    return _checked(Sheet(str(path), text.set_axis(headings, axis=1)), required)
 
 
-def frame_cells(frame: pd.DataFrame, *, known: Collection[str], required: Sequence[str]) -> Cells:
+def frame_sheet(frame: pd.DataFrame, *, known: Collection[str], required: Sequence[str]) -> Sheet:
     """A DataFrame's cells as text, so that they pass the same checks as a file's."""
     text = frame.astype(str).mask(frame.isna().to_numpy(), "").reset_index(drop=True)
     text.columns = [_heading(str(name), known) for name in frame.columns]
-    return _checked(Cells("The DataFrame", text, "row"), required)
+    return _checked(Sheet("The DataFrame", text, "row"), required)
 
 
-def _checked(cells: Cells, required: Sequence[str]) -> Cells:
-    text = cells.text.loc[:, cells.text.columns != ""]
+def _checked(sheet: Sheet, required: Sequence[str]) -> Sheet:
+    text = sheet.text.loc[:, sheet.text.columns != ""]
     if missing := [name for name in required if name not in text]:
         raise NlituneError(
-            f"{cells.source} has no column {', '.join(missing)}. It needs {', '.join(required)}, "
+            f"{sheet.source} has no column {', '.join(missing)}. It needs {', '.join(required)}, "
             f"and has {', '.join(text.columns[:30]) or 'none'}."
         )
     if text.columns.has_duplicates:
         twice = text.columns[text.columns.duplicated()][0]
-        raise NlituneError(f'{cells.source} has two columns named "{twice}". Remove one.')
+        raise NlituneError(f'{sheet.source} has two columns named "{twice}". Remove one.')
     text = pd.DataFrame({name: column.str.strip() for name, column in text.items()})
-    return Cells(cells.source, text, cells.unit)
+    return Sheet(sheet.source, text, sheet.unit)
 
 
 def _as_utf8(path: Path) -> bytes:

@@ -1,16 +1,22 @@
-"""`export`, `retrain` and `predict`."""
+"""`nlitune predict`."""
 
 import json
 import logging
-import re
-import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nlitune.cli.console import Config, Format, Storage, out, print_table
+from nlitune.cli.console import (
+    Config,
+    Device,
+    Format,
+    number_or_word,
+    print_table,
+    printable,
+    records,
+)
 from nlitune.errors import NlituneError
 from nlitune.home import atomic_write
 
@@ -21,81 +27,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Study = Annotated[str, typer.Option(help="The study's full name, as `nlitune status` shows it.")]
-Folder = Annotated[Path, typer.Option("--out", help="The model folder to write.")]
-Rows = Annotated[
-    str,
-    typer.Option(
-        metavar="N|all", help="Rows of the vector file to keep beside the corpus's own words."
-    ),
-]
-Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Replace a model of another origin in that folder.")
-]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Column = Annotated[
     str | None, typer.Option(help="A column's name, or its number from 1 if there is no header.")
 ]
-
-
-def export(
-    study: Study,
-    folder: Folder,
-    vocabulary: Rows = "100000",
-    overwrite: Overwrite = False,
-    config: Config = None,
-    storage: Storage = None,
-) -> None:
-    """Save a study's winner, as it is, in a self-contained model folder."""
-    from nlitune.serving import exporting
-
-    _summarise(
-        exporting.export(
-            study,
-            out=folder,
-            vocabulary=_number_or_word(vocabulary),
-            overwrite=overwrite,
-            config=config,
-            storage=storage,
-        )
-    )
-
-
-def retrain(
-    study: Study,
-    folder: Folder,
-    dataset: Annotated[str | None, typer.Option(help="Default: the study's own.")] = None,
-    protocol: Annotated[str | None, typer.Option(help="Default: the study's own.")] = None,
-    max_epochs: Annotated[int | None, typer.Option(help="Default: the protocol's cap.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Default: the study's own.")] = None,
-    device: Device = "auto",
-    engine: Annotated[str, typer.Option(help="auto, reference or fused.")] = "auto",
-    threads: Annotated[int | None, typer.Option(help="CPU cores to train on.")] = None,
-    vocabulary: Rows = "100000",
-    overwrite: Overwrite = False,
-    config: Config = None,
-    storage: Storage = None,
-) -> None:
-    """Train a study's winning parameters again, on its dataset or another, and save the model."""
-    from nlitune.serving import exporting
-
-    _summarise(
-        exporting.retrain(
-            study,
-            out=folder,
-            dataset=dataset,
-            protocol=protocol,
-            max_epochs=max_epochs,
-            seed=seed,
-            device=device,
-            engine=engine,
-            threads=threads,
-            vocabulary=_number_or_word(vocabulary),
-            overwrite=overwrite,
-            config=config,
-            storage=storage,
-        )
-    )
 
 
 def predict(
@@ -127,7 +61,7 @@ def predict(
     model = load_model(model_dir, device=device, trust_code=trust_code, config=config)
     if file:
         named = {"premise": premise_column, "hypothesis": hypothesis_column, "label": label_column}
-        columns = {role: _number_or_word(name) for role, name in named.items() if name}
+        columns = {role: number_or_word(name) for role, name in named.items() if name}
         table = model.predict_file(file, columns=columns, encoding=encoding)
     else:
         table = model.predict(premise or "", hypothesis or "")
@@ -136,24 +70,6 @@ def predict(
     _print_predictions(table, format)
     if "label" in table:
         _report_accuracy(table.dropna(subset="label"), model.labels)
-
-
-def _number_or_word(text: str) -> Any:
-    return int(text) if text.isdecimal() else text
-
-
-def _summarise(model: "TrainedModel") -> None:
-    origin, results = model.provenance, model.provenance["results"]
-    how = f", trained again on {origin['dataset']}," if origin["command"] == "retrain" else ""
-    point = ", ".join(f"{key} = {value}" for key, value in sorted(model.parameters.items()))
-    out.print(f"Saved trial {origin['trial']} of {origin['study']}{how} in {model.folder}")
-    out.print(f"  {point}")
-    out.print(
-        f"  epoch {results['best_epoch']} of {results['epochs']}: dev loss "
-        f"{results['dev_loss']:.4f}, dev accuracy {results['dev_accuracy']:.1%}, test accuracy "
-        f"{results['test_accuracy']:.1%}"
-    )
-    out.print(f"Use it: nlitune predict {shlex.quote(str(model.folder))} FILE")
 
 
 def _write_heatmap(model: "TrainedModel", table: "pd.DataFrame", path: Path) -> None:
@@ -183,7 +99,7 @@ def _print_predictions(table: "pd.DataFrame", format: Format) -> None:
     if format is Format.CSV:
         write_csv(table, sys.stdout)
         return
-    rows = table.astype(object).where(table.notna(), None).to_dict("records")
+    rows = records(table)
     if format is Format.JSON:
         print(json.dumps(rows, indent=2, ensure_ascii=False))
     else:
@@ -191,9 +107,7 @@ def _print_predictions(table: "pd.DataFrame", format: Format) -> None:
 
 
 def _shown(cell: object) -> str:
-    if isinstance(cell, float):
-        return f"{cell:.3f}"
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(cell or ""))  # a terminal would obey these
+    return f"{cell:.3f}" if isinstance(cell, float) else printable(str(cell or ""))
 
 
 def _report_accuracy(labelled: "pd.DataFrame", known: tuple[str, ...]) -> None:

@@ -6,19 +6,19 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from nlitune.catalog.loading import Catalog
-from nlitune.catalog.studies import Settings
+from nlitune.catalog.settings import Settings
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.training.engines import use_threads
-from nlitune.tuning.database import open_database
-from nlitune.tuning.equipment import Equipment, equip
 from nlitune.tuning.opening import check_unchanged
 from nlitune.tuning.options import RunOptions
-from nlitune.tuning.presence import Presence, present
-from nlitune.tuning.sharing import Survey
-from nlitune.tuning.stint import Post, Stint
-from nlitune.tuning.stopping import Interrupted, Stop
-from nlitune.tuning.studies import Study, StudyGoneError
+from nlitune.tuning.storage.connecting import open_database
+from nlitune.tuning.storage.presence import Presence, present
+from nlitune.tuning.storage.studies import Study, StudyGoneError
+from nlitune.tuning.workers.equipment import Equipment, equip
+from nlitune.tuning.workers.sharing import Survey
+from nlitune.tuning.workers.stint import Post, Stint
+from nlitune.tuning.workers.stopping import Interrupted, Stop
 
 logger = logging.getLogger(__name__)
 

@@ -11,13 +11,7 @@ import pandas as pd
 from sqlalchemy import Connection
 
 from nlitune.catalog.loading import load_catalog
-from nlitune.tuning import optuna_tables
-from nlitune.tuning.cells import Cell, read_cells
-from nlitune.tuning.database import open_database
-from nlitune.tuning.optuna_tables import Trial
-from nlitune.tuning.packing import unpack_curve, unpack_labels
-from nlitune.tuning.recording import CURVE, PREDICTIONS
-from nlitune.tuning.results import (
+from nlitune.tuning.results.tables import (
     CURVE_COLUMNS,
     DETAIL_COLUMNS,
     PREDICTION_COLUMNS,
@@ -26,7 +20,12 @@ from nlitune.tuning.results import (
     Results,
     pack_flags,
 )
-from nlitune.tuning.studies import ANSWERS, Study, read_studies, select
+from nlitune.tuning.storage import optuna_tables
+from nlitune.tuning.storage.cells import Cell, read_cells
+from nlitune.tuning.storage.connecting import open_database
+from nlitune.tuning.storage.optuna_tables import Trial
+from nlitune.tuning.storage.packing import CURVE, PREDICTIONS, unpack_curve, unpack_labels
+from nlitune.tuning.storage.studies import ANSWERS, Study, read_studies, select
 
 _WHOLE = ("max_epochs", "best_epoch", "epochs")
 _FRACTIONS = ("train_accuracy", "dev_loss", "dev_accuracy", "test_accuracy", "test_f1", "seconds")

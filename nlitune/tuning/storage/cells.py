@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection
 
-from nlitune.tuning.optuna_tables import Trial, read_trials
-from nlitune.tuning.studies import Study
+from nlitune.tuning.storage.optuna_tables import Trial, read_trials
+from nlitune.tuning.storage.studies import Study
 
 MAX_FAILURES = 3
 

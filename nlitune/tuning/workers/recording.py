@@ -6,15 +6,12 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from nlitune.tuning import optuna_tables
-from nlitune.tuning.cells import read_cells
-from nlitune.tuning.claims import Claim
-from nlitune.tuning.optuna_tables import Attributes
-from nlitune.tuning.packing import pack_curve
-from nlitune.tuning.studies import lock_study
-
-CURVE = "nlitune:curve:"  # then the first epoch of the stretch that the attribute holds
-PREDICTIONS = "nlitune:predictions"
+from nlitune.tuning.storage import optuna_tables
+from nlitune.tuning.storage.cells import read_cells
+from nlitune.tuning.storage.optuna_tables import Attributes
+from nlitune.tuning.storage.packing import CURVE, PREDICTIONS, pack_curve
+from nlitune.tuning.storage.studies import lock_study
+from nlitune.tuning.workers.claims import Claim
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,16 @@ from nlitune.training.cohort import Roster
 from nlitune.training.member import Member
 from nlitune.training.scoring import score
 from nlitune.training.sizing import weight_budget
-from nlitune.tuning.claims import Appetite, claim_cells
-from nlitune.tuning.database import Database
-from nlitune.tuning.equipment import Equipment
 from nlitune.tuning.options import RunOptions
-from nlitune.tuning.presence import Presence
-from nlitune.tuning.reporter import Ending, Holding, Reporter
-from nlitune.tuning.resuming import find_legacy, start_members
-from nlitune.tuning.sharing import share, should_hand_over
-from nlitune.tuning.stopping import Interrupted, Stop
-from nlitune.tuning.studies import Study
+from nlitune.tuning.storage.database import Database
+from nlitune.tuning.storage.presence import Presence
+from nlitune.tuning.storage.studies import Study
+from nlitune.tuning.workers.claims import Appetite, claim_cells
+from nlitune.tuning.workers.equipment import Equipment
+from nlitune.tuning.workers.reporter import Ending, Holding, Reporter
+from nlitune.tuning.workers.resuming import find_legacy, start_members
+from nlitune.tuning.workers.sharing import share, should_hand_over
+from nlitune.tuning.workers.stopping import Interrupted, Stop
 
 logger = logging.getLogger(__name__)
 

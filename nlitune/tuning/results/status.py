@@ -8,11 +8,11 @@ from sqlalchemy import Connection
 
 from nlitune.catalog.protocols import Protocol
 from nlitune.catalog.spec import Parameters
-from nlitune.tuning.cells import CLAIM_ATTRIBUTES, Cell, CellState, read_cells
-from nlitune.tuning.database import Database
-from nlitune.tuning.optuna_tables import read_parameters
-from nlitune.tuning.presence import Presence, live_workers
-from nlitune.tuning.studies import Study, read_by_uuid, read_studies
+from nlitune.tuning.storage.cells import CLAIM_ATTRIBUTES, Cell, CellState, read_cells
+from nlitune.tuning.storage.database import Database
+from nlitune.tuning.storage.optuna_tables import read_parameters
+from nlitune.tuning.storage.presence import Presence, live_workers
+from nlitune.tuning.storage.studies import Study, read_by_uuid, read_studies
 
 _ATTRIBUTES = (
     *CLAIM_ATTRIBUTES,

@@ -12,13 +12,18 @@ from nlitune.home import Home
 from nlitune.training.checkpoints import save_checkpoint
 from nlitune.training.member import Member
 from nlitune.training.scoring import Scores
-from nlitune.tuning.claims import Claim
-from nlitune.tuning.database import Database
-from nlitune.tuning.packing import pack_labels
 from nlitune.tuning.pruners import Scoreboard
-from nlitune.tuning.recording import Update, record
-from nlitune.tuning.shelf import checkpoint_name, checkpoint_path, discard_older, saved_checkpoints
-from nlitune.tuning.studies import Study
+from nlitune.tuning.storage.database import Database
+from nlitune.tuning.storage.packing import pack_labels
+from nlitune.tuning.storage.shelf import (
+    checkpoint_name,
+    checkpoint_path,
+    discard_older,
+    saved_checkpoints,
+)
+from nlitune.tuning.storage.studies import Study
+from nlitune.tuning.workers.claims import Claim
+from nlitune.tuning.workers.recording import Update, record
 
 logger = logging.getLogger(__name__)
 

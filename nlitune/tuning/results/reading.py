@@ -13,8 +13,8 @@ import pandas as pd
 
 from nlitune.catalog.loading import load_catalog
 from nlitune.errors import NlituneError, suggest
-from nlitune.tuning.csv_cells import Cells, frame_cells, read_cells
-from nlitune.tuning.results import (
+from nlitune.tuning.results.sheet import Sheet, frame_sheet, read_sheet
+from nlitune.tuning.results.tables import (
     CURVE_COLUMNS,
     DETAIL_COLUMNS,
     PREDICTION_COLUMNS,
@@ -55,8 +55,8 @@ def read_results(
         predictions = _find(folder, "predictions") if predictions is None else predictions
         trials = _find(folder, "trials") or folder / "trials.csv"
     results = Results(
-        _trials(_cells(trials, (*COLUMNS, *_USUAL_PARAMETERS), (*_NAMES, "test_accuracy"))),
-        None if curves is None else _curves(_cells(curves, CURVE_COLUMNS, CURVE_COLUMNS[:3])),
+        _trials(_sheet(trials, (*COLUMNS, *_USUAL_PARAMETERS), (*_NAMES, "test_accuracy"))),
+        None if curves is None else _curves(_sheet(curves, CURVE_COLUMNS, CURVE_COLUMNS[:3])),
         None if predictions is None else _predictions(predictions),
     )
     for name, table in (("curves", results.curves), ("predictions", results.predictions)):
@@ -101,72 +101,72 @@ def _find(folder: Path, stem: str) -> Path | None:
     return found[0] if found else None
 
 
-def _cells(source: Source, known: tuple[str, ...], required: tuple[str, ...]) -> Cells:
+def _sheet(source: Source, known: tuple[str, ...], required: tuple[str, ...]) -> Sheet:
     if isinstance(source, pd.DataFrame):
-        return frame_cells(source, known=known, required=required)
-    return read_cells(Path(source), known=known, required=required)
+        return frame_sheet(source, known=known, required=required)
+    return read_sheet(Path(source), known=known, required=required)
 
 
-def _trials(cells: Cells) -> pd.DataFrame:
-    given = list(cells.text)
-    cells = replace(cells, text=cells.text.assign(**{n: "" for n in COLUMNS if n not in given}))
-    if cells.text.empty:
-        raise NlituneError(f"{cells.source} has no trials.")
+def _trials(sheet: Sheet) -> pd.DataFrame:
+    given = list(sheet.text)
+    sheet = replace(sheet, text=sheet.text.assign(**{n: "" for n in COLUMNS if n not in given}))
+    if sheet.text.empty:
+        raise NlituneError(f"{sheet.source} has no trials.")
     for name in _NAMES:
-        _check_names(cells, name)
+        _check_names(sheet, name)
     table = pd.DataFrame(
-        {name: cells.names(name) for name in TEXTS}
-        | {name: _whole(cells, name) for name in WHOLE}
-        | {name: _fractions(cells, name) for name in FRACTIONS}
-        | {name: cells.numbers(name) for name in REAL}
-        | {"converged": _flags(cells, "converged")}
+        {name: sheet.names(name) for name in TEXTS}
+        | {name: _whole(sheet, name) for name in WHOLE}
+        | {name: _fractions(sheet, name) for name in FRACTIONS}
+        | {name: sheet.numbers(name) for name in REAL}
+        | {"converged": _flags(sheet, "converged")}
     )
     for name in ("sampler", "pruner", "stop_reason"):
         table[name] = table[name].str.lower()
-    table["state"] = _states(cells, table)
+    table["state"] = _states(sheet, table)
     table["study"] = table["study"].mask(table["study"] == "", _base_names(table))
 
-    parameters = _parameters(cells, table, [name for name in given if name not in COLUMNS])
+    parameters = _parameters(sheet, table, [name for name in given if name not in COLUMNS])
     table["parameters"] = table["parameters"].replace("", " ".join(parameters))
     table = pd.concat([table, parameters], axis=1)
     table = table[(table["state"] != "WAITING") & (table["stop_reason"] != "interrupted")]
     if table.empty:
-        raise NlituneError(f"{cells.source} has only waiting and interrupted trials.")
+        raise NlituneError(f"{sheet.source} has only waiting and interrupted trials.")
 
     # Without a number, a trial is known by its parameters.
     numbered = table["trial"].notna()
     points = table[list(parameters)].astype(object).mask(numbered, None, axis=0)
     identity = pd.concat([table[list(SETTING_COLUMNS[:-3])], table["trial"], points], axis=1)
     advice = "Remove one, or tell them apart in a seed, trial, tag or parameters column."
-    table = _without_repeats(cells, table, identity, f"the same trial. {advice}")
+    table = _without_repeats(sheet, table, identity, f"the same trial. {advice}")
     # Numbers that we give are negative, so that no curve is matched with a trial by its order.
     table["trial"] = table["trial"].fillna(-1 - table.groupby("study").cumcount())
     columns = [*SETTING_COLUMNS, *parameters, *SCORE_COLUMNS, *DETAIL_COLUMNS]
     return table[columns].reset_index(drop=True)
 
 
-def _check_names(cells: Cells, column: str) -> None:
-    names = cells.text[column]
-    cells.refuse(column, names == "", "is empty. Every trial needs one.")
+def _check_names(sheet: Sheet, column: str) -> None:
+    names = sheet.text[column]
+    sheet.refuse(column, names == "", "is empty. Every trial needs one.")
     spellings = names.drop_duplicates()
     if alike := list(spellings[spellings.str.casefold().duplicated(keep=False)]):
-        logger.warning("%s: %s differ only in case, and are kept apart.", cells.source, alike)
+        logger.warning("%s: %s differ only in case, and are kept apart.", sheet.source, alike)
 
 
-def _states(cells: Cells, table: pd.DataFrame) -> pd.Series:
+def _states(sheet: Sheet, table: pd.DataFrame) -> pd.Series:
     given = table["state"].str.upper().str.removeprefix("TRIALSTATE.")
     states = given.map(_STATES)
-    cells.refuse(
+    sheet.refuse(
         "state", states.isna() & (given != ""), "is not COMPLETE, PRUNED, FAIL or RUNNING."
     )
     states = states.astype(object).fillna("COMPLETE")
     if (untested := (states == "COMPLETE") & table["test_accuracy"].isna()).any():
-        place = f"{cells.source}, {cells.unit} {untested.idxmax()}"
+        place = f"{sheet.source}, {sheet.unit} {untested.idxmax()}"
         logger.warning("%s: no test accuracy. Counted as failed: %d.", place, untested.sum())
     return states.mask(untested, "FAIL").astype(str)
 
 
-def _parameters(cells: Cells, table: pd.DataFrame, others: list[str]) -> pd.DataFrame:
+def _parameters(sheet: Sheet, table: pd.DataFrame, others: list[str]) -> pd.DataFrame:
     """The columns that the `parameters` column names or, for rows without one, the likely ones."""
     named = {name for names in table["parameters"].unique() for name in names.split()}
     chosen = [name for name in others if name in named]
@@ -175,91 +175,91 @@ def _parameters(cells: Cells, table: pd.DataFrame, others: list[str]) -> pd.Data
         # Any other column is a parameter if its values recur and it tells trials apart.
         for name in others:
             keys = pd.concat(
-                [table[list(SETTING_COLUMNS[:-3])], cells.text[list(set(chosen))]], axis=1
+                [table[list(SETTING_COLUMNS[:-3])], sheet.text[list(set(chosen))]], axis=1
             )
-            column = cells.text[name].rename("candidate")
+            column = sheet.text[name].rename("candidate")
             splits = pd.concat([keys, column], axis=1).duplicated().sum() < keys.duplicated().sum()
             if splits and 2 * column.nunique() <= len(column):
                 chosen.append(name)
         if ignored := [name for name in others if name not in chosen]:
-            logger.info("%s: not taken as parameters: %s.", cells.source, ", ".join(ignored))
+            logger.info("%s: not taken as parameters: %s.", sheet.source, ", ".join(ignored))
     return pd.DataFrame(
-        {name.removeprefix("params_"): _values(cells, name) for name in others if name in chosen},
+        {name.removeprefix("params_"): _values(sheet, name) for name in others if name in chosen},
         index=table.index,
     )
 
 
-def _values(cells: Cells, column: str) -> pd.Series:
+def _values(sheet: Sheet, column: str) -> pd.Series:
     """A parameter's values: numbers and truth values where they read so, else text."""
     if column == "hidden_size":
-        return _whole(cells, column)  # which also refuses 1.024 for 1024
-    _refuse_grouped_digits(cells, column)
-    numbers = cells.numbers(column, strict=column == "learning_rate")
-    if column == "learning_rate" or (numbers.notna() | (cells.text[column] == "")).all():
+        return _whole(sheet, column)  # which also refuses 1.024 for 1024
+    _refuse_grouped_digits(sheet, column)
+    numbers = sheet.numbers(column, strict=column == "learning_rate")
+    if column == "learning_rate" or (numbers.notna() | (sheet.text[column] == "")).all():
         return numbers
-    text = cells.names(column)
+    text = sheet.names(column)
     truths = text.str.lower().map({"true": True, "false": False})
     values = text.astype(object).mask(truths.notna(), truths).mask(numbers.notna(), numbers)
     return values.mask(text == "", None)
 
 
-def _whole(cells: Cells, column: str) -> pd.Series:
-    _refuse_grouped_digits(cells, column)
-    numbers = cells.numbers(column)
+def _whole(sheet: Sheet, column: str) -> pd.Series:
+    _refuse_grouped_digits(sheet, column)
+    numbers = sheet.numbers(column)
     broken = numbers.notna() & ~((numbers % 1 == 0) & (numbers.abs() < 2**63))
-    cells.refuse(column, broken, "is not a whole number.")
+    sheet.refuse(column, broken, "is not a whole number.")
     return numbers.astype("Int64")
 
 
-def _refuse_grouped_digits(cells: Cells, column: str) -> None:
-    grouped = cells.text[column].str.fullmatch(r"[1-9]\d{0,2},\d{3}")
-    cells.refuse(column, grouped, "could be thousands or a decimal. Write it without the comma.")
+def _refuse_grouped_digits(sheet: Sheet, column: str) -> None:
+    grouped = sheet.text[column].str.fullmatch(r"[1-9]\d{0,2},\d{3}")
+    sheet.refuse(column, grouped, "could be thousands or a decimal. Write it without the comma.")
 
 
-def _fractions(cells: Cells, column: str) -> pd.Series:
+def _fractions(sheet: Sheet, column: str) -> pd.Series:
     """A score from 0 to 1. A column whose plain numbers are all above 1 is of percentages."""
-    numbers = cells.numbers(column)
-    plain = ~cells.text[column].str.endswith("%")
+    numbers = sheet.numbers(column)
+    plain = ~sheet.text[column].str.endswith("%")
     if (above := plain & (numbers > 1)).any():
         if (plain & (numbers > 0) & (numbers <= 1)).any():
-            cells.refuse(
+            sheet.refuse(
                 column, above, "is above 1, where other rows are fractions. Use one scale."
             )
-        logger.info("%s: %s is read as percentages.", cells.source, column)
+        logger.info("%s: %s is read as percentages.", sheet.source, column)
         numbers = numbers.mask(plain, (numbers / 100).round(15))
-    cells.refuse(column, (numbers < 0) | (numbers > 1), "is not between 0 and 1, or 0 and 100%.")
+    sheet.refuse(column, (numbers < 0) | (numbers > 1), "is not between 0 and 1, or 0 and 100%.")
     return numbers
 
 
-def _flags(cells: Cells, column: str) -> pd.Series:
-    flags = cells.text[column].str.lower().map(_TRUTHS)
-    cells.refuse(column, flags.isna() & ~cells.blank(column), "is not True or False.")
+def _flags(sheet: Sheet, column: str) -> pd.Series:
+    flags = sheet.text[column].str.lower().map(_TRUTHS)
+    sheet.refuse(column, flags.isna() & ~sheet.blank(column), "is not True or False.")
     return flags.astype("boolean")
 
 
-def _curves(cells: Cells) -> pd.DataFrame:
-    absent = {name: "" for name in CURVE_COLUMNS if name not in cells.text}
-    cells = replace(cells, text=cells.text.assign(**absent))
+def _curves(sheet: Sheet) -> pd.DataFrame:
+    absent = {name: "" for name in CURVE_COLUMNS if name not in sheet.text}
+    sheet = replace(sheet, text=sheet.text.assign(**absent))
     table = pd.DataFrame(
-        {"study": cells.names("study")}
-        | {name: _whole(cells, name) for name in ("trial", "epoch")}
-        | {name: cells.numbers(name) for name in ("train_loss", "dev_loss")}
-        | {"dev_accuracy": _fractions(cells, "dev_accuracy")}
+        {"study": sheet.names("study")}
+        | {name: _whole(sheet, name) for name in ("trial", "epoch")}
+        | {name: sheet.numbers(name) for name in ("train_loss", "dev_loss")}
+        | {"dev_accuracy": _fractions(sheet, "dev_accuracy")}
     )
-    cells.refuse("trial", table["trial"].isna(), "is not a trial's number.")
-    cells.refuse("epoch", table["epoch"].fillna(0) < 1, "is not an epoch. Epochs count from 1.")
+    sheet.refuse("trial", table["trial"].isna(), "is not a trial's number.")
+    sheet.refuse("epoch", table["epoch"].fillna(0) < 1, "is not an epoch. Epochs count from 1.")
     identity = table[["study", "trial", "epoch"]]
-    table = _without_repeats(cells, table, identity, "the same epoch of one trial. Remove one.")
+    table = _without_repeats(sheet, table, identity, "the same epoch of one trial. Remove one.")
     return table.astype({"trial": int, "epoch": int}).reset_index(drop=True)
 
 
 def _predictions(source: Source) -> pd.DataFrame:
-    cells = _cells(source, PREDICTION_COLUMNS, PREDICTION_COLUMNS)
-    table = pd.DataFrame({name: cells.names(name) for name in PREDICTION_COLUMNS})
+    sheet = _sheet(source, PREDICTION_COLUMNS, PREDICTION_COLUMNS)
+    table = pd.DataFrame({name: sheet.names(name) for name in PREDICTION_COLUMNS})
     broken = ~table["test_correct"].map(_is_packed).astype(bool)
-    cells.refuse("test_correct", broken, "is not a count, a colon and that many bits in base64.")
+    sheet.refuse("test_correct", broken, "is not a count, a colon and that many bits in base64.")
     identity = table[["study", "system"]]
-    return _without_repeats(cells, table, identity, "the same system. Remove one.").reset_index(
+    return _without_repeats(sheet, table, identity, "the same system. Remove one.").reset_index(
         drop=True
     )
 
@@ -271,7 +271,7 @@ def _is_packed(text: str) -> bool:
 
 
 def _without_repeats(
-    cells: Cells, table: pd.DataFrame, identity: pd.DataFrame, problem: str
+    sheet: Sheet, table: pd.DataFrame, identity: pd.DataFrame, problem: str
 ) -> pd.DataFrame:
     """Drop exact repeats, and refuse two rows that differ but have one identity."""
     if not identity.duplicated().any():
@@ -282,8 +282,8 @@ def _without_repeats(
         second = clashes.idxmax()
         first = identity.loc[:second].duplicated(keep="last").idxmax()
         raise NlituneError(
-            f"{cells.source}, {cells.unit}s {first} and {second}: different values for {problem}"
+            f"{sheet.source}, {sheet.unit}s {first} and {second}: different values for {problem}"
         )
-    place = f"{cells.source}, {cells.unit} {repeats.idxmax()}"
+    place = f"{sheet.source}, {sheet.unit} {repeats.idxmax()}"
     logger.warning("%s repeats an earlier row. Repeats left out: %d.", place, repeats.sum())
     return table[~repeats].copy()

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from nlitune.tuning.cells import Cell, read_cells
-from nlitune.tuning.optuna_tables import running_values
-from nlitune.tuning.presence import Presence, live_workers
 from nlitune.tuning.samplers import STARTUP_TRIALS
-from nlitune.tuning.studies import Study, read_by_uuid
+from nlitune.tuning.storage.cells import Cell, read_cells
+from nlitune.tuning.storage.optuna_tables import running_values
+from nlitune.tuning.storage.presence import Presence, live_workers
+from nlitune.tuning.storage.studies import Study, read_by_uuid
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,18 @@
-"""The connection to SQLite or PostgreSQL: transactions that are retried, and the first start."""
+"""The connection to SQLite or PostgreSQL, whose transactions wait out an outage."""
 
 import logging
 import random
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sql
-from filelock import FileLock
 from optuna.storages import RDBStorage
 from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DBAPIError, IntegrityError, InterfaceError, OperationalError
 
 from nlitune.errors import NlituneError
-from nlitune.tuning import schema
-from nlitune.tuning.storage_url import label, network_file_system, storage_url
-from nlitune.tuning.studies import read_studies
+from nlitune.tuning.storage.url import label
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +21,6 @@ T = TypeVar("T")
 
 SQLITE_BUSY_SECONDS = 60
 BRIEF_PATIENCE = 2
-_CREATION_LOCK = 0x6E6C6974  # any number that no other program uses for an advisory lock
 # Faults that waiting does not mend, as the two drivers word them.
 _LASTING = (
     "authentication failed", "no password supplied", "does not exist", "no pg_hba.conf entry",
@@ -116,41 +111,6 @@ class Database:
         time.sleep(random.SystemRandom().uniform(0.5, 1) * min(0.1 + waited / 2, 2))
 
 
-def open_database(
-    storage: str | None = None, *, create: bool = False, stall_seconds: float = 60
-) -> Database:
-    """Connect, check the schema's version and, if `create`, make whatever tables are missing."""
-    url = storage_url(storage)
-    database = Database(url, patience=30 if create else BRIEF_PATIENCE, stall_seconds=stall_seconds)
-    absent = NlituneError(
-        f"There are no studies in {database.label} yet. Start one with `nlitune optimize`, or "
-        "name another database with --storage."
-    )
-    if database.is_sqlite:
-        path = Path(str(url.database))
-        if create:
-            _prepare_sqlite(path)
-        elif not path.exists():
-            raise absent
-    version: int | None
-    if database.is_sqlite and create:
-        # Held from the first look, because the switch to WAL needs the file to itself.
-        with FileLock(f"{url.database}.lock"):
-            version = database.read(_schema_version) or _create_tables(database)
-    else:
-        version = database.read(_schema_version)
-    if version is None:
-        if not (create or database.read(_holds_copied_studies)):
-            raise absent
-        version = _create_tables(database)
-    if version > schema.SCHEMA_VERSION:
-        raise NlituneError(
-            f"{database.label} has schema version {version}, and this nlitune knows up to "
-            f"{schema.SCHEMA_VERSION}. Upgrade nlitune; nothing was changed."
-        )
-    return database
-
-
 def now(connection: Connection) -> float:
     """Unix time on the database's clock, which is the one clock that all workers share."""
     sqlite = connection.dialect.name == "sqlite"
@@ -196,58 +156,3 @@ def _postgresql(url: URL, stall_seconds: float) -> sql.Engine:
             connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = {limit}")
 
     return engine
-
-
-def _prepare_sqlite(path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise NlituneError(f"Cannot create {path.parent}: {error.strerror}.") from None
-    if kind := network_file_system(path):
-        logger.warning(
-            "%s is on a network file system (%s), where SQLite's locks are not reliable. Run "
-            "workers on one machine only, or share a PostgreSQL database.",
-            path,
-            kind,
-        )
-
-
-def _schema_version(connection: Connection) -> int | None:
-    if not sql.inspect(connection).has_table(schema.schema.name):
-        return None
-    return connection.scalar(sql.select(schema.schema.c.version))
-
-
-def _holds_copied_studies(connection: Connection) -> bool:
-    """Whether `optuna.copy_study` has brought a study of ours here, without our tables."""
-    return sql.inspect(connection).has_table("studies") and bool(read_studies(connection))
-
-
-def _create_tables(database: Database) -> int:
-    """Make the tables under a lock: Optuna crashes when several processes make them at once."""
-
-    def optuna_tables() -> None:
-        engine = database.optuna_storage().engine
-        if database.is_sqlite and not network_file_system(Path(str(database.url.database))):
-            with engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-        engine.dispose()
-
-    def our_tables(connection: Connection) -> int:
-        if (version := _schema_version(connection)) is not None:
-            return version
-        schema.metadata.create_all(connection)
-        connection.execute(schema.schema.insert().values(version=schema.SCHEMA_VERSION))
-        return schema.SCHEMA_VERSION
-
-    def under_advisory_lock(connection: Connection) -> int:
-        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
-        connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_CREATION_LOCK)))
-        if _schema_version(connection) is None:
-            optuna_tables()
-        return our_tables(connection)
-
-    if not database.is_sqlite:
-        return database.write(under_advisory_lock)
-    database.read(lambda _: optuna_tables())  # through `read` for its retries and its errors
-    return database.write(our_tables)

@@ -13,10 +13,10 @@ from nlitune.home import Home
 from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint
 from nlitune.training.member import Member
 from nlitune.training.task import Task
-from nlitune.tuning.claims import Claim
-from nlitune.tuning.optuna_tables import read_parameters, read_trials
-from nlitune.tuning.shelf import checkpoint_path, saved_checkpoints
-from nlitune.tuning.studies import Study, read_studies
+from nlitune.tuning.storage.optuna_tables import read_parameters, read_trials
+from nlitune.tuning.storage.shelf import checkpoint_path, saved_checkpoints
+from nlitune.tuning.storage.studies import Study, read_studies
+from nlitune.tuning.workers.claims import Claim
 
 logger = logging.getLogger(__name__)
 

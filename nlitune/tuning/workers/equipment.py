@@ -9,8 +9,8 @@ import torch
 from pydantic import ValidationError
 
 from nlitune.catalog.loading import Catalog
+from nlitune.catalog.settings import Settings
 from nlitune.catalog.spec import Parameters, complaint
-from nlitune.catalog.studies import Settings
 from nlitune.data.loading import load_data
 from nlitune.errors import NlituneError
 from nlitune.home import Home
@@ -18,10 +18,10 @@ from nlitune.training.engines import Backend, choose_backend, choose_device
 from nlitune.training.sizing import count_weights
 from nlitune.training.task import Task
 from nlitune.tuning.options import RunOptions
-from nlitune.tuning.optuna_tables import Attributes
 from nlitune.tuning.pruners import Pruner
-from nlitune.tuning.results import DETAIL_COLUMNS, SCORE_COLUMNS, SETTING_COLUMNS
+from nlitune.tuning.results.tables import DETAIL_COLUMNS, SCORE_COLUMNS, SETTING_COLUMNS
 from nlitune.tuning.samplers import Sampler
+from nlitune.tuning.storage.optuna_tables import Attributes
 
 
 @dataclass(frozen=True)

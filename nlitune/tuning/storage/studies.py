@@ -11,9 +11,9 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import Connection
 
 from nlitune.catalog.loading import Catalog
-from nlitune.catalog.studies import Settings
+from nlitune.catalog.settings import Settings
 from nlitune.errors import NlituneError, suggest
-from nlitune.tuning import optuna_tables
+from nlitune.tuning.storage import optuna_tables
 
 FORMAT = 1
 

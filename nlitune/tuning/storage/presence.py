@@ -13,8 +13,8 @@ import sqlalchemy as sql
 from sqlalchemy import Connection
 
 from nlitune.errors import NlituneError
-from nlitune.tuning.database import Database, now
-from nlitune.tuning.schema import workers
+from nlitune.tuning.storage.database import Database, now
+from nlitune.tuning.storage.schema import workers
 
 logger = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from sqlalchemy import Connection
 from nlitune.catalog.spec import Parameters
 from nlitune.errors import NlituneError, suggest
 from nlitune.home import Home
-from nlitune.tuning.cells import read_cells
-from nlitune.tuning.database import Database
-from nlitune.tuning.optuna_tables import read_parameters
-from nlitune.tuning.shelf import checkpoint_path
-from nlitune.tuning.studies import Study, read_studies
+from nlitune.tuning.storage.cells import read_cells
+from nlitune.tuning.storage.database import Database
+from nlitune.tuning.storage.optuna_tables import read_parameters
+from nlitune.tuning.storage.shelf import checkpoint_path
+from nlitune.tuning.storage.studies import Study, read_studies
 
 
 @dataclass(frozen=True)

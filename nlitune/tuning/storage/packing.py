@@ -6,6 +6,10 @@ import zlib
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+# A trial's system attributes.
+CURVE = "nlitune:curve:"  # then the first epoch of the stretch that the attribute holds
+PREDICTIONS = "nlitune:predictions"
+
 
 def pack_labels(labels: ArrayLike) -> str:
     """Class indices as base64 of zlib of little-endian 16-bit integers.

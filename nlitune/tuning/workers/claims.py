@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from nlitune.catalog.spec import Parameters
-from nlitune.tuning import optuna_tables
-from nlitune.tuning.cells import CLAIM_ATTRIBUTES, MAX_FAILURES, Cell, read_cells
 from nlitune.tuning.options import RunOptions
-from nlitune.tuning.optuna_tables import Attributes
-from nlitune.tuning.presence import Presence, live_workers, renew
 from nlitune.tuning.samplers import Observation, Proposal, Sampler
-from nlitune.tuning.sharing import Crew, share
-from nlitune.tuning.studies import Study, lock_study
+from nlitune.tuning.storage import optuna_tables
+from nlitune.tuning.storage.cells import CLAIM_ATTRIBUTES, MAX_FAILURES, Cell, read_cells
+from nlitune.tuning.storage.optuna_tables import Attributes
+from nlitune.tuning.storage.presence import Presence, renew
+from nlitune.tuning.storage.studies import Study, lock_study
+from nlitune.tuning.workers.sharing import Crew, share
 
 _ATTRIBUTES = (*CLAIM_ATTRIBUTES, "dev_loss", "sampled_from")
 
@@ -51,9 +51,10 @@ def claim_cells(
 ) -> list[Claim]:
     """Close the attempts of dead workers, then start a trial for each cell of a fair share."""
     study = lock_study(connection, uuid)
-    if me.id not in live_workers(connection):  # or its new trials would look abandoned
-        renew(connection, me, appetite.options.lease_seconds)
     crew = Crew.read(connection)
+    if me.id not in crew.live:  # or its new trials would look abandoned
+        renew(connection, me, appetite.options.lease_seconds)
+        crew = Crew.read(connection)
     cells = _close_abandoned(connection, study, crew.live, me, appetite.holding)
     candidates = crew.startable(study, cells, me, appetite.holding, appetite.options.parallel)
     idle = len(crew.idle(uuid, me, cells))
@@ -61,11 +62,12 @@ def claim_cells(
         return []
     chosen = _choose(candidates, appetite, math.ceil((idle + 1) / appetite.open_studies))
 
-    points = optuna_tables.read_parameters(connection, [study.id])
-    history = _history(cells, points)
+    is_grid = sampler.name == "grid"  # whose points follow from the cell alone
+    points = {} if is_grid else optuna_tables.read_parameters(connection, [study.id])
+    history = [] if is_grid else _history(cells, points)
     claims = []
     for cell in chosen:
-        if cell.attempts and sampler.name != "grid":
+        if cell.attempts and not is_grid:
             proposal = Proposal(points[cell.attempts[-1].id], cell.latest("sampled_from"))
         else:
             proposal = sampler.propose(cell.index, history)

@@ -1,0 +1,57 @@
+"""Real TPE, random and pruned studies, beside the plain grid."""
+
+import pandas as pd
+
+from nlitune.analysis.setups import FAMILY, STUDY, Setup
+from nlitune.analysis.strategies import strategy_name
+
+
+def search_progress(trials: pd.DataFrame) -> pd.DataFrame:
+    """One study's lowest dev loss against the epochs spent, as if its trials ran in turn."""
+    ended = trials[trials["state"].isin(["COMPLETE", "PRUNED"])].sort_values(["cell", "trial"])
+    return pd.DataFrame(
+        {"epochs": ended["epochs"].cumsum(), "dev_loss": ended["dev_loss"].cummin()}
+    )
+
+
+def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:
+    """Each real TPE, random or pruned study, beside the plain grid that is comparable with it.
+
+    That grid has the same data, model, protocol and epoch cap; if several do, the same seed and
+    space are preferred.
+    """
+    trials = pd.concat(setup.trials.assign(setup=setup.name) for setup in setups)
+    keys = ["setup", *STUDY]
+    trials = trials.assign(pruned=trials["state"] == "PRUNED", running=trials["state"] == "RUNNING")
+    settings = ["sampler", "pruner", "space", "protocol", "max_epochs", "data_fingerprint"]
+    studies = trials.groupby(keys).agg(
+        **{name: (name, "first") for name in settings},
+        trials=("trial", "size"),
+        pruned=("pruned", "sum"),
+        epochs=("epochs", "sum"),
+        planned=("planned", "max"),
+        running=("running", "any"),
+    )
+    studies["unfinished"] = studies["running"] | (studies["trials"] < studies["planned"])
+    scores = study_winners.dropna(subset="dev_loss").set_index(keys)[["dev_loss", "test_accuracy"]]
+    studies = studies.join(scores, how="inner").reset_index()
+    plain = studies["sampler"].isin(["", "grid"]) & studies["pruner"].isin(["", "none"])
+    grids = studies[plain]
+    alike = [*FAMILY, "protocol", "max_epochs", "data_fingerprint"]
+    rows = []
+    for row in studies[~plain].to_dict("records"):
+        row["strategy"] = strategy_name(row["sampler"] or "grid", row["pruner"] or "none")
+        rivals = grids.merge(pd.DataFrame([row])[alike]).to_dict("records")
+        if not rivals:
+            rows.append(row | {"note": "no comparable grid"})
+            continue
+        grid = max(rivals, key=lambda g: (g["seed"] == row["seed"], g["space"] == row["space"]))
+        doubts = {
+            "cells still to run": row["unfinished"] or grid["unfinished"],
+            "another space": row["space"] != grid["space"],
+            "another seed": row["seed"] != grid["seed"],
+        }
+        row["note"] = ", ".join(doubt for doubt, holds in doubts.items() if holds)
+        shown = ("study", "setup", "epochs", "dev_loss", "test_accuracy")
+        rows.append(row | {f"grid_{name}": grid[name] for name in shown})
+    return pd.DataFrame(rows)

@@ -1,0 +1,99 @@
+"""`nlitune export` and `nlitune retrain`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nlitune.cli.console import Config, Device, Storage, number_or_word, out
+
+if TYPE_CHECKING:
+    from nlitune.serving.model import TrainedModel
+
+
+Study = Annotated[str, typer.Option(help="The study's full name, as `nlitune status` shows it.")]
+Folder = Annotated[Path, typer.Option("--out", help="The model folder to write.")]
+Rows = Annotated[
+    str,
+    typer.Option(
+        metavar="N|all", help="Rows of the vector file to keep beside the corpus's own words."
+    ),
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a model of another origin in that folder.")
+]
+
+
+def export(
+    study: Study,
+    folder: Folder,
+    vocabulary: Rows = "100000",
+    overwrite: Overwrite = False,
+    config: Config = None,
+    storage: Storage = None,
+) -> None:
+    """Save a study's winner, as it is, in a self-contained model folder."""
+    from nlitune.serving import exporting
+
+    _summarise(
+        exporting.export(
+            study,
+            out=folder,
+            vocabulary=number_or_word(vocabulary),
+            overwrite=overwrite,
+            config=config,
+            storage=storage,
+        )
+    )
+
+
+def retrain(
+    study: Study,
+    folder: Folder,
+    dataset: Annotated[str | None, typer.Option(help="Default: the study's own.")] = None,
+    protocol: Annotated[str | None, typer.Option(help="Default: the study's own.")] = None,
+    max_epochs: Annotated[int | None, typer.Option(help="Default: the protocol's cap.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: the study's own.")] = None,
+    device: Device = "auto",
+    engine: Annotated[str, typer.Option(help="auto, reference or fused.")] = "auto",
+    threads: Annotated[int | None, typer.Option(help="CPU cores to train on.")] = None,
+    vocabulary: Rows = "100000",
+    overwrite: Overwrite = False,
+    config: Config = None,
+    storage: Storage = None,
+) -> None:
+    """Train a study's winning parameters again, on its dataset or another, and save the model."""
+    from nlitune.serving import exporting
+
+    _summarise(
+        exporting.retrain(
+            study,
+            out=folder,
+            dataset=dataset,
+            protocol=protocol,
+            max_epochs=max_epochs,
+            seed=seed,
+            device=device,
+            engine=engine,
+            threads=threads,
+            vocabulary=number_or_word(vocabulary),
+            overwrite=overwrite,
+            config=config,
+            storage=storage,
+        )
+    )
+
+
+def _summarise(model: "TrainedModel") -> None:
+    origin, results = model.provenance, model.provenance["results"]
+    how = f", trained again on {origin['dataset']}," if origin["command"] == "retrain" else ""
+    point = ", ".join(f"{key} = {value}" for key, value in sorted(model.parameters.items()))
+    out.print(f"Saved trial {origin['trial']} of {origin['study']}{how} in {model.folder}")
+    out.print(f"  {point}")
+    out.print(
+        f"  epoch {results['best_epoch']} of {results['epochs']}: dev loss "
+        f"{results['dev_loss']:.4f}, dev accuracy {results['dev_accuracy']:.1%}, test accuracy "
+        f"{results['test_accuracy']:.1%}"
+    )
+    out.print(f"Use it: nlitune predict {shlex.quote(str(model.folder))} FILE")

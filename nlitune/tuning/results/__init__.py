@@ -1,0 +1,1 @@
+"""Trials read back, from the database or from CSV. Imports no torch."""
