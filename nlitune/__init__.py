@@ -40,7 +40,7 @@ _MODULES = {
     "analyze": "report.api",
     "export": "serving.exporting",
     "load_model": "serving.model",
-    "load_trials": "tuning.loading",
+    "load_trials": "tuning.results.loading",
     "optimize": "tuning.api",
     "retrain": "serving.exporting",
 }

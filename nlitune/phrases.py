@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from nlitune.catalog.spaces import by_thesis_order
+
 
 def duration(seconds: float | None) -> str:
     """`42 s`, `7 min`, `3 h 20 min` or `2 d 5 h`; `?` where it is not known."""
@@ -15,8 +17,18 @@ def duration(seconds: float | None) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
-def percent(fraction: float | None) -> str:
-    return "" if fraction is None else f"{fraction:.1%}"
+def percent(fraction: float | None, digits: int = 1) -> str:
+    return "" if fraction is None else f"{fraction:.{digits}%}"
+
+
+def signed(number: float, digits: int = 2) -> str:
+    """A number with a true minus sign, and none before a zero."""
+    return f"{number:z.{digits}f}".replace("-", "−")
+
+
+def count(number: float, noun: str) -> str:
+    plural = noun[:-1] + "ies" if noun.endswith("dy") else noun + "s"
+    return f"{number:,.0f} {noun if number == 1 else plural}"
 
 
 def loss(nats: float | None) -> str:
@@ -28,4 +40,5 @@ def value(parameter: object) -> str:
 
 
 def point(parameters: Mapping[str, object]) -> str:
-    return ", ".join(f"{name}={value(parameters[name])}" for name in parameters)
+    names = sorted(parameters, key=by_thesis_order)
+    return ", ".join(f"{name}={value(parameters[name])}" for name in names)

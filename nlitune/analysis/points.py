@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from nlitune.catalog.spaces import by_thesis_order
 from nlitune.catalog.spec import Value
-
-THESIS_AXES = ("learning_rate", "hidden_size")
 
 
 def canonical(value: object) -> Value:
@@ -53,8 +52,3 @@ def levels(values: pd.Series) -> list[Value]:
     """A factor's distinct values: numbers in order, then the rest."""
     distinct = {canonical(value) for value in values.dropna().unique()}
     return sorted(distinct, key=lambda value: (isinstance(value, str), value))
-
-
-def by_thesis_order(name: str) -> tuple[int, str]:
-    """A sort key: learning rate, hidden size, then the other parameters by name."""
-    return THESIS_AXES.index(name) if name in THESIS_AXES else len(THESIS_AXES), name

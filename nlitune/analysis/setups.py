@@ -32,6 +32,11 @@ class Setup:
         """Trials that name no sampler are taken for a grid."""
         return self.trials["sampler"].iloc[0] or "grid"
 
+    @property
+    def cap(self) -> float:
+        """The epoch cap, which is infinite where there is none."""
+        return self.trials["max_epochs"].fillna(np.inf).iloc[0]
+
     @cached_property
     def complete(self) -> pd.DataFrame:
         """The trials that ran to their end and were tested."""
@@ -74,7 +79,7 @@ class Setup:
 
 
 def split_setups(trials: pd.DataFrame) -> list[Setup]:
-    """The setups among `trials`, the one with the most complete trials first."""
+    """The setups among `trials`, by their complete trials and then their epoch cap, most first."""
     tidy = _tidy(trials)
     tidy["setup"] = [describe_setup(*row) for row in tidy[SETTINGS].itertuples(index=False)]
     _set_apart(tidy, [], tidy["settings_fingerprint"], "settings")
@@ -87,7 +92,7 @@ def split_setups(trials: pd.DataFrame) -> list[Setup]:
         has_loss = rows["dev_loss"].notna().any()
         dev_score = rows["dev_loss"] if has_loss else -rows["dev_accuracy"]
         setups.append(Setup(name, rows.assign(dev_score=dev_score)))
-    return sorted(setups, key=lambda setup: (-len(setup.complete), setup.name))
+    return sorted(setups, key=lambda setup: (-len(setup.complete), -setup.cap, setup.name))
 
 
 def _tidy(trials: pd.DataFrame) -> pd.DataFrame:

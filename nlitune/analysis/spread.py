@@ -15,14 +15,19 @@ MOST_LEVELS = 10
 
 def ranges(setup: Setup) -> pd.DataFrame:
     """The thesis's tables 5.1 to 5.3: the worst and best cell of each model × embedding."""
-    table = setup.cells.groupby(FAMILY, as_index=False).agg(
+    cells = setup.cells
+    cells = cells.assign(settled=cells["test_accuracy"].where(cells["converged"] == 1))
+    table = cells.groupby(FAMILY, as_index=False).agg(
         worst=("test_accuracy", "min"),
         best=("test_accuracy", "max"),
         n=("test_accuracy", "count"),
         started=("test_accuracy", "size"),
         capped=("capped", "mean"),
+        n_converged=("settled", "count"),
+        range_converged=("settled", lambda scores: scores.max() - scores.min()),
     )
     return table.assign(
+        range_converged=table["range_converged"].round(12).where(table["n_converged"] > 1),
         range=(table["best"] - table["worst"]).round(12).where(table["n"] > 1),
         left_out=table["started"] - table["n"],
         note=np.where(table["n"] > 1, "", "undefined: fewer than 2 complete cells"),
@@ -31,14 +36,20 @@ def ranges(setup: Setup) -> pd.DataFrame:
 
 def range_summary(setup: Setup, ranges: pd.DataFrame) -> pd.DataFrame:
     """Each dataset's mean, median and largest range, beside the range over all its cells."""
-    studies = ranges.groupby("dataset")["range"].agg(
-        studies="count", mean_range="mean", median_range="median", largest_range="max"
+    studies = ranges.groupby("dataset").agg(
+        studies=("range", "count"),
+        mean_range=("range", "mean"),
+        median_range=("range", "median"),
+        largest_range=("range", "max"),
+        n_converged=("n_converged", "sum"),
+        range_converged=("range_converged", "mean"),
     )
     cells = setup.scored.groupby("dataset").agg(
         n=("test_accuracy", "size"),
         worst=("test_accuracy", "min"),
         best=("test_accuracy", "max"),
         capped=("capped", "mean"),
+        unconverged=("converged", lambda flags: 1 - flags.mean()),
     )
     return cells.join(studies).reset_index()
 

@@ -1,6 +1,5 @@
 """Whether settings that do well on one dataset do well on another."""
 
-import math
 from dataclasses import asdict
 
 import numpy as np
@@ -24,7 +23,9 @@ def spearman_table(pairs: list[Pair]) -> pd.DataFrame:
 def spearman_within(pairs: list[Pair]) -> pd.DataFrame:
     """ρ within each model × embedding, where only the hyperparameters vary."""
     return pd.DataFrame(
-        pair.names | {"embedding": embedding} | _correlation_row(scope)
+        pair.names
+        | {"embedding": embedding, "seeds": pd.Series(np.minimum(*scope.scores("seeds"))).min()}
+        | _correlation_row(scope)
         for pair in pairs
         for embedding, scope in pair.by_study()
     )
@@ -75,14 +76,17 @@ def regret(pairs: list[Pair]) -> pd.DataFrame:
 def _correlation_row(scope: Scope) -> dict[str, object]:
     a, b = scope.scores("test_accuracy")
     matched = np.isfinite(a + b)
-    capped = np.concatenate([side[matched] for side in scope.scores("capped")])
-    capped = capped[np.isfinite(capped)]
+
+    def share(flag: str) -> float:
+        return pd.Series(np.concatenate([side[matched] for side in scope.scores(flag)])).mean()
+
     row = asdict(scope.correlate(a, b)) | {
         "model": scope.model,
         "left_out": int((~matched).sum()),
-        "capped": capped.mean() if len(capped) else math.nan,
+        "capped": share("capped"),
+        "unconverged": 1 - share("converged"),
     }
-    if len(capped):
+    if pd.notna(row["capped"]):
         converged = np.minimum(*scope.scores("converged")) == 1
         among = scope.correlate(np.where(converged, a, np.nan), b)
         row |= {"n_converged": among.n, "rho_converged": among.rho}

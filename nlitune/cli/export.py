@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nlitune import phrases
 from nlitune.cli.console import Config, Device, Storage, number_or_word, out
 
 if TYPE_CHECKING:
@@ -88,9 +89,8 @@ def retrain(
 def _summarise(model: "TrainedModel") -> None:
     origin, results = model.provenance, model.provenance["results"]
     how = f", trained again on {origin['dataset']}," if origin["command"] == "retrain" else ""
-    point = ", ".join(f"{key} = {value}" for key, value in sorted(model.parameters.items()))
     out.print(f"Saved trial {origin['trial']} of {origin['study']}{how} in {model.folder}")
-    out.print(f"  {point}")
+    out.print(f"  {phrases.point(model.parameters)}")
     out.print(
         f"  epoch {results['best_epoch']} of {results['epochs']}: dev loss "
         f"{results['dev_loss']:.4f}, dev accuracy {results['dev_accuracy']:.1%}, test accuracy "

@@ -17,6 +17,8 @@ from nlitune.tuning.run import Run
 
 LOG_SECONDS = (10, 600)
 """In a log, lines start this far apart and thin out to this, so that days of them stay short."""
+ANNOUNCED_SECONDS = 600
+"""A run that will take longer says so at its start."""
 
 
 @contextmanager
@@ -65,18 +67,22 @@ def _figures(study: StudyStatus) -> tuple[str, str, str, str]:
     return cells, f"epoch {epoch}", score and f"best {score}", left
 
 
+def _overall(status: Status) -> str:
+    done = sum(study.is_complete for study in status.studies)
+    left = f"; {phrases.duration(status.seconds_left)} left" if status.seconds_left else ""
+    return f"{done} of {len(status.studies)} studies complete{left}"
+
+
 def _table(status: Status) -> Table:
-    table = Table.grid(padding=(0, 2))
+    table = Table.grid()
     for study in status.studies:
         if study.counts["running"]:
-            bar = ProgressBar(total=1, completed=study.fraction_done, width=12)
-            table.add_row(study.study.name)
-            row = Table.grid(padding=(0, 1))
-            row.add_row(bar, " · ".join(filter(None, _figures(study))))
-            table.add_row(row)
+            heading = Table.grid(padding=(0, 2))
+            heading.add_row(study.study.name, ProgressBar(1, study.fraction_done, width=20))
+            table.add_row(heading)
+            table.add_row("  " + " · ".join(filter(None, _figures(study))))
     if len(status.studies) > 1:
-        done = sum(study.is_complete for study in status.studies)
-        table.add_row(f"{done} of {len(status.studies)} studies complete")
+        table.add_row(_overall(status))
     return table
 
 
@@ -87,14 +93,16 @@ class _Log:
         self._has_announced = False
 
     def announce_time(self, status: Status) -> None:
-        """Say once, when an epoch has been timed, the least time that a long study can take."""
-        timed = [study for study in status.studies if study.counts["running"] and study.work_left]
-        if timed and not self._has_announced:
-            self._has_announced = True
-            study = timed[0]
-            if (study.seconds_left or 0) > 600 and study.study.settings.pruner == "none":
-                least = phrases.duration(study.seconds_left)
-                err.print(f"At this pace {study.study.name} takes at least {least} more.")
+        """Say once, when an epoch has been timed, how long a long run will take."""
+        if self._has_announced or not any(s.counts["running"] and s.pace for s in status.studies):
+            return
+        self._has_announced = True
+        left = [study for study in status.studies if not study.is_complete]
+        unpruned = all(study.study.settings.pruner == "none" for study in left)
+        if unpruned and (status.seconds_left or 0) > ANNOUNCED_SECONDS:
+            what = f"the {len(left)} studies take" if left[1:] else f"{left[0].study.name} takes"
+            time_left = phrases.duration(status.seconds_left)
+            err.print(f"At this pace {what} {time_left} more, if no dev loss improves again.")
 
     def write(self, status: Status) -> None:
         now = time.monotonic()
@@ -107,4 +115,5 @@ class _Log:
                 self._last[name] = now, figures[:3]
             elif study.is_complete and name in self._last:
                 del self._last[name]
-                err.print(f"{name}: complete; {figures[2]}")
+                overall = f" ({_overall(status)})" if len(status.studies) > 1 else ""
+                err.print(f"{name}: complete; {figures[2]}{overall}")

@@ -1,9 +1,13 @@
 """`nlitune status`."""
 
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from nlitune import phrases
 from nlitune.cli.console import Config, Storage, Studies, out, print_table
+
+if TYPE_CHECKING:
+    from nlitune.tuning.results.status import StudyStatus
 
 STATES = ("done", "running", "waiting", "failed")
 
@@ -29,7 +33,7 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
                 *(study.counts[state] for state in STATES),  # type: ignore[index]
                 phrases.loss(best.dev_loss) if (best := study.best) else "",
                 phrases.percent(best.dev_accuracy) if best else "",
-                "" if study.work_left == 0 else phrases.duration(study.seconds_left),
+                _time_left(study),
             )
             for study in found.studies
         ),
@@ -45,6 +49,14 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
         out.print(f"  {worker.host}, process {worker.pid}, {worker.device}: {doing}")
     if found.seconds_left:
         untimed = sum(study.work_left is None for study in found.studies)
-        rest = f", and {untimed} studies not yet timed" if untimed else ""
+        rest = f", and {phrases.count(untimed, 'study')} not yet timed" if untimed else ""
         left = phrases.duration(found.seconds_left)
         out.print(f"Time left, if no dev loss improves again: {left}{rest}")
+    if any(study.guess for study in found.studies):
+        out.print("~ marks a study that has not started, whose time is judged from a like one.")
+
+
+def _time_left(study: "StudyStatus") -> str:
+    if study.work_left == 0:
+        return ""
+    return ("~" if study.guess else "") + phrases.duration(study.seconds_left)

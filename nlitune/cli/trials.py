@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from nlitune import phrases
+from nlitune.catalog.spaces import by_thesis_order
 from nlitune.cli.console import Config, Format, Storage, Studies, out, print_table, records
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def trials(
 
 
 def _print_study(table: "pd.DataFrame") -> None:
-    names = table["parameters"].iloc[0].split()
+    names = sorted(table["parameters"].iloc[0].split(), key=by_thesis_order)
     print_table(
         ("trial", "state", *names, "epoch", "dev loss", "dev", "test", "stopped by"),
         (

@@ -18,9 +18,9 @@ class Matrix:
 
 
 def matrices(studies: list[StudyStatus]) -> list[Matrix]:
-    """One matrix for each setup, in the order in which their first studies began."""
+    """One matrix for each setup, those that are running first, and then the latest."""
     setups: dict[str, dict[tuple[str, str, str], list[StudyStatus]]] = {}
-    for status in studies:
+    for status in sorted(studies, key=lambda each: (not each.workers, -each.study.id)):
         settings = status.study.settings
         name = describe_setup(
             settings.sampler,
@@ -37,7 +37,7 @@ def matrices(studies: list[StudyStatus]) -> list[Matrix]:
             name,
             sorted({place[0] for place in places}),
             sorted({place[1:] for place in places}),
-            dict(places),
+            {place: sorted(here, key=lambda each: each.study.id) for place, here in places.items()},
         )
         for name, places in setups.items()
     ]

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from nlitune.analysis.findings.wording import signed
 from nlitune.analysis.points import value_text
 from nlitune.analysis.schema import COLUMNS, SCHEMAS, Column
+from nlitune.phrases import signed
 
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "text": str,

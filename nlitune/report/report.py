@@ -12,13 +12,13 @@ from plotly.offline import get_plotlyjs
 
 from nlitune.analysis.curves import Curves
 from nlitune.analysis.findings import Finding, findings_across, findings_of
-from nlitune.analysis.findings.wording import count
 from nlitune.analysis.points import numeric, varying
 from nlitune.analysis.result import Analysis
 from nlitune.analysis.setups import Setup, split_setups
 from nlitune.analysis.tables import Tables, compute_tables
 from nlitune.errors import NlituneError, suggest
 from nlitune.home import atomic_write
+from nlitune.phrases import count
 from nlitune.report import sections
 from nlitune.report.display import display
 from nlitune.report.figures.style import Figure

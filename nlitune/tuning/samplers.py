@@ -16,14 +16,12 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial, TrialState
 
 from nlitune.catalog.settings import Settings
-from nlitune.catalog.spaces import Range
+from nlitune.catalog.spaces import THESIS_AXES, Range
 from nlitune.catalog.spec import Parameters, Value
 from nlitune.tuning.storage.optuna_tables import Attributes, grid_cells
 
 STARTUP_TRIALS = 10
 """TPE's first cells are drawn at random."""
-
-LOG_SCALED = ("learning_rate", "hidden_size")
 
 
 @dataclass(frozen=True)
@@ -97,11 +95,11 @@ def _distribution(name: str, axis: tuple[Value, ...] | Range, *, on_grid: bool) 
             return IntDistribution(int(axis.low), int(axis.high), axis.log, int(axis.step or 1))
         return FloatDistribution(axis.low, axis.high, axis.log, axis.step)
     # A grid's numbers are declared as ranges too: the dashboard sorts choices as text.
-    if isinstance(axis[0], bool | str) or not (on_grid or name in LOG_SCALED):
+    if isinstance(axis[0], bool | str) or not (on_grid or name in THESIS_AXES):
         return CategoricalDistribution(axis)
     numbers: Any = axis
     low, high = numbers[0], numbers[-1]
-    log = low > 0 and (name in LOG_SCALED or high >= 10 * low)
+    log = low > 0 and (name in THESIS_AXES or high >= 10 * low)
     kind = IntDistribution if isinstance(low, int) else FloatDistribution
     return kind(low, high, log=log)
 

@@ -6,9 +6,10 @@ from fnmatch import fnmatchcase
 
 from nlitune.catalog.loading import Catalog
 from nlitune.catalog.names import Choices, base_names, misspelt_suffix, resolve, with_seed
+from nlitune.catalog.patterns import is_glob
 from nlitune.catalog.settings import Settings
 from nlitune.errors import NlituneError
-from nlitune.tuning.storage.studies import Study, is_glob
+from nlitune.tuning.storage.studies import Study
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,8 @@ def test_studies_are_selected_by_name_glob_or_group():
     def chosen(patterns):
         return sorted(set(select_results(results, patterns, None).trials.study))
 
-    assert chosen("thesis") == ["sick-cnn-glove.e1"]
+    assert chosen("thesis") == chosen("thesis.e1") == ["sick-cnn-glove.e1"]
+    assert chosen("sick-*-glove") == ["sick-bow-glove.e1", "sick-cnn-glove.e1"]
     assert chosen(["*-bow-*", "mine-bow-glove.e1"]) == ["mine-bow-glove.e1", "sick-bow-glove.e1"]
     with pytest.raises(NlituneError, match=r'Did you mean "mine-cnn-glove\.e1"'):
         chosen("mine-cnn-glove")

@@ -40,6 +40,12 @@ def test_other_data_is_set_apart(fingerprint, name):
     assert [(setup.name, len(setup.trials)) for setup in setups] == [("grid", 50), (name, 20)]
 
 
+def test_of_equally_large_setups_the_longest_comes_first():
+    trials = pd.concat(grid_trials(rising, max_epochs=cap) for cap in (100, 20, None, 5))
+    names = ["grid", "grid, cap 100", "grid, cap 20", "grid, cap 5"]
+    assert [setup.name for setup in split_setups(trials)] == names
+
+
 def test_each_dataset_and_embedding_may_have_its_own_fingerprint():
     trials = grid_trials(rising, embeddings="ef")
     for joint in ("-", ""):

@@ -2,10 +2,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nlitune.analysis.findings import tuning
 from nlitune.analysis.setups import split_setups
 from nlitune.analysis.spread import heatmap, point_means
 from nlitune.analysis.surface import surface
-from tests.analysis.simulation import RATES, SIZES, grid_trials, noisy_trials, rising, tables_of
+from tests.analysis.simulation import (
+    RATES,
+    SIZES,
+    grid_trials,
+    noisy_trials,
+    rising,
+    said,
+    tables_of,
+)
 
 
 def test_ranges_leave_out_unfinished_cells():
@@ -23,6 +32,17 @@ def test_ranges_leave_out_unfinished_cells():
     assert [summary.mean_range, summary.median_range, summary.largest_range] == pytest.approx(
         [on_a.mean(), on_a.median(), on_a.max()]
     )
+
+
+def test_the_range_among_the_converged_cells_leaves_the_laggards_out():
+    trials = grid_trials(rising, stop_reason="max_epochs")
+    trials["converged"] = trials.cell >= trials.dataset.map({"a": 20, "b": 24})
+    tables = tables_of(trials)
+    for table in (tables["ranges"], tables["range_summary"]):
+        assert list(table.n_converged) == [5, 1]
+        assert list(table.range_converged) == pytest.approx([0.04, np.nan], nan_ok=True)
+    assert list(tables["range_summary"].unconverged) == pytest.approx([0.8, 0.96])
+    assert "the range is 4.0 points on a (5 of 25 cells)." in said(tuning.findings, tables)
 
 
 def test_one_cell_has_no_range():

@@ -179,6 +179,9 @@ def test_agreement_that_is_only_training_speed():
     assert "stopped 60% of the cells, so this may show only training speed" in text
     assert "over the converged cells ρ is −1.00 (n = 10)" in text
 
+    text = said(transfer.findings, tables_of(trials.assign(stop_reason="max_epochs")))
+    assert "stopped 100% of the cells (60% had not converged)" in text
+
     trials.loc[trials.cell >= 5, ["stop_reason", "converged"]] = ["patience", True]
     assert "epoch cap" not in said(transfer.findings, tables_of(trials))
 

@@ -25,7 +25,7 @@ def test_optimize_ends_with_the_winner_beside_the_majority_class(nlitune_cli):
     code, out, err = nlitune_cli("optimize", "--study", STUDY)
     winner = nlitune.load_trials().sort_values("dev_loss").iloc[0]
     assert code == 0
-    assert f"Winner by dev loss: trial {winner.trial}, hidden_size={winner.hidden_size}" in out
+    assert f"Winner by dev loss: trial {winner.trial}, learning_rate={winner.learning_rate}" in out
     assert f"{winner.test_accuracy:.1%} (majority class {winner.majority_test_accuracy:.1%})" in out
     assert "Results go to sqlite:///" in err
     assert "\x1b" not in out + err
@@ -33,6 +33,14 @@ def test_optimize_ends_with_the_winner_beside_the_majority_class(nlitune_cli):
     status = nlitune_cli("status", "--study", "tiny-*")[1].splitlines()
     assert status[2].split()[:6] == [STUDY, "9", "0", "0", "0", f"{winner.dev_loss:.4f}"]
     assert nlitune_cli("trials")[1].splitlines()[4].split()[:2] == [str(winner.trial), "COMPLETE"]
+
+
+def test_status_marks_the_time_of_a_study_that_has_not_started(nlitune_cli, monkeypatch):
+    nlitune.optimize(STUDY)
+    monkeypatch.setattr("nlitune.tuning.run.Run.execute", lambda _: None)
+    nlitune.optimize(STUDY, seed=1)
+    finished, waiting = nlitune_cli("status")[1].splitlines()[2:4]
+    assert ("~" in finished, "~" in waiting) == (False, True)
 
 
 def test_a_long_protocol_points_to_the_quick_one(nlitune_cli, monkeypatch):

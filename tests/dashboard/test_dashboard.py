@@ -96,6 +96,12 @@ def test_the_report_is_that_of_analyze_and_follows_the_database(studies):
         assert "9 complete trials in 1 study" in ask(server, "/nlitune/report/report.html")[1]
 
 
+def test_the_latest_setup_is_at_the_top(studies):
+    nlitune.optimize(STUDY, max_epochs=1, trials=1)
+    with serving() as server:
+        assert re.findall(r"cap (\d+)</h3>", ask(server, "/nlitune/matrix")[1]) == ["1", "6"]
+
+
 def test_a_read_only_dashboard_changes_nothing(studies):
     before = nlitune.load_trials()
     with serving(writable=False) as server:

@@ -206,6 +206,33 @@ def test_time_left_follows_the_measured_pace_and_the_workers(floor):
     assert floor.status().seconds_left == (40 * len(mine) + 60 * len(theirs)) / 2
 
 
+def test_time_left_follows_this_attempts_pace_and_not_the_checkpoints(floor):
+    a = floor.worker()
+    floor.report(a, floor.claim(a), 2, seconds=1000.0, pace=10.0, best_epoch=2)
+    assert floor.status().seconds_left == 9 * 4 * 10
+
+
+def test_a_study_that_has_not_started_is_timed_by_its_like(floor):
+    assert read_status(floor.database).seconds_left is None
+    a = floor.worker()
+    floor.report(a, floor.claim(a), 2, seconds=20.0, best_epoch=2)
+    status = read_status(floor.database)
+    assert [study.guess for study in status.studies] == [None, pytest.approx(9 * 6 * 10)]
+    assert status.seconds_left == pytest.approx(9 * (4 + 6) * 10)
+
+
+def test_a_higher_cap_is_timed_from_where_the_lower_one_ended(floor):
+    a = floor.worker()
+    stalled, *capped = floor.claim(a)
+    ending = {"seconds": 60.0, "best_epoch": 6, "dev_loss": 0.5}
+    floor.report(a, [stalled], 6, stop_reason="diverged", **ending)
+    floor.report(a, capped, 6, stop_reason="max_epochs", **ending)
+    longer = prepare([STUDY], Choices(max_epochs=10), RunOptions())
+    with closing(longer.database):
+        (study,) = read_status(longer.database, longer.studies).studies
+    assert study.work_left == pytest.approx(8 * 4 * 10)
+
+
 def test_a_share_is_about_even_by_cost():
     costs = dict(enumerate([1, 1, 2, 2, 4, 4, 6]))
     assert share(costs, 2) == [6, 4]

@@ -4,17 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from nlitune.analysis.findings.wording import (
-    MOST_LISTED,
-    Finding,
-    count,
-    listing,
-    pair_name,
-    percent,
-    points,
-    signed,
-)
+from nlitune.analysis.findings.wording import MOST_LISTED, Finding, listing, pair_name, points
 from nlitune.analysis.tables import Tables
+from nlitune.phrases import count, percent, signed
 
 
 def findings(tables: Tables) -> Iterator[Finding]:

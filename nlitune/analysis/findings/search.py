@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from nlitune.analysis.correlation import Z_95
-from nlitune.analysis.findings.wording import Finding, count, listing, percent, reason
+from nlitune.analysis.findings.wording import Finding, listing, reason
 from nlitune.analysis.setups import STUDY
 from nlitune.analysis.tables import Tables
+from nlitune.phrases import count, percent
 
 CLOSE_ENOUGH = 0.005
 

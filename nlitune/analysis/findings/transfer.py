@@ -8,19 +8,17 @@ import pandas as pd
 from nlitune.analysis.findings.wording import (
     MOST_LISTED,
     Finding,
-    count,
     listing,
     p_value,
     pair_name,
-    percent,
     points,
     reason,
-    signed,
 )
 from nlitune.analysis.languages import LENGTH_RATIO_LIMIT
 from nlitune.analysis.pairs import ALL
 from nlitune.analysis.tables import Tables
 from nlitune.analysis.transfer import CAPPED_LIMIT
+from nlitune.phrases import count, percent, signed
 
 STRONG, MODERATE = 0.7, 0.4
 FEWEST_FOR_A_VERDICT = 5  # four cells fall into the same order by chance once in 24 times
@@ -78,9 +76,11 @@ def _verdict(row: Any) -> str:
     if not row.capped > CAPPED_LIMIT:
         return text
     converged = "undefined" if pd.isna(row.rho_converged) else signed(row.rho_converged)
+    capped, unconverged = percent(row.capped, 0), percent(row.unconverged, 0)
+    aside = "" if capped == unconverged else f" ({unconverged} had not converged)"
     return (
-        f"{text} The epoch cap stopped {percent(row.capped, 0)} of the cells, so this may show "
-        f"only training speed; over the converged cells ρ is {converged} (n = {row.n_converged})."
+        f"{text} The epoch cap stopped {capped} of the cells{aside}, so this may show only "
+        f"training speed; over the converged cells ρ is {converged} (n = {row.n_converged})."
     )
 
 

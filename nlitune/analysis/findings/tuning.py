@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from nlitune.analysis.findings.wording import Finding, count, listing, percent, points, reason
+from nlitune.analysis.findings.wording import Finding, listing, points, reason
 from nlitune.analysis.pairs import ALL
 from nlitune.analysis.tables import Tables
 from nlitune.analysis.transfer import CAPPED_LIMIT
 from nlitune.analysis.variance import NOISE
+from nlitune.phrases import count, percent
 
 
 def extent(tables: Tables) -> Iterator[Finding]:
@@ -58,12 +59,16 @@ def _ranges(tables: Tables) -> Iterator[Finding]:
     yield Finding("tuning", f"{text}.", "main")
     if len(capped := summary[summary["capped"] > CAPPED_LIMIT]):
         shares = [f"{percent(row.capped, 0)} on {row.dataset}" for row in capped.itertuples()]
-        yield Finding(
-            "tuning",
+        text = (
             f"The epoch cap stopped many cells ({listing(shares)}), so these ranges partly show "
-            "how fast a cell learns, and not how well it would end.",
-            "caution",
+            "how fast a cell learns, and not how well it would end."
         )
+        if settled := [
+            f"{points(row.range_converged)} on {row.dataset} ({row.n_converged} of {row.n} cells)"
+            for row in capped.dropna(subset="range_converged").itertuples()
+        ]:
+            text += f" Among the cells that converged, the range is {listing(settled)}."
+        yield Finding("tuning", text, "caution")
 
 
 def _noise(tables: Tables) -> Iterator[Finding]:

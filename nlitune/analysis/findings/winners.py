@@ -6,16 +6,10 @@ from typing import Any
 import pandas as pd
 
 from nlitune.analysis.baselines import BASELINES
-from nlitune.analysis.findings.wording import (
-    MOST_LISTED,
-    Finding,
-    count,
-    listing,
-    p_value,
-    percent,
-)
+from nlitune.analysis.findings.wording import MOST_LISTED, Finding, listing, p_value
 from nlitune.analysis.published import CORPORA
 from nlitune.analysis.tables import Tables
+from nlitune.phrases import count, percent
 
 LEVEL = 0.05
 

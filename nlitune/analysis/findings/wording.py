@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from nlitune.phrases import signed
+
 Topic = Literal["extent", "tuning", "transfer", "search", "winners", "across"]
 
 MOST_LISTED = 6
@@ -25,27 +27,13 @@ class Finding:
         return ("main", "caution", "detail").index(self.kind)
 
 
-def percent(share: float, digits: int = 1) -> str:
-    return f"{100 * share:.{digits}f}%"
-
-
 def points(difference: float) -> str:
     """A difference between two accuracies, in percentage points."""
     return f"{signed(100 * difference, 1)} points"
 
 
-def signed(number: float, digits: int = 2) -> str:
-    """A number with a true minus sign, and none before a zero."""
-    return f"{number:z.{digits}f}".replace("-", "−")
-
-
 def p_value(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
-
-
-def count(number: float, noun: str) -> str:
-    plural = noun[:-1] + "ies" if noun.endswith("dy") else noun + "s"
-    return f"{number:,.0f} {noun if number == 1 else plural}"
 
 
 def listing(items: Iterable[str]) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 from sqlalchemy import Connection
 
 from nlitune.catalog.loading import load_catalog
+from nlitune.catalog.spaces import THESIS_AXES, by_thesis_order
 from nlitune.tuning.results.tables import (
     CURVE_COLUMNS,
     DETAIL_COLUMNS,
@@ -120,11 +121,11 @@ def _trials(connection: Connection, studies: Sequence[Study], shown: Shown) -> p
         | {"trial": trial.number, "state": trial.state}
         for study, trial in shown
     ]
-    first = ("learning_rate", "hidden_size")
-    others = {name for study in studies for name in study.settings.space.axes} - set(first)
-    columns = [*SETTING_COLUMNS, *first, *sorted(others), *SCORE_COLUMNS, *DETAIL_COLUMNS]
+    searched = {name for study in studies for name in study.settings.space.axes}
+    parameters = sorted({*THESIS_AXES, *searched}, key=by_thesis_order)
+    columns = [*SETTING_COLUMNS, *parameters, *SCORE_COLUMNS, *DETAIL_COLUMNS]
     table = pd.DataFrame(rows, columns=columns)
-    for name in (*first, *others):
+    for name in parameters:
         # A whole number stays whole where other studies leave its column empty.
         if table[name].hasnans and all(type(row.get(name, 0)) is int for row in rows):
             table[name] = table[name].astype("Int64")

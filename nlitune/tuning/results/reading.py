@@ -3,16 +3,15 @@
 import logging
 import os
 import re
-from collections.abc import Iterable
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 
 from nlitune.catalog.loading import load_catalog
-from nlitune.errors import NlituneError, suggest
+from nlitune.catalog.patterns import Named, Patterns, matching
+from nlitune.errors import NlituneError
 from nlitune.tuning.results.sheet import Sheet, frame_sheet, read_sheet
 from nlitune.tuning.results.tables import (
     CURVE_COLUMNS,
@@ -70,24 +69,15 @@ def read_results(
 
 
 def select_results(
-    results: Results, patterns: str | Iterable[str] | None, config: str | os.PathLike[str] | None
+    results: Results, patterns: Patterns, config: str | os.PathLike[str] | None
 ) -> Results:
     """The trials of the studies that some names, globs or groups select; all for no pattern."""
-    if not (patterns := [patterns] if isinstance(patterns, str) else list(patterns or ())):
+    if not patterns:
         return results
-    trials, groups = results.trials, load_catalog(config).groups
-    names, chosen = trials["study"], pd.Series(False, trials.index)
-    for pattern in patterns:
-        found = names == pattern
-        if not found.any() and pattern in groups:
-            found = _base_names(trials).isin(groups[pattern].studies)
-        if not found.any():
-            found = names.isin([name for name in set(names) if fnmatchcase(name, pattern)])
-        if not found.any():
-            hint = suggest(pattern, set(names))
-            raise NlituneError(f'No study among the trials matches "{pattern}". {hint}')
-        chosen |= found
-    return replace(results, trials=trials[chosen])
+    trials = results.trials
+    studies = list(map(Named, trials["study"], _base_names(trials)))
+    chosen = matching(set(studies), patterns, load_catalog(config).groups, "among the trials")
+    return replace(results, trials=trials[[study in chosen for study in studies]])
 
 
 def _base_names(trials: pd.DataFrame) -> pd.Series:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 from sqlalchemy import Connection
 
@@ -16,8 +17,10 @@ from nlitune.tuning.storage.studies import Study, read_by_uuid, read_studies
 
 _ATTRIBUTES = (
     *CLAIM_ATTRIBUTES,
-    *("best_epoch", "dev_loss", "dev_accuracy", "test_accuracy", "converged", "seconds"),
+    *("best_epoch", "dev_loss", "dev_accuracy", "test_accuracy", "converged", "seconds", "pace"),
 )
+_UNFINISHED = (None, "interrupted", "max_epochs")
+"""The stop reasons of a cell that a higher cap trains further."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class CellStatus:
     stop_reason: str | None
     converged: bool | None
     seconds: float
+    pace: float | None  # of this attempt's own epochs, which a checkpoint's may not have had
     error: str | None
 
 
@@ -44,6 +48,7 @@ class CellStatus:
 class StudyStatus:
     study: Study
     cells: list[CellStatus]
+    guess: float | None = None  # of `work_left`, from a like study, until this one is timed
 
     @property
     def counts(self) -> Counter[CellState]:
@@ -65,18 +70,28 @@ class StudyStatus:
         return {cell.worker for cell in self.cells if cell.state == "running"}
 
     @property
+    def pace(self) -> dict[int, float]:
+        """The seconds that an epoch takes, for each cell that has had one."""
+        return {c.index: c.pace or c.seconds / c.epochs for c in self.cells if c.epochs}
+
+    @property
     def work_left(self) -> float | None:
         """The seconds that one worker needs if no dev loss improves again and nothing is pruned.
 
-        None until an epoch has been timed.
+        It is `guess` until an epoch has been timed.
         """
-        left = [cell for cell in self.cells if cell.state in ("running", "waiting")]
-        pace = {cell.index: cell.seconds / cell.epochs for cell in self.cells if cell.epochs}
-        if left and not pace:
-            return None
+        pace = self.pace
+        if not pace and self.epochs_left:
+            return self.guess
         usual = sum(pace.values()) / max(1, len(pace))
+        return sum(pace.get(cell, usual) * epochs for cell, epochs in self.epochs_left.items())
+
+    @property
+    def epochs_left(self) -> dict[int, int]:
+        """The fewest epochs that each unfinished cell has yet to train."""
         protocol = self.study.settings.protocol
-        return sum(pace.get(cell.index, usual) * _epochs_left(cell, protocol) for cell in left)
+        left = [cell for cell in self.cells if cell.state in ("running", "waiting")]
+        return {cell.index: _epochs_left(cell, protocol) for cell in left}
 
     @property
     def fraction_done(self) -> float:
@@ -97,7 +112,7 @@ class Status:
 
     @property
     def seconds_left(self) -> float | None:
-        """The time left over the studies that have been timed; None if no unfinished one has."""
+        """The time left over the studies for which it is known; None if it is for none."""
         work = [study.work_left for study in self.studies if not study.is_complete]
         timed = [seconds for seconds in work if seconds is not None]
         return None if work and not timed else sum(timed) / max(1, len(self.workers))
@@ -115,13 +130,56 @@ def read_status(database: Database, uuids: Collection[str] | None = None) -> Sta
 
 def status_of(connection: Connection, studies: Sequence[Study]) -> Status:
     live = live_workers(connection)
+    found = _measure(connection, studies, live)
+    if untimed := [status for status in found if status.work_left is None]:
+        earlier = [
+            other
+            for other in read_studies(connection)
+            if any(status.study.continues(other) for status in untimed)
+        ]
+        timed = [each for each in (*found, *_measure(connection, earlier, live)) if each.pace]
+        found = [replace(s, guess=_guess(s, timed)) if s.work_left is None else s for s in found]
+    uuids = {study.uuid for study in studies}
+    return Status(found, [worker for worker in live.values() if uuids.intersection(worker.studies)])
+
+
+def _measure(
+    connection: Connection, studies: Sequence[Study], live: Collection[str]
+) -> list[StudyStatus]:
     cells = read_cells(connection, studies, _ATTRIBUTES)
     points = read_parameters(connection, list(cells))
-    uuids = {study.uuid for study in studies}
-    return Status(
-        [StudyStatus(s, [_describe(cell, live, points) for cell in cells[s.id]]) for s in studies],
-        [worker for worker in live.values() if uuids.intersection(worker.studies)],
+    return [
+        StudyStatus(s, [_describe(cell, live, points) for cell in cells[s.id]]) for s in studies
+    ]
+
+
+def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:
+    """The work of a study that has not started, at the pace for each training pair of its like.
+
+    Of the studies of its space, those count that share its protocol and cap, since they are
+    likely to be part of the same run, and then those that share its model.
+    """
+    study, settings = status.study, status.study.settings
+
+    def likeness(other: StudyStatus) -> tuple[bool, bool]:
+        theirs = other.study.settings
+        return theirs.protocol == settings.protocol, theirs.model.name == settings.model.name
+
+    if not (alike := [each for each in timed if each.study.settings.space == settings.space]):
+        return None
+    nearest = max(map(likeness, alike))
+    pace = fmean(
+        seconds / each.study.record.pairs["train"]
+        for each in alike
+        if likeness(each) == nearest
+        for seconds in each.pace.values()
     )
+    epochs = status.epochs_left
+    for earlier in (each for each in timed if study.continues(each.study)):
+        for cell in (cell for cell in earlier.cells if cell.index in epochs):
+            left = _epochs_left(cell, settings.protocol) * (cell.stop_reason in _UNFINISHED)
+            epochs[cell.index] = min(epochs[cell.index], left)
+    return pace * study.record.pairs["train"] * sum(epochs.values())
 
 
 def _describe(cell: Cell, live: Collection[str], points: dict[int, Parameters]) -> CellStatus:
@@ -140,6 +198,7 @@ def _describe(cell: Cell, live: Collection[str], points: dict[int, Parameters]) 
         stop_reason=cell.latest("stop_reason"),
         converged=cell.latest("converged"),
         seconds=cell.latest("seconds", 0.0),
+        pace=cell.latest("pace"),
         error=cell.latest("error"),
     )
 

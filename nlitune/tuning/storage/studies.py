@@ -2,17 +2,18 @@
 
 import functools
 import json
-from collections.abc import Collection, Iterable, Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy import Connection
 
 from nlitune.catalog.loading import Catalog
+from nlitune.catalog.patterns import Named, Patterns, matching
 from nlitune.catalog.settings import Settings
-from nlitune.errors import NlituneError, suggest
+from nlitune.errors import NlituneError
 from nlitune.tuning.storage import optuna_tables
 
 FORMAT = 1
@@ -58,6 +59,19 @@ class Study:
     def settings(self) -> Settings:
         return self.record.settings
 
+    def continues(self, other: "Study") -> bool:
+        """Whether `other` differs only by a lower epoch cap, so that this can go on from it."""
+        # A pruner's verdicts depend on the cap, so a pruned study is no prefix of a longer one.
+        caps = [each.settings.protocol.max_epochs or math.inf for each in (other, self)]
+        return (
+            caps[0] < caps[1]
+            and self.settings.pruner == "none"
+            and other.settings.base_name == self.settings.base_name
+            and other.settings.differences(self.settings).keys() == {"protocol.max_epochs"}
+            and other.record.corpus_fingerprint == self.record.corpus_fingerprint
+            and other.record.vectors_fingerprint == self.record.vectors_fingerprint
+        )
+
 
 def read_studies(connection: Connection, study_id: int | None = None) -> list[Study]:
     """Every study of ours, or the one with this id, oldest first. Other studies are left out."""
@@ -84,35 +98,12 @@ def lock_study(connection: Connection, uuid: str) -> Study:
     return found[0]
 
 
-def is_glob(pattern: str) -> bool:
-    return any(symbol in pattern for symbol in "*?[")
-
-
-def select(
-    studies: Sequence[Study], patterns: str | Iterable[str] | None, catalog: Catalog
-) -> list[Study]:
-    """The studies that some names, globs or groups select; all of them for no pattern."""
-    chosen: dict[int, Study] = {}
-    for pattern in [patterns] if isinstance(patterns, str) else list(patterns or ["*"]):
-        found = [study for study in studies if study.name == pattern]
-        found = found or [study for study in studies if _matches(study, pattern, catalog)]
-        if not found and pattern != "*":
-            hint = suggest(pattern, (study.name for study in studies))
-            raise NlituneError(f'No study in the database matches "{pattern}". {hint}')
-        chosen |= {study.id: study for study in found}
-    return sorted(chosen.values(), key=lambda study: study.name)
-
-
-def _matches(study: Study, pattern: str, catalog: Catalog) -> bool:
-    """A glob or a group with no suffix takes in every variant, as `optimize` may have run any."""
-    base, dot, suffixes = pattern.partition(".")
-    ours = study.settings.base_name
-    if base in catalog.groups:
-        has_base = ours in catalog.groups[base].studies
-    else:
-        has_base = is_glob(base) and fnmatchcase(ours, base)
-    has_suffixes = not dot or fnmatchcase(study.name.partition(".")[2], suffixes)
-    return (has_base and has_suffixes) or fnmatchcase(study.name, pattern)
+def select(studies: Sequence[Study], patterns: Patterns, catalog: Catalog) -> list[Study]:
+    """The studies that some names, globs or groups select, by name; all of them for no pattern."""
+    named = {Named(study.name, study.settings.base_name): study for study in studies}
+    return [
+        named[key] for key in sorted(matching(named, patterns, catalog.groups, "in the database"))
+    ]
 
 
 def _record(name: str, stored: dict[str, Any]) -> Record:

@@ -34,7 +34,16 @@ class Holding:
 
     claim: Claim
     member: Member
-    saved_epochs: int = 0
+
+    def __post_init__(self) -> None:
+        self.saved_epochs = self.member.epochs
+        self._began = self.member.epochs, self.member.seconds
+
+    @property
+    def pace(self) -> float | None:
+        """The seconds for each epoch since the claim, whatever machine trained the earlier ones."""
+        epochs, seconds = self.member.epochs - self._began[0], self.member.seconds - self._began[1]
+        return seconds / epochs if epochs else None
 
 
 @dataclass(frozen=True)
@@ -121,7 +130,7 @@ class Reporter:
         self, holding: Holding, ending: Ending | None = None, checkpoint: str | None = None
     ) -> Update:
         member = holding.member
-        attributes: dict[str, Any] = {"seconds": member.seconds}
+        attributes: dict[str, Any] = {"seconds": member.seconds, "pace": holding.pace}
         predictions = None
         if best := member.best:
             attributes["best_epoch"] = member.best_epoch

@@ -1,7 +1,6 @@
 """Where a claimed cell starts from: its own checkpoint, a shorter study's, or nothing."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +24,7 @@ Legacy = list[tuple[Parameters, Path]]
 
 def find_legacy(connection: Connection, home: Home, study: Study) -> Legacy:
     """The checkpoints of the studies that differ only by a lower epoch cap, furthest first."""
-    shorter = {s.id: s for s in read_studies(connection) if _is_shorter_version(s, study)}
+    shorter = {s.id: s for s in read_studies(connection) if study.continues(s)}
     points = read_parameters(connection, shorter)
     trials = read_trials(connection, shorter, ("checkpoint", "epochs"))
     saved = [trial for trial in trials if "checkpoint" in trial.attributes]
@@ -74,16 +73,3 @@ def _load(path: Path) -> Member | None:
     except DamagedCheckpointError as error:
         logger.warning("%s", error)
         return None
-
-
-def _is_shorter_version(other: Study, study: Study) -> bool:
-    # A pruner's verdicts depend on the cap, so a pruned study is no prefix of a longer one.
-    caps = [each.settings.protocol.max_epochs or math.inf for each in (other, study)]
-    return (
-        caps[0] < caps[1]
-        and study.settings.pruner == "none"
-        and other.settings.base_name == study.settings.base_name
-        and other.settings.differences(study.settings).keys() == {"protocol.max_epochs"}
-        and other.record.corpus_fingerprint == study.record.corpus_fingerprint
-        and other.record.vectors_fingerprint == study.record.vectors_fingerprint
-    )

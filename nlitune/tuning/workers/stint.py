@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from nlitune.errors import NlituneError
 from nlitune.home import Home
+from nlitune.phrases import point
 from nlitune.training.cohort import Roster
 from nlitune.training.member import Member
 from nlitune.training.scoring import score
@@ -131,7 +132,7 @@ class Stint:
             return
         members = start_members(post.home, self._study, self._task, claims, self._legacy)
         for claim, member in zip(claims, members, strict=True):
-            self._held[claim.cell] = Holding(claim, member, saved_epochs=member.epochs)
+            self._held[claim.cell] = Holding(claim, member)
             for number, epoch in enumerate(member.curve, 1):
                 self._reporter.board.record(claim.cell, number, epoch.dev_loss)
         self._roster.add(members)
@@ -181,7 +182,10 @@ class Stint:
         self._reporter.end({m.key: Ending(reasons[m], scores.get(m.key)) for m in reasons})
         for member in (member for member in reasons if reasons[member] == "diverged"):
             logger.warning(
-                "%s: %s diverged in epoch %d.", self._study.name, member.parameters, member.epochs
+                "%s: %s diverged in epoch %d.",
+                self._study.name,
+                point(member.parameters),
+                member.epochs,
             )
 
     def _fail(self, member: Member, error: Exception) -> None:
@@ -189,7 +193,7 @@ class Stint:
         message = f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
         if message not in self._errors_seen:
             self._errors_seen.add(message)
-            logger.warning("%s: %s failed. %s", self._study.name, member.parameters, message)
+            logger.warning("%s: %s failed. %s", self._study.name, point(member.parameters), message)
         self._reporter.end({member.key: Ending("error", error=message)})
 
     def _release(self, cells: Iterable[int]) -> None:
