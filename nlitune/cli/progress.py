@@ -58,13 +58,12 @@ def _figures(study: StudyStatus) -> tuple[str, str, str, str]:
     counts = study.counts
     cells = f"{counts['done']}/{len(study.cells)} done, {counts['running']} running"
     cells += f", {counts['failed']} failed" if counts["failed"] else ""
-    epoch = max((cell.epochs for cell in study.cells if cell.state == "running"), default=0)
     best = study.best
     score = (
         f"dev {phrases.loss(best.dev_loss)}, {phrases.percent(best.dev_accuracy)}" if best else ""
     )
     left = "" if study.seconds_left is None else f"{phrases.duration(study.seconds_left)} left"
-    return cells, f"epoch {epoch}", score and f"best {score}", left
+    return cells, f"epoch {study.epoch}", score and f"best {score}", left
 
 
 def _overall(status: Status) -> str:

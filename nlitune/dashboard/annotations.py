@@ -17,6 +17,7 @@ from nlitune.analysis.points import canonical, numeric, varying
 from nlitune.analysis.surface import surface
 from nlitune.dashboard.pages import ROOT
 from nlitune.errors import NlituneError
+from nlitune.phrases import count
 from nlitune.report.figures import search, tuning
 from nlitune.report.figures.style import Figure
 from nlitune.tuning.results.status import StudyStatus, read_status
@@ -35,7 +36,7 @@ class Annotator:
     def __init__(self, database: Database, storage: BaseStorage) -> None:
         self._database = database
         self._storage = storage
-        self._done: dict[tuple[str, str, int], int] = {}
+        self._shown: dict[tuple[str, str, int], tuple[int, int]] = {}  # cells done, and epochs
         self._has_warned = False
 
     def update(self) -> None:
@@ -69,13 +70,14 @@ class Annotator:
             thread.join(5)
 
     def _annotate(self, status: StudyStatus) -> None:
-        key, done = (status.study.uuid, status.study.name, status.study.id), status.counts["done"]
-        if self._done.get(key) == done:
+        key = status.study.uuid, status.study.name, status.study.id
+        progress = status.counts["done"], sum(cell.epochs for cell in status.cells)
+        if self._shown.get(key) == progress:
             return
         try:
             study = optuna.load_study(study_name=status.study.name, storage=self._storage)
             # The note is the user's too, so the link is added below whatever it holds.
-            if key not in self._done and f"]({ROOT})" not in (
+            if key not in self._shown and f"]({ROOT})" not in (
                 note := optuna_dashboard.get_note(study)
             ):
                 optuna_dashboard.save_note(study, f"{note}\n\n{NOTE}".lstrip())
@@ -84,25 +86,31 @@ class Annotator:
                 optuna_dashboard.save_plotly_graph_object(study, figure, graph_object_id=FIGURE_ID)
         except KeyError:  # the study was renamed or deleted meanwhile
             return
-        self._done[key] = done
+        self._shown[key] = progress
 
 
 def study_figure(status: StudyStatus) -> Figure | None:
-    """The finished cells' dev accuracy: a heatmap for a grid, and a surface for a search."""
+    """Dev accuracy: a heatmap for a grid, and a surface for a search's finished trials.
+
+    A grid's cells end together, perhaps after hours, so its heatmap also has the best so far.
+    """
+    is_grid = status.study.settings.sampler == "grid"
+    states = ("done", "running", "waiting") if is_grid else ("done",)
     cells = pd.DataFrame(
         {
             "values": {name: canonical(value) for name, value in cell.parameters.items()},
             "point": f"trial {cell.trial}",
             "dev_score": cell.dev_loss,
             "dev_accuracy": cell.dev_accuracy,
+            "is_done": cell.state == "done",
         }
         for cell in status.cells
-        if cell.state == "done" and cell.stop_reason != "pruned" and cell.dev_accuracy is not None
+        if cell.state in states and cell.stop_reason != "pruned" and cell.dev_accuracy is not None
     )
     if cells.empty:
         return None
     figure = None
-    if status.study.settings.sampler == "grid":
+    if is_grid:
         if (table := spread.heatmap(cells, "dev_accuracy")) is not None:
             figure = tuning.heatmap(table, "Dev accuracy (%)")
     elif (parameters := numeric(varying(cells))).shape[1] >= 2:
@@ -110,6 +118,8 @@ def study_figure(status: StudyStatus) -> Figure | None:
         if found := surface(x, y, cells["dev_accuracy"]):
             figure = search.surface_figure(found, x, y, cells, "dev_accuracy")
     if figure:
-        title = f"Dev accuracy (%) of {len(cells)} complete trials"
+        title = f"Dev accuracy (%) of {count(len(cells), 'complete trial')}"
+        if unfinished := (~cells["is_done"]).sum():
+            title = f"Dev accuracy (%) so far: {unfinished} of {len(cells)} cells unfinished"
         figure["layout"] |= {"title": {"text": title}, "height": 450, "margin": {"t": 80}}
     return figure

@@ -125,6 +125,7 @@ class Report:
     def _page(self) -> str:
         return templates.get_template("report.html").render(
             setups=self.setups,
+            short_names=_distinguishing([setup.name for setup in self.setups]),
             findings=self.findings,
             across_findings=self.across,
             sections={
@@ -137,6 +138,13 @@ class Report:
             version=version("nlitune"),
             plotly=get_plotlyjs(),
         )
+
+
+def _distinguishing(names: Sequence[str]) -> list[str]:
+    """The setups' names without the parts that all of them have, unless nothing would be left."""
+    parts = [name.split(", ") for name in names]
+    common = set(parts[0]).intersection(*parts)
+    return [", ".join([part for part in own if part not in common] or own) for own in parts]
 
 
 def _check_surface(axes: Sequence[str], setups: list[Setup]) -> None:

@@ -18,9 +18,11 @@ from sqlalchemy import make_url
 
 import nlitune
 from nlitune.dashboard.access import guarded
-from nlitune.dashboard.annotations import NOTE
+from nlitune.dashboard.annotations import NOTE, study_figure
 from nlitune.dashboard.server import open_dashboard
 from nlitune.errors import NlituneError
+from nlitune.tuning.results.status import read_status
+from nlitune.tuning.storage.connecting import open_database
 from tests.processes import Command, Postgres, postgres_server, wait_until
 from tests.report.browser import drawn_figures, offline_page
 from tests.toy import STUDY, write_project
@@ -170,12 +172,17 @@ def test_running_and_failed_cells_show_while_a_worker_trains(studies, tmp_path):
                 lambda: re.search(r"9 running, [^<]+ left", ask(server, "/nlitune/matrix")[1])
             )
             matrix = ask(server, "/nlitune/matrix")[1]
+            with closing(open_database()) as database:
+                heatmap = study_figure(read_status(database).studies[-1])
             coverage = pd.read_csv(io.StringIO(ask(server, "/nlitune/report/coverage.csv")[1]))
     finally:
         worker.send(signal.SIGINT)
         worker.wait()
     assert "24 of 36 cells done, 9 running, 3 failed" in matrix
     assert "1 live worker" in matrix
+    assert re.search(r"epoch [1-9]", matrix)
+    assert heatmap["layout"]["title"]["text"].endswith("so far: 9 of 9 cells unfinished")
+    assert all(0 < score <= 100 for row in heatmap["data"][0]["z"] for score in row)
     assert list(coverage[["complete", "running", "failed"]].sum()) == [24, 9, 3]
 
 

@@ -118,6 +118,7 @@ def test_the_page_works_offline(analysis, chromium):
 
         page.get_by_role("button", name=f"{FORMULA}: best 15%").first.click()
         drawn_figures(page)
+        assert page.locator("#setup option").all_inner_texts()[1] == "grid, cap 2 (50 trials)"
         page.select_option("#setup", index=2)
         drawn_figures(page)
         assert page.locator(".plot:visible .contour").count() == 1

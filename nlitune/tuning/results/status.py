@@ -70,6 +70,11 @@ class StudyStatus:
         return {cell.worker for cell in self.cells if cell.state == "running"}
 
     @property
+    def epoch(self) -> int:
+        """The epochs that its furthest running cell has finished."""
+        return max((cell.epochs for cell in self.cells if cell.state == "running"), default=0)
+
+    @property
     def pace(self) -> dict[int, float]:
         """The seconds that an epoch takes, for each cell that has had one."""
         return {c.index: c.pace or c.seconds / c.epochs for c in self.cells if c.epochs}
