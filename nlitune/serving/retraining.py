@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,11 @@ def checkpoint_of(task: Task, parameters: Parameters, home: Home) -> Path:
         task.seed,
         parameters,
     )
-    return home.checkpoints / "retrain" / f"{identity}.safetensors"
+    path, cap = home.checkpoints / "retrain" / f"{identity}.safetensors", task.protocol.max_epochs
+    with suppress(DamagedCheckpointError):
+        if cap and load_checkpoint(path).epochs > cap:  # that run stays, for a higher cap
+            return path.with_stem(f"{identity}.e{cap}")
+    return path
 
 
 def train(task: Task, backend: Backend, parameters: Parameters, checkpoint: Path) -> Member:

@@ -37,7 +37,9 @@ def test_on_another_dataset_it_takes_that_ones_labels():
     assert model.parameters["learning_rate"] == winner_of(CONCAT)["learning_rate"]
 
 
-def test_it_continues_after_an_interruption(monkeypatch):
+@pytest.fixture
+def epochs(monkeypatch):
+    """Every epoch begun, from those of a `retrain` that was interrupted in its third."""
     advance, epochs = Cohort.advance, []
 
     def interrupted_once(cohort, poll):
@@ -49,11 +51,21 @@ def test_it_continues_after_an_interruption(monkeypatch):
     monkeypatch.setattr(Cohort, "advance", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         nlitune.retrain(EBIM, out="model")
+    return epochs
+
+
+def test_it_continues_after_an_interruption(epochs):
     assert not Path("model").exists()
     nlitune.retrain(EBIM, out="model")
     nlitune.export(EBIM, out="exported")
     assert epochs == [1, 2, 3, 3]
     assert weights_in("model") == weights_in("exported")
+
+
+def test_a_cap_below_the_interrupted_epoch_is_kept_and_loses_nothing(epochs):
+    assert nlitune.retrain(EBIM, out="short", max_epochs=1).provenance["results"]["epochs"] == 1
+    nlitune.retrain(EBIM, out="model")
+    assert epochs == [1, 2, 3, 1, 3]
 
 
 def test_changed_data_is_announced(project, caplog):
