@@ -200,6 +200,7 @@ def test_workers_outlast_a_restart_of_postgresql(postgres, monkeypatch, start, b
     password = postgres.url.partition("@")[0].rpartition(":")[2]
     for worker in workers:
         worker.succeeds()
+        assert "The database answers again." in worker.output
         assert password not in worker.output
     assert_whole()
 

@@ -85,6 +85,8 @@ class Database:
                 if not (isinstance(error, IntegrityError) and conflicts <= 5):
                     self._wait_out(error)
             else:
+                if self._unreachable_since is not None:
+                    logger.info("The database answers again.")
                 self._unreachable_since = None
                 return result
 
