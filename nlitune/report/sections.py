@@ -100,7 +100,8 @@ def setup_sections(
             *_figures(
                 "Rank correlation between datasets",
                 "1 means that two datasets rank the cells alike, and 0 that they are unrelated. "
-                "Lines are nominal 95% intervals, and n is in brackets.",
+                "Lines are nominal 95% intervals, and n is in brackets. A diamond may rest on "
+                "very few cells; the table has their number.",
                 transfer.correlations(own["spearman"]),
                 side_by_side=True,
             ),
@@ -166,7 +167,15 @@ def across_blocks(
     """The part of the report that is the same whichever setup is chosen."""
     family = tables["ablation"].sort_values("dev_accuracy", ascending=False)
     return [
-        *(_tables(tables, "setups", "rho_by_setup", open=True) if len(setups) > 1 else []),
+        *(_tables(tables, "setups", open=True) if len(setups) > 1 else []),
+        *_figures(
+            "ρ as the cap rises",
+            "Test accuracy of the same cells, trained under each cap. The table has the intervals "
+            "and the share of cells that had converged, and any run with no cap.",
+            transfer.by_setup(tables["rho_by_setup"]),
+            side_by_side=True,
+        ),
+        *_tables(tables, "rho_by_setup", open=True),
         *_figures(
             "Real searches against the grid",
             "Each dot is a trial's end, with the trials taken one after another.",

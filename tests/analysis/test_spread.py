@@ -42,7 +42,7 @@ def test_the_range_among_the_converged_cells_leaves_the_laggards_out():
         assert list(table.n_converged) == [5, 1]
         assert list(table.range_converged) == pytest.approx([0.04, np.nan], nan_ok=True)
     assert list(tables["range_summary"].unconverged) == pytest.approx([0.8, 0.96])
-    assert "the range is 4.0 points on a (5 of 25 cells)." in said(tuning.findings, tables)
+    assert "mean range is 4.0 points on a (5 of 25 cells)." in said(tuning.findings, tables)
 
 
 def test_one_cell_has_no_range():

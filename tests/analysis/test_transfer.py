@@ -208,9 +208,17 @@ def test_rho_under_shorter_caps():
 def test_rho_under_the_caps_that_ran():
     long = grid_trials(lambda d, m, e, c, s: 0.5 + (c if d == "a" else -c) / 100, max_epochs=200)
     trials = pd.concat([grid_trials(rising, max_epochs=10, stop_reason="max_epochs"), long])
-    assert "ρ is 1.00 with a cap of 10 (100% capped) and −1.00 with a cap of 200" in said(
-        across.findings, tables_of(trials)
-    )
+    text = said(across.findings, tables_of(trials))
+    assert "ρ is 1.00 with a cap of 10 and −1.00 with a cap of 200." in text
+    assert "stopped 100% of the cells and the longest 0%, with 0% not converged." in text
+
+
+def test_the_comparison_that_ran_longest_comes_first_and_the_rest_are_counted():
+    short = [grid_trials(rising, models="mnop", max_epochs=cap) for cap in (5, 10)]
+    text = said(across.findings, tables_of(pd.concat([*short, grid_trials(rising, models="p")])))
+    assert text.splitlines()[1].startswith("For p with e on a × b, ρ is 1.00 with a cap of 5, ")
+    assert "1.00 with no cap" in text
+    assert "has 2 more comparisons" in text
 
 
 def test_languages_and_vector_lengths():

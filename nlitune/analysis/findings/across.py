@@ -1,12 +1,16 @@
 """Findings that set several setups, or the CALYPSO family's models, side by side."""
 
+import math
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
 from nlitune.analysis.findings.wording import MOST_LISTED, Finding, listing, pair_name, points
 from nlitune.analysis.tables import Tables
 from nlitune.phrases import count, percent, signed
+
+MOST_COMPARISONS = 2
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
@@ -23,20 +27,34 @@ def findings(tables: Tables) -> Iterator[Finding]:
 
 
 def _caps(by_setup: pd.DataFrame) -> Iterator[Finding]:
-    studies = by_setup.groupby(["dataset_a", "dataset_b", "model", "embedding"])
-    for _, rows in list(studies)[:MOST_LISTED]:
+    """The comparisons that ran longest; the table has them all."""
+    groups = by_setup.groupby(["dataset_a", "dataset_b", "model", "embedding"])
+    reach = by_setup["max_epochs"].astype(float).fillna(math.inf)
+    comparisons = sorted((rows for _, rows in groups), key=lambda rows: -reach[rows.index].max())
+    for rows in comparisons[:MOST_COMPARISONS]:
         steps = [
-            f"{signed(row.rho)} with "
-            + ("no cap" if pd.isna(row.max_epochs) else f"a cap of {row.max_epochs}")
-            + (f" (n = {row.n})" if pd.isna(row.capped) else f" ({percent(row.capped, 0)} capped)")
-            for row in rows.itertuples()
+            f"{signed(row.rho)} with {_cap(row)}" for row in rows.tail(MOST_LISTED).itertuples()
         ]
-        first = rows.iloc[0]
+        first, last = rows.iloc[0], rows.iloc[-1]
         name = f"{first['model']} with {first['embedding']}"
         text = f"For {name} on {pair_name(first)}, ρ is {listing(steps)}."
+        if rows["capped"].notna().all():
+            shares = (first["capped"], last["capped"], last["unconverged"])
+            shortest, longest, unconverged = (percent(share, 0) for share in shares)
+            text += (
+                f" The shortest stopped {shortest} of the cells and the longest {longest}, with "
+                f"{unconverged} not converged."
+            )
         if rows["protocol"].nunique() > 1:
             text += " The protocols differ too."
         yield Finding("across", text, "main")
+    if rest := comparisons[MOST_COMPARISONS:]:
+        text = f"The table of ρ under the caps that ran has {count(len(rest), 'more comparison')}."
+        yield Finding("across", text)
+
+
+def _cap(row: Any) -> str:
+    return "no cap" if pd.isna(row.max_epochs) else f"a cap of {row.max_epochs}"
 
 
 def _searches(searches: pd.DataFrame) -> Iterator[Finding]:

@@ -67,7 +67,7 @@ def _ranges(tables: Tables) -> Iterator[Finding]:
             f"{points(row.range_converged)} on {row.dataset} ({row.n_converged} of {row.n} cells)"
             for row in capped.dropna(subset="range_converged").itertuples()
         ]:
-            text += f" Among the cells that converged, the range is {listing(settled)}."
+            text += f" Among the cells that converged, the mean range is {listing(settled)}."
         yield Finding("tuning", text, "caution")
 
 

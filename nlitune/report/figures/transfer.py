@@ -98,6 +98,23 @@ def by_cap(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
         yield f"{a} × {b}", figure(traces, xaxis=caps, yaxis=_rho_axis())
 
 
+def by_setup(table: pd.DataFrame) -> Panels:
+    """ρ of test accuracy against the caps that really ran, a line for each model × embedding."""
+    table = table.dropna(subset="max_epochs")
+    table = table.assign(name=table["model"] + " · " + table["embedding"])
+    colours = style.colours(table["name"])
+    for (a, b), rows in table.groupby(_PAIR):
+        traces = [
+            style.line(own["max_epochs"], own["rho"], name, colours[name])
+            | {"mode": "lines+markers"}
+            for (name, _), own in rows.sort_values("max_epochs").groupby(["name", "protocol"])
+        ]
+        caps = axis(
+            "Epoch cap", type="log", tickvals=_spaced(sorted({*rows["max_epochs"].tolist()}))
+        )
+        yield f"{a} × {b}", figure(traces, xaxis=caps, yaxis=_rho_axis())
+
+
 def regret(table: pd.DataFrame) -> Panels:
     """Each study's regret, and the means of the borrowed winner and of a random cell."""
     table = table.dropna(subset="regret")
