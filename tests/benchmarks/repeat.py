@@ -1,0 +1,66 @@
+"""Train recorded cells again from their settings, and compare them with studies/results.
+
+    python -m tests.benchmarks.repeat [--engine reference]
+
+It needs the recorded trials' corpora and vectors, under the configuration in $NLITUNE_CONFIG.
+"""
+
+import argparse
+
+import pandas as pd
+
+from nlitune.catalog.loading import load_catalog
+from nlitune.catalog.names import Choices, resolve
+from nlitune.home import Home
+from nlitune.training.cohort import Cohort
+from nlitune.training.member import Epoch, Member
+from nlitune.training.scoring import score
+from nlitune.tuning.options import RunOptions
+from nlitune.tuning.workers.equipment import equip
+from tests.replication import CAP, LONG_CAP, RESULTS, TRIALS
+
+# At the highest learning rate, where rounding has the most room to grow.
+RATE = 2.56e-4
+CELLS = [
+    (f"assin2-cnn-fasttext.e{CAP}", 20),
+    (f"sick-dual-fasttext.e{CAP}", 10),
+    (f"sick-simple-fasttext.e{CAP}", 40),
+    (f"assin2-concat-fasttext.e{LONG_CAP}.seed1", 20),
+]
+
+
+def gaps(study, hidden_size, engine="fused", config=None):
+    """How far a cell, trained alone and uninterrupted, ends from its record."""
+    (recorded,) = TRIALS.query(
+        "study == @study and learning_rate == @RATE and hidden_size == @hidden_size"
+    ).itertuples()
+    curve = pd.read_csv(RESULTS / "curves.csv.gz").query(
+        "study == @study and trial == @recorded.trial"
+    )
+    catalog = load_catalog(config)
+    options = RunOptions(device="cpu", engine=engine)
+    equipment = equip(catalog, Home.locate(), resolve(catalog, study, Choices()), options)
+    task, backend = equipment.task, equipment.backend
+    fingerprint = f"{task.data.corpus_fingerprint}-{task.data.vectors_fingerprint}"
+    assert fingerprint == recorded.data_fingerprint, "these are not the recorded trials' files"
+
+    member = Member.fresh(task, 0, {"learning_rate": RATE, "hidden_size": hidden_size})
+    cohort = Cohort(task, backend, [member])
+    while not member.stop_reason(task.protocol):
+        cohort.advance(lambda: None)
+    scores = score(task, backend, [member], lambda: None)[0]
+    again = pd.DataFrame(member.curve, curve.index, Epoch._fields)
+    return {
+        "dev_loss": (again["dev_loss"] - curve["dev_loss"]).abs().max(),
+        "best_epoch": abs(member.best_epoch - recorded.best_epoch),
+        "test_accuracy": abs(scores.test_accuracy - recorded.test_accuracy),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engine", choices=["fused", "reference"], default="fused")
+    engine = parser.parse_args().engine
+    for study, hidden_size in CELLS:
+        found = ", ".join(f"{k} {gap:.2g}" for k, gap in gaps(study, hidden_size, engine).items())
+        print(f"{study}, hidden size {hidden_size}: the largest gaps are {found}", flush=True)

@@ -1,0 +1,156 @@
+"""The tables of docs/replication.md, from studies/results: python -m tests.replication"""
+
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+import nlitune
+from nlitune.phrases import signed
+
+RESULTS = Path(__file__).parents[1] / "studies" / "results"
+TRIALS = pd.read_csv(RESULTS / "trials.csv")
+FIRST_CAP, CAP, LONG_CAP = 5, 30, 100
+GRIDS = TRIALS.query("sampler == 'grid'")
+MAIN = GRIDS.query("max_epochs == @CAP")
+LONG = GRIDS.query("max_epochs == @LONG_CAP")
+
+# The thesis's tables 5.1 to 5.4 and its section 5.6.
+THESIS_RANGES = {  # mean and largest: with fastText, and over its three embeddings
+    "assin2": ("12.6 / 15.4", "7.5 / 15.4"),
+    "rsnli": ("6.5 / 15.1", "7.2 / 17.5"),
+    "sick": ("2.3 / 2.5", "3.0 / 4.7"),
+}
+THESIS_RHO = {  # assin2 × rsnli, assin2 × sick, rsnli × sick
+    "cnn": (-0.179, 0.011, -0.097),
+    "concat": (-0.614, 0.471, -0.274),
+    "dual": (-0.184, -0.084, 0.137),
+    "simple": (0.229, 0.002, 0.568),
+    "all": (0.643, 0.744, 0.520),
+}
+THESIS_WINNERS = {
+    "assin2": "`concat`, fastText, 0.000256, 20: 86.2",
+    "rsnli": "`concat`, word2vec, 6.4e-05, 160: 59.5",
+    "sick": "`concat`, fastText, 0.000256, 40: 62.5",
+}
+
+
+def analysed(trials):
+    return nlitune.analyze(trials, replay_seeds=0).tables
+
+
+@cache
+def at_cap(cap):
+    return analysed(GRIDS[GRIDS["max_epochs"] == cap])
+
+
+def points(fraction):
+    return "–" if pd.isna(fraction) else signed(100 * fraction, 1)
+
+
+def rho(value):
+    return "–" if pd.isna(value) else signed(value)
+
+
+def ranges():
+    yield "dataset", "here", "cells converged", "among those", "thesis, fastText", "thesis, all"
+    for row in at_cap(CAP)["range_summary"].itertuples():
+        here = f"{points(row.mean_range)} / {points(row.largest_range)}"
+        settled = f"{row.n_converged} of {row.n}", points(row.range_converged)
+        yield f"`{row.dataset}`", here, *settled, *THESIS_RANGES[row.dataset]
+
+
+def correlations():
+    table = at_cap(CAP)["spearman"]
+    yield "model", *(table["dataset_a"] + " × " + table["dataset_b"]).unique()
+    for model, theirs in THESIS_RHO.items():
+        ours = table.loc[table["model"] == model, "rho"]
+        both = (f"{rho(a)} ({rho(b)})" for a, b in zip(ours, theirs, strict=True))
+        yield "cell means" if model == "all" else f"`{model}`", *both
+    means = at_cap(FIRST_CAP)["spearman"].query("model == 'all'")
+    yield f"cell means at {FIRST_CAP} epochs", *map(rho, means["rho"])
+
+
+def winners():
+    yield "dataset", "here", "converged", "majority class", "hypothesis only", "thesis"
+    for row in MAIN.loc[MAIN.groupby("dataset")["dev_loss"].idxmin()].itertuples():
+        yield (
+            f"`{row.dataset}`",
+            f"`{row.model}`, {row.learning_rate}, {row.hidden_size}: {points(row.test_accuracy)}",
+            "yes" if row.converged else "no",
+            points(row.majority_test_accuracy),
+            points(row.hypothesis_only_test_accuracy),
+            THESIS_WINNERS[row.dataset],
+        )
+
+
+def models():
+    best = MAIN.loc[MAIN.groupby(["dataset", "model"])["dev_loss"].idxmin()]
+    yield "dataset", *(f"`{model}`" for model in best["model"].unique())
+    for dataset, rows in best.groupby("dataset"):
+        scores = (f"{row.dev_loss:.3f}, {points(row.test_accuracy)}" for row in rows.itertuples())
+        yield f"`{dataset}`", *scores
+
+
+def by_cap():
+    yield "cap", "converged", "ρ", "95% interval", "single seeds", "ceiling", "ranges", "seed noise"
+    for cap in sorted(GRIDS.query("seed == 1")["max_epochs"].unique()):
+        tables = at_cap(cap)
+        pair, ceiling = tables["spearman"].iloc[0], tables["ceilings"].iloc[0]
+        yield (
+            cap,
+            f"{1 - pair.unconverged:.0%}",
+            rho(pair.rho),
+            f"{rho(pair.rho_low)} to {rho(pair.rho_high)}",
+            rho(ceiling.rho_single),
+            rho(ceiling.ceiling),
+            ", ".join(map(points, tables["seed_noise"]["range"])),
+            ", ".join(map(points, tables["seed_noise"]["noise_range"])),
+        )
+
+
+def converged():
+    """Only the cells that had converged under both seeds."""
+    settled = LONG[LONG.groupby(["dataset", "cell"])["converged"].transform("all")]
+    yield "dataset", "cells", "range", "seed noise", "lowest learning rate"
+    for row in analysed(settled)["seed_noise"].itertuples():
+        lowest = settled.loc[settled["dataset"] == row.dataset, "learning_rate"].min()
+        yield f"`{row.dataset}`", row.n, points(row.range), points(row.noise_range), lowest
+
+
+def search():
+    tables = analysed(TRIALS.query("max_epochs == @CAP"))
+    (row,) = tables["searches"].itertuples()
+    yield "search", "trials pruned", "epochs", "dev loss", "test accuracy"
+    yield "grid", 0, row.grid_epochs, f"{row.grid_dev_loss:.3f}", points(row.grid_test_accuracy)
+    yield "TPE, median", row.pruned, row.epochs, f"{row.dev_loss:.3f}", points(row.test_accuracy)
+
+
+def cost():
+    """From each study's last stage, since a trial's `seconds` includes the earlier ones."""
+    stages = GRIDS.query("seed == 0 and max_epochs <= @CAP")
+    spent = stages.groupby(["dataset", "model", "max_epochs"])["seconds"].sum().reset_index()
+    steps = spent.groupby(["dataset", "model"])[["seconds", "max_epochs"]].diff()
+    spent["pace"] = steps["seconds"] / steps["max_epochs"]
+    pace = spent.query("max_epochs == @CAP").pivot(index="dataset", columns="model", values="pace")
+    yield "dataset", *(f"`{model}`" for model in pace), "core-hours"
+    for dataset, row in pace.iterrows():
+        yield f"`{dataset}`", *(f"{seconds:.0f} s" for seconds in row), _hours(row.sum())
+    yield "all", *(f"{seconds:.0f} s" for seconds in pace.sum()), _hours(pace.sum().sum())
+
+
+def _hours(seconds):
+    """For three embeddings, and the 501 epochs that the thesis's rule takes at the least."""
+    return f"{3 * 501 * seconds / 3600:.0f}"
+
+
+def markdown(table):
+    heading, *rows = table()
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (heading, *rows)]
+    return "\n".join([lines[0], "|---" * len(heading) + "|", *lines[1:]])
+
+
+TABLES = [ranges, correlations, winners, models, by_cap, converged, search, cost]
+
+if __name__ == "__main__":
+    print(*map(markdown, TABLES), sep="\n\n")
