@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from nlitune.catalog.spaces import by_thesis_order
+from nlitune.catalog.axes import by_thesis_order
 from nlitune.catalog.spec import Value
 
 

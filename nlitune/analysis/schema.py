@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
-from nlitune.catalog.spaces import by_thesis_order
+from nlitune.catalog.axes import by_thesis_order
 from nlitune.catalog.spec import Table
 
 _TYPES = {"count": "Int64", "flag": "boolean"}

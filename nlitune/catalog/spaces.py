@@ -11,9 +11,6 @@ from nlitune.errors import NlituneError
 
 Number = StrictInt | StrictFloat
 
-THESIS_AXES = ("learning_rate", "hidden_size")
-"""The two parameters that the thesis searches, both on a log scale."""
-
 
 class Range(Spec):
     """Every value from `low` to `high`; whole numbers when both ends and the step are whole."""
@@ -76,11 +73,6 @@ class Space(Spec):
             dict(zip(self.axes, point, strict=True))
             for point in itertools.islice(points, max(map(len, values), default=0))
         ]
-
-
-def by_thesis_order(name: str) -> tuple[int, str]:
-    """A sort key: learning rate, hidden size, then the other parameters by name."""
-    return THESIS_AXES.index(name) if name in THESIS_AXES else len(THESIS_AXES), name
 
 
 def _axis(key: str, given: Any) -> tuple[Value, ...] | Range:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from nlitune import phrases
-from nlitune.catalog.spaces import by_thesis_order
+from nlitune.catalog.axes import by_thesis_order
 from nlitune.cli.console import Config, Format, Storage, Studies, out, print_table, records
 
 if TYPE_CHECKING:

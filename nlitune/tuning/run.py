@@ -108,9 +108,8 @@ def prepare(
 
 
 def _open_all(run: Run, selection: Sequence[Wanted], trials: int | None) -> None:
-    from nlitune.tuning.workers.equipment import (
-        equip,  # torch takes seconds to import; names come first
-    )
+    # torch takes seconds to import; names come first.
+    from nlitune.tuning.workers.equipment import equip
 
     everything = [wanted.settings for wanted in selection]
     said: set[str] = set()

@@ -15,8 +15,9 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState
 
+from nlitune.catalog.axes import THESIS_AXES
 from nlitune.catalog.settings import Settings
-from nlitune.catalog.spaces import THESIS_AXES, Range
+from nlitune.catalog.spaces import Range
 from nlitune.catalog.spec import Parameters, Value
 from nlitune.tuning.storage.optuna_tables import Attributes, grid_cells
 

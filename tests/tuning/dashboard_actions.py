@@ -44,7 +44,7 @@ def request(study, method="GET", action="", body=None):
 
 
 def rename(study, new_name):
-    """On PostgreSQL a worker's write can foil this; then do as docs/workers.md advises."""
+    """On PostgreSQL a worker's write can foil this; then do as docs/limits.md advises."""
     for _ in range(5):
         try:
             return request(study, "POST", "/rename", {"study_name": new_name})

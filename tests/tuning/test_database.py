@@ -77,7 +77,7 @@ def test_a_file_that_is_no_database_is_named_and_kept(tmp_path):
     ],
 )
 def test_no_message_shows_a_password(url, caplog, monkeypatch):
-    monkeypatch.setattr("nlitune.tuning.storage.database.BRIEF_PATIENCE", 0)
+    monkeypatch.setattr("nlitune.tuning.storage.connecting.BRIEF_PATIENCE", 0)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         with pytest.raises(NlituneError) as caught:

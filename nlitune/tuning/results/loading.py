@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import Connection
 
+from nlitune.catalog.axes import THESIS_AXES, by_thesis_order
 from nlitune.catalog.loading import load_catalog
-from nlitune.catalog.spaces import THESIS_AXES, by_thesis_order
 from nlitune.tuning.results.tables import (
     CURVE_COLUMNS,
     DETAIL_COLUMNS,

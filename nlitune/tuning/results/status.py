@@ -136,11 +136,12 @@ def read_status(database: Database, uuids: Collection[str] | None = None) -> Sta
 def status_of(connection: Connection, studies: Sequence[Study]) -> Status:
     live = live_workers(connection)
     found = _measure(connection, studies, live)
+    measured = {study.id for study in studies}
     if untimed := [status for status in found if status.work_left is None]:
         earlier = [
             other
             for other in read_studies(connection)
-            if any(status.study.continues(other) for status in untimed)
+            if other.id not in measured and any(status.study.continues(other) for status in untimed)
         ]
         timed = [each for each in (*found, *_measure(connection, earlier, live)) if each.pace]
         found = [replace(s, guess=_guess(s, timed)) if s.work_left is None else s for s in found]
