@@ -3,8 +3,9 @@
 import errno
 import socket
 import sys
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from socketserver import TCPServer, ThreadingMixIn
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
@@ -21,6 +22,7 @@ from nlitune.tuning.storage.connecting import open_database
 from nlitune.tuning.storage.database import Database
 
 OUTAGE_SECONDS = 2  # a page should say soon that the database is away
+LINGER_SECONDS = 10  # how long a client may go on sending after its answer
 
 
 class Server(ThreadingMixIn, WSGIServer):
@@ -43,6 +45,15 @@ class Server(ThreadingMixIn, WSGIServer):
         TCPServer.server_bind(self)
         self.server_name, self.server_port = str(self.server_address[0]), self.server_address[1]
         self.setup_environ()
+
+    def shutdown_request(self, request: Any) -> None:
+        """Let the client close first: closing on an unread request resets it, answer and all."""
+        with closing(request), suppress(OSError):
+            request.shutdown(socket.SHUT_WR)
+            request.settimeout(LINGER_SECONDS)
+            deadline = time.monotonic() + LINGER_SECONDS
+            while request.recv(1 << 16) and time.monotonic() < deadline:
+                pass
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), ConnectionError):  # a closed tab is no error

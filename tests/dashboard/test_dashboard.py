@@ -64,9 +64,9 @@ def serving(*storage, **options):
             server.shutdown()
 
 
-def ask(server, path, method="GET"):
+def ask(server, path, method="GET", body="{}"):
     with closing(HTTPConnection("127.0.0.1", server.server_port)) as connection:
-        connection.request(method, path, "{}", {"Content-Type": "application/json"})
+        connection.request(method, path, body, {"Content-Type": "application/json"})
         answer = connection.getresponse()
         return answer.status, answer.read().decode()
 
@@ -113,6 +113,15 @@ def test_a_read_only_dashboard_changes_nothing(studies):
             assert status == 403
             assert "--allow-writes" in json.loads(answer)["reason"]
     pd.testing.assert_frame_equal(nlitune.load_trials(), before)
+
+
+def test_an_answer_arrives_whole_though_the_request_was_not_read(studies):
+    note = "x" * 20_000_000  # more than the sockets buffer, so some is unread when the answer ends
+    with serving(writable=False) as server:
+        status, answer = ask(server, "/api/studies/1/note", "PUT", note)
+        assert (status, list(json.loads(answer))) == (403, ["reason"])
+        report = ask(server, "/nlitune/report/report.html", body=note[:20_000])[1]
+        assert report.rstrip().endswith("</html>")
 
 
 @pytest.mark.parametrize(
