@@ -10,7 +10,7 @@ from nlitune.phrases import signed
 
 RESULTS = Path(__file__).parents[1] / "studies" / "results"
 TRIALS = pd.read_csv(RESULTS / "trials.csv")
-FIRST_CAP, CAP, LONG_CAP = 5, 30, 100
+FIRST_CAP, CAP, LONG_CAP = 5, 30, 200
 GRIDS = TRIALS.query("sampler == 'grid'")
 MAIN = GRIDS.query("max_epochs == @CAP")
 LONG = GRIDS.query("max_epochs == @LONG_CAP")
@@ -94,7 +94,7 @@ def models():
 
 def by_cap():
     yield "cap", "converged", "ρ", "95% interval", "single seeds", "ceiling", "ranges", "seed noise"
-    for cap in sorted(GRIDS.query("seed == 1")["max_epochs"].unique()):
+    for cap in sorted(GRIDS.query("seed == 1 and max_epochs <= @LONG_CAP")["max_epochs"].unique()):
         tables = at_cap(cap)
         pair, ceiling = tables["spearman"].iloc[0], tables["ceilings"].iloc[0]
         yield (

@@ -17,7 +17,7 @@ from nlitune.training.member import Epoch, Member
 from nlitune.training.scoring import score
 from nlitune.tuning.options import RunOptions
 from nlitune.tuning.workers.equipment import equip
-from tests.replication import CAP, LONG_CAP, RESULTS, TRIALS
+from tests.replication import CAP, RESULTS, TRIALS
 
 # At the highest learning rate, where rounding has the most room to grow.
 RATE = 2.56e-4
@@ -25,7 +25,7 @@ CELLS = [
     (f"assin2-cnn-fasttext.e{CAP}", 20),
     (f"sick-dual-fasttext.e{CAP}", 10),
     (f"sick-simple-fasttext.e{CAP}", 40),
-    (f"assin2-concat-fasttext.e{LONG_CAP}.seed1", 20),
+    ("assin2-concat-fasttext.e100.seed1", 20),
 ]
 
 
@@ -34,7 +34,7 @@ def gaps(study, hidden_size, engine="fused", config=None):
     (recorded,) = TRIALS.query(
         "study == @study and learning_rate == @RATE and hidden_size == @hidden_size"
     ).itertuples()
-    curve = pd.read_csv(RESULTS / "curves.csv.gz").query(
+    curve = pd.read_csv(RESULTS / "curves.csv.xz").query(
         "study == @study and trial == @recorded.trial"
     )
     catalog = load_catalog(config)
