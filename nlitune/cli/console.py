@@ -56,10 +56,34 @@ def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table to standard output. No cell is cut, and in a pipe none is folded."""
+    console = out if out.is_terminal else _unbounded()
+    console.print(_table(headings, rows), highlight=False, soft_wrap=False)
+
+
+def print_named_rows(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A table that starts each row with a name to copy, which is never folded.
+
+    Where the terminal is too narrow, each name stands on a line above the rest of its row.
+    """
+    rows = list(rows)
+    if not out.is_terminal or _unbounded().measure(_table(headings, rows)).maximum <= out.width:
+        print_table(headings, rows)
+        return
+    rest = _unbounded().render_lines(_table(headings[1:], [row[1:] for row in rows]), pad=False)
+    for name, line in zip(["", "", *(str(row[0]) for row in rows)], rest, strict=True):
+        if name:
+            out.print(printable(name), style="bold")
+        out.print("  " + "".join(piece.text for piece in line).rstrip())
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
-        table.add_column(heading, overflow="fold")
+        table.add_column(printable(heading), overflow="fold")
     for row in rows:
-        table.add_row(*map(str, row))
-    console = out if out.is_terminal else Console(markup=False, emoji=False, width=10_000)
-    console.print(table, highlight=False, soft_wrap=False)
+        table.add_row(*(printable(str(cell)) for cell in row))
+    return table
+
+
+def _unbounded() -> Console:
+    return Console(markup=False, emoji=False, width=10_000)

@@ -17,7 +17,7 @@ def print_inspection(report: dict[str, Any], dataset: str) -> None:
     if splits := report.get("splits"):
         out.print()
         print_table(
-            ["split", "pairs", *map(printable, report["labels"]), "file"],
+            ["split", "pairs", *report["labels"], "file"],
             [[name, s["pairs"], *s["labels"].values(), s["file"]] for name, s in splits.items()],
         )
     if leaks := report.get("leaks"):

@@ -14,7 +14,6 @@ from nlitune.cli.console import (
     Format,
     number_or_word,
     print_table,
-    printable,
     records,
 )
 from nlitune.errors import NlituneError
@@ -107,7 +106,7 @@ def _print_predictions(table: "pd.DataFrame", format: Format) -> None:
 
 
 def _shown(cell: object) -> str:
-    return f"{cell:.3f}" if isinstance(cell, float) else printable(str(cell or ""))
+    return f"{cell:.3f}" if isinstance(cell, float) else str(cell or "")
 
 
 def _report_accuracy(labelled: "pd.DataFrame", known: tuple[str, ...]) -> None:

@@ -4,7 +4,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from nlitune import phrases
-from nlitune.cli.console import Config, Storage, Studies, out, print_table
+from nlitune.cli.console import Config, Storage, Studies, out, print_named_rows
 
 if TYPE_CHECKING:
     from nlitune.tuning.results.status import StudyStatus
@@ -25,7 +25,7 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
         found = database.read(
             lambda link: status_of(link, select(read_studies(link), studies, catalog))
         )
-    print_table(
+    print_named_rows(
         ("study", *STATES, "dev loss", "dev", "time left"),
         (
             (

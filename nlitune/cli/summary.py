@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from nlitune import phrases
-from nlitune.cli.console import out, print_table
+from nlitune.cli.console import out, print_named_rows, print_table
 from nlitune.tuning.results.status import CellStatus, StudyStatus
 from nlitune.tuning.storage.cells import CellState
 
@@ -19,7 +19,7 @@ def print_summary(studies: Sequence[StudyStatus]) -> None:
             _print_study(study)
     else:
         out.print()
-        print_table(
+        print_named_rows(
             ("study", "done", "winner by dev loss", "dev", "test", "majority"),
             map(_row, studies),
         )
