@@ -1,8 +1,11 @@
+import json
 import os
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -11,6 +14,15 @@ def pytest_configure():
     # The suite runs several processes on few cores.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    # The same examples on every run, however slow the machine.
+    settings.register_profile(
+        "steady",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("steady")
 
 
 def pytest_runtest_setup(item):
@@ -63,15 +75,27 @@ def project(tmp_path):
     return write_project(tmp_path)
 
 
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
 @pytest.fixture
 def nlitune_cli(monkeypatch, capsys):
-    """Run a command in this process. Returns its exit status, standard output and error."""
+    """Run a command in this process."""
     from nlitune.cli import main
 
     def run(*arguments):
+        capsys.readouterr()
         monkeypatch.setattr("sys.argv", ["nlitune", *map(str, arguments)])
         with pytest.raises(SystemExit) as ended:
             main()
-        return (ended.value.code, *capsys.readouterr())
+        return Outcome(ended.value.code, *capsys.readouterr())
 
     return run

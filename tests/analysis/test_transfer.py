@@ -36,7 +36,7 @@ def holed():
     return trials, tables_of(trials)
 
 
-@settings(max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=3, max_size=20))
 def test_spearman_agrees_with_scipy(pairs):
     a, b = np.array(pairs, float).T

@@ -5,7 +5,7 @@ import unicodedata
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nlitune.catalog.inputs import Columns
@@ -28,13 +28,6 @@ from tests.data.forms import (
     zipped,
 )
 
-SEEDED = settings(
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=40,
-    suppress_health_check=list(HealthCheck),
-)
 HEADER = "premise,hypothesis,label\n"
 TABS = HEADER.replace(",", "\t")
 
@@ -99,14 +92,14 @@ ROWS = st.lists(
 
 
 @pytest.mark.parametrize("form", FORMS)
-@SEEDED
+@settings(max_examples=40)
 @given(rows=ROWS)
 def test_any_text_survives_a_round_trip(form, rows):
     assert read(FORMS[form](rows)) == rows
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "json", "assin", "parquet", "xlsx", "utf-16"])
-@SEEDED
+@settings(max_examples=40)
 @given(data=st.data())
 def test_damage_is_read_or_refused_and_never_crashes(form, data):
     content = bytearray((FORMS | MORE_FORMS)[form](PAIRS))

@@ -48,7 +48,7 @@ PIECES = [
 ]
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_the_default_is_the_thesis_rule_applied_to_the_whole_sentence(sentence):
     cleaned = "".join(c if c.isalpha() else " " for c in sentence).lower()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gensim.models import FastText, KeyedVectors
 from gensim.models.fasttext import load_facebook_vectors, save_facebook_model
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
@@ -36,13 +36,7 @@ def as_dict(vectors):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@settings(
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=30,
-    suppress_health_check=list(HealthCheck),
-)
+@settings(max_examples=30)
 @given(
     rows=st.integers(2, 5).flatmap(
         lambda width: st.dictionaries(

@@ -1,14 +1,10 @@
-import json
-import os
 import shutil
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 import nlitune
-from nlitune.cli import main
 from tests.serving.project import STUDIES, write_project
 
 
@@ -43,29 +39,3 @@ def own_imports(monkeypatch):
     monkeypatch.setattr(sys, "path", [p for p in sys.path if not Path(p, "own_mean.py").exists()])
     yield
     forget()
-
-
-@dataclass
-class Outcome:
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        assert self.status == 0, self.err
-        return json.loads(self.out)
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    """Runs the command line in this process."""
-
-    def command(*arguments):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["nlitune", *map(os.fspath, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return Outcome(ended.value.code or 0, *capsys.readouterr())
-
-    return command

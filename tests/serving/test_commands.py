@@ -13,23 +13,24 @@ PAIR = ("--premise", "A man is running", "--hypothesis", "A gnu is dozing")
 
 
 @pytest.fixture
-def exported(project, run):
-    outcome = run("export", "--study", EBIM, "--out", "model", "--vocabulary", "all")
+def exported(project, nlitune_cli):
+    outcome = nlitune_cli("export", "--study", EBIM, "--out", "model", "--vocabulary", "all")
     assert outcome.status == 0, outcome.err
     return outcome
 
 
-def test_export_and_predict_state_the_recorded_accuracy(exported, run):
+def test_export_and_predict_state_the_recorded_accuracy(exported, nlitune_cli):
     accuracy = winner_of(EBIM)["test_accuracy"]
     assert f"test accuracy {accuracy:.1%}" in exported.out
-    outcome = run("predict", "model", "test.csv", "--format", "json")
+    outcome = nlitune_cli("predict", "model", "test.csv", "--format", "json")
     assert f"Accuracy: {accuracy:.2%}" in outcome.err
     assert [row["premise"] for row in outcome.json] == pd.read_csv("test.csv")["sentence"].tolist()
 
 
-def test_the_formats_agree_and_warnings_stay_off_standard_output(exported, run):
+def test_the_formats_agree_and_warnings_stay_off_standard_output(exported, nlitune_cli):
     as_json, as_csv, as_table = (
-        run("predict", "model", *PAIR, "--format", kind) for kind in ("json", "csv", "table")
+        nlitune_cli("predict", "model", *PAIR, "--format", kind)
+        for kind in ("json", "csv", "table")
     )
     (row,) = as_json.json
     assert list(csv.DictReader(io.StringIO(as_csv.out))) == [{k: str(v) for k, v in row.items()}]
@@ -38,22 +39,22 @@ def test_the_formats_agree_and_warnings_stay_off_standard_output(exported, run):
     assert "vocabulary, in 1 of 1 pairs: gnu" in as_json.err
 
 
-def test_a_users_text_stays_text(exported, run):
+def test_a_users_text_stays_text(exported, nlitune_cli):
     pair = ("--premise", "=SUM(A1)", "--hypothesis", "[red]a\x1b[2Jb")
-    assert "\n'=SUM(A1)," in run("predict", "model", *pair, "--format", "csv").out
-    assert "[red]a [2Jb" in run("predict", "model", *pair).out
+    assert "\n'=SUM(A1)," in nlitune_cli("predict", "model", *pair, "--format", "csv").out
+    assert "[red]a [2Jb" in nlitune_cli("predict", "model", *pair).out
 
 
-def test_labels_that_the_model_lacks_get_no_accuracy(exported, run):
+def test_labels_that_the_model_lacks_get_no_accuracy(exported, nlitune_cli):
     Path("new.tsv").write_text("a man\ta boy\t0\na girl\ta boy\t-1\n")
     columns = ("--premise-column", "1", "--hypothesis-column", "2", "--label-column", "3")
-    outcome = run("predict", "model", "new.tsv", *columns, "--format", "json")
+    outcome = nlitune_cli("predict", "model", "new.tsv", *columns, "--format", "json")
     assert [row["label"] for row in outcome.json] == ["0", None]
     assert "No accuracy is given" in outcome.err
 
 
-def test_mistakes_get_one_message_and_no_rows(exported, run):
-    run("export", "--study", CONCAT, "--out", "plain")
+def test_mistakes_get_one_message_and_no_rows(exported, nlitune_cli):
+    nlitune_cli("export", "--study", CONCAT, "--out", "plain")
     for arguments, message in [
         (("model",), "Give either a FILE"),
         (("model", *PAIR[:2]), "Give either a FILE"),
@@ -64,7 +65,7 @@ def test_mistakes_get_one_message_and_no_rows(exported, run):
         (("model", "test.csv", "--heatmap", "a.html"), "shows one pair"),
         (("plain", *PAIR, "--heatmap", "a.html"), "has no attention"),
     ]:
-        outcome = run("predict", *arguments)
+        outcome = nlitune_cli("predict", *arguments)
         assert (outcome.status, outcome.out) == (1, "")
         assert message in outcome.err
     assert not Path("a.html").exists()
@@ -77,8 +78,8 @@ def test_the_heatmaps_scale_is_signed_only_if_the_weights_are(weight, lowest):
 
 
 @pytest.mark.browser
-def test_the_heatmap_opens_offline_with_each_token_as_it_is(exported, run, chromium):
-    assert run("predict", "model", *PAIR, "--heatmap", "pair.html").status == 0
+def test_the_heatmap_opens_offline_with_each_token_as_it_is(exported, nlitune_cli, chromium):
+    assert nlitune_cli("predict", "model", *PAIR, "--heatmap", "pair.html").status == 0
     odd = ["a", "<b>a</b>", "a", "&amp;", "</script>", "2", "1"]
     figure = attention_figure(pd.DataFrame(0.5, index=odd, columns=odd[::-1]))
     figure.write_html("odd.html")

@@ -12,7 +12,7 @@ from tests.serving.project import write_pairs, write_vectors
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def follow(page, run):
+def follow(page, nlitune_cli):
     """Add each block that starts with a file's name to that file, and run the others."""
     blocks = re.findall(r"```(toml|python|sh)\n(.*?)```", (DOCS / page).read_text("utf-8"), re.S)
     for language, code in blocks:
@@ -25,18 +25,18 @@ def follow(page, run):
             for line in code.splitlines():
                 command, _, target = line.partition(" > ")
                 program, *arguments = shlex.split(command)
-                outcome = run(*arguments)
+                outcome = nlitune_cli(*arguments)
                 assert (program, outcome.status) == ("nlitune", 0), outcome.err
                 if target:
                     Path(target).write_text(outcome.out)
 
 
-def test_from_a_csv_to_predictions(run):
+def test_from_a_csv_to_predictions(nlitune_cli):
     header = re.search(r"```csv\n(.*)", (DOCS / "own-data.md").read_text("utf-8"))[1].split(",")
     write_pairs(Path("pairs.csv"), 200, seed=0, header=header)
     write_pairs(Path("new.csv"), 9, seed=1, header=header[:2])
     write_vectors(Path("vectors.vec"))
-    follow("own-data.md", run)
+    follow("own-data.md", nlitune_cli)
     labelled = pd.read_csv("labelled.csv")
     assert labelled["premise"].equals(pd.read_csv("new.csv")[header[0]])
     assert set(labelled["prediction"]) <= {"entailment", "contradiction"}
@@ -44,7 +44,7 @@ def test_from_a_csv_to_predictions(run):
     assert Path("attention.html").exists()
 
 
-def test_a_users_own_model(run):
+def test_a_users_own_model(nlitune_cli):
     write_pairs(Path("pairs.csv"), 300, seed=0, header=("premise", "hypothesis", "label"))
     write_vectors(Path("vectors.vec"))
     # Generated files stand in for the page's corpus and vectors.
@@ -52,7 +52,7 @@ def test_a_users_own_model(run):
         '[datasets.sick2014]\nfile = "pairs.csv"\nsplit_fractions = [0.6, 0.2, 0.2]\n'
         '[embeddings.glove100]\nen = "vectors.vec"\n'
     )
-    follow("own-model.md", run)
+    follow("own-model.md", nlitune_cli)
     assert nlitune.load_trials()["state"].tolist() == ["COMPLETE"] * 4
     assert nlitune.load_model("pooled-model").provenance["results"]["test_accuracy"] > 0.9
     assert Path("pooled-model/model.py").read_text() == Path("pooled.py").read_text()

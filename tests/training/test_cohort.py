@@ -10,14 +10,11 @@ from nlitune.training.engines import Backend
 from nlitune.training.member import Member
 from nlitune.training.reference import ReferenceEngine
 from nlitune.training.scoring import macro_f1, mean_loss, score
+from tests.comparisons import carry_on
 from tests.tasks import make_task
 
 POINTS = [{"hidden_size": size, "learning_rate": 0.01} for size in (3, 4, 5)]
 CPU = Backend("reference", torch.device("cpu"))
-
-
-def carry_on():
-    pass
 
 
 def fresh(task):
