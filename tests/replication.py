@@ -10,7 +10,7 @@ from nlitune.phrases import signed
 
 RESULTS = Path(__file__).parents[1] / "studies" / "results"
 TRIALS = pd.read_csv(RESULTS / "trials.csv")
-FIRST_CAP, CAP, LONG_CAP = 5, 30, 200
+FIRST_CAP, CAP, LONG_CAP = 5, 30, 400
 GRIDS = TRIALS.query("sampler == 'grid'")
 MAIN = GRIDS.query("max_epochs == @CAP")
 LONG = GRIDS.query("max_epochs == @LONG_CAP")
@@ -93,8 +93,9 @@ def models():
 
 
 def by_cap():
-    yield "cap", "converged", "ρ", "95% interval", "single seeds", "ceiling", "ranges", "seed noise"
-    for cap in sorted(GRIDS.query("seed == 1 and max_epochs <= @LONG_CAP")["max_epochs"].unique()):
+    rhos = "ρ", "95% interval", "ρ, converged", "single seeds", "ceiling"
+    yield "cap", "converged", *rhos, "ranges", "seed noise"
+    for cap in sorted(GRIDS.query("seed == 1")["max_epochs"].unique()):
         tables = at_cap(cap)
         pair, ceiling = tables["spearman"].iloc[0], tables["ceilings"].iloc[0]
         yield (
@@ -102,6 +103,7 @@ def by_cap():
             f"{1 - pair.unconverged:.0%}",
             rho(pair.rho),
             f"{rho(pair.rho_low)} to {rho(pair.rho_high)}",
+            f"{rho(pair.rho_converged)} ({pair.n_converged:.0f})",
             rho(ceiling.rho_single),
             rho(ceiling.ceiling),
             ", ".join(map(points, tables["seed_noise"]["range"])),
@@ -116,6 +118,12 @@ def converged():
     for row in analysed(settled)["seed_noise"].itertuples():
         lowest = settled.loc[settled["dataset"] == row.dataset, "learning_rate"].min()
         yield f"`{row.dataset}`", row.n, points(row.range), points(row.noise_range), lowest
+
+
+def regret():
+    yield "winner of", "used on", "its cost", "a random cell's"
+    for row in at_cap(LONG_CAP)["regret"].itertuples():
+        yield f"`{row.source}`", f"`{row.target}`", points(row.regret), points(row.random_regret)
 
 
 def search():
@@ -150,7 +158,7 @@ def markdown(table):
     return "\n".join([lines[0], "|---" * len(heading) + "|", *lines[1:]])
 
 
-TABLES = [ranges, correlations, winners, models, by_cap, converged, search, cost]
+TABLES = [ranges, correlations, winners, models, by_cap, converged, regret, search, cost]
 
 if __name__ == "__main__":
     print(*map(markdown, TABLES), sep="\n\n")
