@@ -1,4 +1,4 @@
-"""What a user can do to a study in the stock optuna-dashboard, through its own routes."""
+"""What a user can do to a study in `nlitune dashboard`, through optuna-dashboard's own routes."""
 
 import io
 import json
@@ -8,10 +8,6 @@ from wsgiref.util import setup_testing_defaults
 import optuna_dashboard
 
 from nlitune.tuning.storage.connecting import open_database
-
-
-class RefusedError(Exception):
-    pass
 
 
 @contextmanager
@@ -38,19 +34,12 @@ def request(study, method="GET", action="", body=None):
         setup_testing_defaults(environ)
         statuses = []
         answer = b"".join(optuna_dashboard.wsgi(storage)(environ, lambda s, *_: statuses.append(s)))
-    if not statuses[0].startswith("2"):
-        raise RefusedError(answer)
+    assert statuses[0].startswith("2"), answer
     return json.loads(answer or "{}")
 
 
 def rename(study, new_name):
-    """On PostgreSQL a worker's write can foil this; then do as docs/limits.md advises."""
-    for _ in range(5):
-        try:
-            return request(study, "POST", "/rename", {"study_name": new_name})
-        except RefusedError:
-            delete(new_name)
-    raise RefusedError(study)
+    request(study, "POST", "/rename", {"study_name": new_name})
 
 
 def delete(study):

@@ -2,18 +2,23 @@
 
 import math
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime, timedelta
 
 import optuna
 import pytest
+import sqlalchemy as sql
 from optuna.distributions import FloatDistribution, IntDistribution
 
 import nlitune
 from nlitune.tuning.results.loading import load_results
-from nlitune.tuning.storage.optuna_tables import grid_cells
+from nlitune.tuning.storage.connecting import open_database
+from nlitune.tuning.storage.optuna_tables import grid_cells, read_trials, report
+from nlitune.tuning.storage.studies import lock_study, read_studies
+from tests.processes import wait_until
 from tests.toy import STUDY
-from tests.tuning.dashboard_actions import optuna_storage, request
+from tests.tuning.dashboard_actions import delete, optuna_storage, request
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -74,3 +79,43 @@ def test_rows_that_a_deletion_left_behind_are_not_inherited():
     second = nlitune.optimize(STUDY, max_epochs=2).trials
     assert list(second["trial"]) == list(first["trial"])
     assert len(load_results(all_attempts=True).curves) == 9 * 2
+
+
+def all_rows(connection):
+    names = sql.inspect(connection).get_table_names()
+    everything = sql.select(sql.text("*"))
+    return {n: set(connection.execute(everything.select_from(sql.table(n)))) for n in names}
+
+
+def test_a_deletion_takes_all_of_one_study_and_nothing_else(storage):
+    nlitune.optimize(STUDY, max_epochs=2)
+    with closing(open_database()) as database, optuna_storage() as rdb:
+        before = database.read(all_rows)
+        doomed = optuna.create_study(storage=rdb, study_name="doomed")
+        doomed.add_trials(optuna.load_study(study_name=f"{STUDY}.e2", storage=rdb).trials)
+        doomed.set_user_attr("note", "mine")
+        number = rdb.get_study_id_from_name("doomed")
+        delete("doomed")
+        assert database.read(all_rows) == before
+        with pytest.raises(KeyError):
+            rdb.delete_study(number)
+
+
+@pytest.mark.postgres
+def test_a_deletion_waits_for_a_workers_write_and_takes_that_too(postgres, monkeypatch):
+    monkeypatch.setenv("NLITUNE_STORAGE", postgres.new_database())
+    nlitune.optimize(STUDY, max_epochs=2)
+    blocked = sql.text(
+        "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+    )
+
+    def write_while_it_is_deleted(connection):
+        study = lock_study(connection, read_studies(connection)[0].uuid)
+        report(connection, [(read_trials(connection, [study.id])[0].id, 3, 0.5)])
+        deletion = pool.submit(delete, study.name)
+        wait_until(lambda: connection.scalar(blocked))
+        return deletion
+
+    with closing(open_database()) as database, ThreadPoolExecutor(1) as pool:
+        database.write(write_while_it_is_deleted).result()
+        assert database.read(read_studies) == []

@@ -12,6 +12,7 @@ from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DBAPIError, IntegrityError, InterfaceError, OperationalError
 
 from nlitune.errors import NlituneError
+from nlitune.tuning.storage.optuna_tables import delete_study
 from nlitune.tuning.storage.url import label
 
 logger = logging.getLogger(__name__)
@@ -63,10 +64,8 @@ class Database:
 
     def optuna_storage(self) -> RDBStorage:
         """The same database for Optuna's own API. This creates Optuna's tables if need be."""
-        connect = {"timeout": SQLITE_BUSY_SECONDS} if self.is_sqlite else {}
-        options = {"pool_pre_ping": True, "connect_args": connect}
         try:
-            return RDBStorage(self.url.render_as_string(hide_password=False), engine_kwargs=options)
+            return _OptunaStorage(self)
         except RuntimeError as error:
             raise NlituneError(f"Optuna cannot use {self.label}: {error}") from None
 
@@ -111,6 +110,19 @@ class Database:
         if waited > (BRIEF_PATIENCE if self.should_give_up() else self.patience):
             raise failure from None
         time.sleep(random.SystemRandom().uniform(0.5, 1) * min(0.1 + waited / 2, 2))
+
+
+class _OptunaStorage(RDBStorage):
+    def __init__(self, database: Database) -> None:
+        connect = {"timeout": SQLITE_BUSY_SECONDS} if database.is_sqlite else {}
+        options = {"pool_pre_ping": True, "connect_args": connect}
+        super().__init__(database.url.render_as_string(hide_password=False), engine_kwargs=options)
+        self._database = database
+
+    def delete_study(self, study_id: int) -> None:
+        """Optuna's own takes no lock. If a worker adds a row meanwhile, PostgreSQL refuses the
+        deletion and Optuna reports success. The dashboard renames by copying and deleting."""
+        self._database.write(delete_study, study_id)
 
 
 def now(connection: Connection) -> float:

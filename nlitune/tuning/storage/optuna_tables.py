@@ -110,6 +110,19 @@ def lock_study(connection: Connection, key: str, value: str) -> int | None:
     return connection.scalar(query)
 
 
+def delete_study(connection: Connection, study_id: int) -> None:
+    """Remove a study and its trials, under the lock of `lock_study`. KeyError if there is none."""
+    study = sql.select(_studies.c.study_id).where(_studies.c.study_id == study_id)
+    if connection.scalar(study.with_for_update()) is None:
+        raise KeyError(study_id)
+    trials = sql.select(_trials.c.trial_id).where(_trials.c.study_id == study_id)
+    for table in reversed(models.BaseModel.metadata.sorted_tables):  # children first
+        if "study_id" in table.c:
+            connection.execute(table.delete().where(table.c.study_id == study_id))
+        elif "trial_id" in table.c:
+            connection.execute(table.delete().where(table.c.trial_id.in_(trials)))
+
+
 def create_trial(
     connection: Connection,
     study_id: int,
