@@ -213,6 +213,14 @@ def test_rho_under_the_caps_that_ran():
     assert "stopped 100% of the cells and the longest 0%, with 0% not converged." in text
 
 
+def test_the_shortest_cap_described_is_the_shortest_listed():
+    unlisted = grid_trials(rising, max_epochs=1, stop_reason="max_epochs")
+    listed = [grid_trials(rising, max_epochs=cap) for cap in range(2, 8)]
+    text = said(across.findings, tables_of(pd.concat([unlisted, *listed])))
+    assert "ρ is 1.00 with a cap of 2, " in text
+    assert "The shortest stopped 0% of the cells" in text
+
+
 def test_the_comparison_that_ran_longest_comes_first_and_the_rest_are_counted():
     short = [grid_trials(rising, models="mnop", max_epochs=cap) for cap in (5, 10)]
     text = said(across.findings, tables_of(pd.concat([*short, grid_trials(rising, models="p")])))

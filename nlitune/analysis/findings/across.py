@@ -31,10 +31,9 @@ def _caps(by_setup: pd.DataFrame) -> Iterator[Finding]:
     groups = by_setup.groupby(["dataset_a", "dataset_b", "model", "embedding"])
     reach = by_setup["max_epochs"].astype(float).fillna(math.inf)
     comparisons = sorted((rows for _, rows in groups), key=lambda rows: -reach[rows.index].max())
-    for rows in comparisons[:MOST_COMPARISONS]:
-        steps = [
-            f"{signed(row.rho)} with {_cap(row)}" for row in rows.tail(MOST_LISTED).itertuples()
-        ]
+    for comparison in comparisons[:MOST_COMPARISONS]:
+        rows = comparison.tail(MOST_LISTED)
+        steps = [f"{signed(row.rho)} with {_cap(row)}" for row in rows.itertuples()]
         first, last = rows.iloc[0], rows.iloc[-1]
         name = f"{first['model']} with {first['embedding']}"
         text = f"For {name} on {pair_name(first)}, ρ is {listing(steps)}."
