@@ -1,5 +1,9 @@
 # Each target sets up what it needs: a virtual environment, pinned by constraints.txt.
-PYTHON ?= python3
+
+# gensim on PyPI does not build for Python 3.14, so take the first Python here that it supports.
+suits = $(1) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2> /dev/null
+CANDIDATES := python3 python3.13 python3.12 python3.11
+PYTHON ?= $(firstword $(foreach p,$(CANDIDATES),$(shell $(call suits,$(p)) && echo $(p))) python3)
 BIN := .venv/bin
 READY := .venv/ready
 
@@ -28,7 +32,8 @@ constraints:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
 
 $(READY): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nlitune needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(call suits,$(PYTHON)) || { echo "make needs Python 3.11, 3.12 or 3.13, and $(PYTHON) is none of them." \
+		"Name one, as in make PYTHON=/path/to/python3.13, or see README.md for 3.14." >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,postgres]"
 	touch $@
