@@ -227,7 +227,7 @@ REFUSALS = {
     "line 2: a zero byte": HEADER + "a\0,b,c\n",
     "line 4: not valid JSON .* truncated": json_lines(PAIRS)[:-10],
     "line 1: not valid JSON": b"// made today\n" + json_lines(PAIRS),
-    "nested too deeply": "[" * 50_000,
+    "nested too deeply": "[" * 1_000_000,
     'line 5: the hypothesis, "hypothesis", is missing': json_lines(PAIRS) + b'{"premise": "a"}',
     "line 1: expected text": json_lines([("a", "b", {"c": 1})]),
     "not valid XML .* truncated": xml(PAIRS)[:-20],
