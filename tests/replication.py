@@ -10,10 +10,11 @@ from nlitune.phrases import signed
 
 RESULTS = Path(__file__).parents[1] / "studies" / "results"
 TRIALS = pd.read_csv(RESULTS / "trials.csv")
-FIRST_CAP, CAP, LONG_CAP = 5, 30, 400
+EARLIER_CAPS, CAP, LONG_CAP = (5, 30), 50, 400
 GRIDS = TRIALS.query("sampler == 'grid'")
-MAIN = GRIDS.query("max_epochs == @CAP")
+MAIN = GRIDS.query("max_epochs == @CAP and seed == 0")
 LONG = GRIDS.query("max_epochs == @LONG_CAP")
+TWO_SEEDS = GRIDS[GRIDS.groupby(["dataset", "model", "max_epochs"])["seed"].transform("any")]
 
 # The thesis's tables 5.1 to 5.4 and its section 5.6.
 THESIS_RANGES = {  # mean and largest: with fastText, and over its three embeddings
@@ -41,7 +42,8 @@ def analysed(trials):
 
 @cache
 def at_cap(cap):
-    return analysed(GRIDS[GRIDS["max_epochs"] == cap])
+    """The first seed alone, which all twelve studies have."""
+    return analysed(GRIDS.query("max_epochs == @cap and seed == 0"))
 
 
 def points(fraction):
@@ -67,8 +69,9 @@ def correlations():
         ours = table.loc[table["model"] == model, "rho"]
         both = (f"{rho(a)} ({rho(b)})" for a, b in zip(ours, theirs, strict=True))
         yield "cell means" if model == "all" else f"`{model}`", *both
-    means = at_cap(FIRST_CAP)["spearman"].query("model == 'all'")
-    yield f"cell means at {FIRST_CAP} epochs", *map(rho, means["rho"])
+    for cap in reversed(EARLIER_CAPS):
+        means = at_cap(cap)["spearman"].query("model == 'all'")
+        yield f"cell means at {cap} epochs", *map(rho, means["rho"])
 
 
 def winners():
@@ -95,8 +98,8 @@ def models():
 def by_cap():
     rhos = "ρ", "95% interval", "ρ, converged", "single seeds", "ceiling"
     yield "cap", "converged", *rhos, "ranges", "seed noise"
-    for cap in sorted(GRIDS.query("seed == 1")["max_epochs"].unique()):
-        tables = at_cap(cap)
+    for cap in sorted(TWO_SEEDS["max_epochs"].unique()):
+        tables = analysed(TWO_SEEDS[TWO_SEEDS["max_epochs"] == cap])
         pair, ceiling = tables["spearman"].iloc[0], tables["ceilings"].iloc[0]
         yield (
             cap,
@@ -122,25 +125,28 @@ def converged():
 
 def regret():
     yield "winner of", "used on", "its cost", "a random cell's"
-    for row in at_cap(LONG_CAP)["regret"].itertuples():
+    for row in analysed(LONG)["regret"].itertuples():
         yield f"`{row.source}`", f"`{row.target}`", points(row.regret), points(row.random_regret)
 
 
 def search():
-    tables = analysed(TRIALS.query("max_epochs == @CAP"))
-    (row,) = tables["searches"].itertuples()
-    yield "search", "trials pruned", "epochs", "dev loss", "test accuracy"
-    yield "grid", 0, row.grid_epochs, f"{row.grid_dev_loss:.3f}", points(row.grid_test_accuracy)
-    yield "TPE, median", row.pruned, row.epochs, f"{row.dev_loss:.3f}", points(row.test_accuracy)
+    yield "cap", "search", "trials pruned", "epochs", "dev loss", "test accuracy"
+    for cap in sorted(TRIALS.query("sampler == 'tpe'")["max_epochs"].unique()):
+        tables = analysed(TRIALS.query("max_epochs == @cap and seed == 0"))
+        (row,) = tables["searches"].itertuples()
+        grid = row.grid_epochs, f"{row.grid_dev_loss:.3f}", points(row.grid_test_accuracy)
+        tpe = row.epochs, f"{row.dev_loss:.3f}", points(row.test_accuracy)
+        yield cap, "grid", 0, *grid
+        yield cap, "TPE, median", row.pruned, *tpe
 
 
 def cost():
-    """From each study's last stage, since a trial's `seconds` includes the earlier ones."""
-    stages = GRIDS.query("seed == 0 and max_epochs <= @CAP")
-    spent = stages.groupby(["dataset", "model", "max_epochs"])["seconds"].sum().reset_index()
-    steps = spent.groupby(["dataset", "model"])[["seconds", "max_epochs"]].diff()
-    spent["pace"] = steps["seconds"] / steps["max_epochs"]
-    pace = spent.query("max_epochs == @CAP").pivot(index="dataset", columns="model", values="pace")
+    """A trial's `seconds` includes its earlier caps. The first ran on a far busier machine."""
+    first = EARLIER_CAPS[0]
+    spent = GRIDS.query("seed == 0").pivot_table(
+        "seconds", ["max_epochs", "dataset"], "model", "sum"
+    )
+    pace = (spent.loc[CAP] - spent.loc[first]) / (CAP - first)
     yield "dataset", *(f"`{model}`" for model in pace), "core-hours"
     for dataset, row in pace.iterrows():
         yield f"`{dataset}`", *(f"{seconds:.0f} s" for seconds in row), _hours(row.sum())
