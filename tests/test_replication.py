@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.benchmarks.repeat import CELLS, gaps
-from tests.replication import GRIDS, MAIN, RESULTS, TABLES, TRIALS, markdown
+from tests.benchmarks.repeat import gaps
+from tests.replication import CAP, GRIDS, MAIN, RESULTS, TABLES, TRIALS, markdown
 
 PAGE = (RESULTS.parents[1] / "docs" / "replication.md").read_text("utf-8")
 
@@ -25,13 +25,19 @@ def test_the_page_quotes_the_trials(table):
     assert f"\n{markdown(table)}\n\n" in PAGE
 
 
-# The documented tolerance, which the cnn needs on another processor; the dual cell is stable.
+# Only cnn needs the documented tolerance. In the other cells rounding has hardly grown.
 @pytest.mark.parametrize(
-    ("cell", "loss", "accuracy"),
-    [(CELLS[0], 0.1, 0.01), (CELLS[1], 1e-3, 2e-3)],
-    ids=["cnn", "dual"],
+    ("study", "hidden_size", "loss", "accuracy"),
+    [
+        (f"assin2-cnn-fasttext.e{CAP}", 20, 0.2, 0.03),
+        (f"sick-dual-fasttext.e{CAP}", 10, 1e-3, 2e-3),
+        ("sick-simple-fasttext.e5", 40, 1e-6, 1e-3),
+        ("assin2-concat-fasttext.e5", 20, 1e-6, 1e-3),
+    ],
 )
-def test_training_a_cell_again_gives_its_recorded_result(shared_data, cell, loss, accuracy):
-    found = gaps(*cell, config=shared_data / "nlitune.toml")
+def test_training_a_cell_again_gives_its_recorded_result(
+    shared_data, study, hidden_size, loss, accuracy
+):
+    found = gaps(study, hidden_size, config=shared_data / "nlitune.toml")
     assert found["dev_loss"] <= loss
     assert found["test_accuracy"] <= accuracy

@@ -1,13 +1,15 @@
 """Train recorded cells again from their settings, and compare them with studies/results.
 
-    python -m tests.benchmarks.repeat [--engine reference]
+    python -m tests.benchmarks.repeat [--engine reference] [--nudges N]
 
+With `--nudges`, each cell trains N times, from initial weights that differ in their last bit.
 It needs the recorded trials' corpora and vectors, under the configuration in $NLITUNE_CONFIG.
 """
 
 import argparse
 
 import pandas as pd
+import torch
 
 from nlitune.catalog.loading import load_catalog
 from nlitune.catalog.names import Choices, resolve
@@ -22,14 +24,23 @@ from tests.replication import CAP, RESULTS, TRIALS
 # At the highest learning rate, where rounding has the most room to grow.
 RATE = 2.56e-4
 CELLS = [
-    (f"assin2-cnn-fasttext.e{CAP}", 20),
     (f"sick-dual-fasttext.e{CAP}", 10),
-    (f"sick-simple-fasttext.e{CAP}", 40),
     ("assin2-concat-fasttext.e100.seed1", 20),
+    (f"sick-simple-fasttext.e{CAP}", 40),
+    ("assin2-cnn-fasttext.e5", 20),
+    (f"assin2-cnn-fasttext.e{CAP}", 20),
 ]
 
 
-def gaps(study, hidden_size, engine="fused", config=None):
+def nudge(weights, seed):
+    """Move each weight to the next float, up or down at random."""
+    generator = torch.Generator().manual_seed(seed)
+    for weight in weights.values():
+        direction = torch.randn(weight.shape, generator=generator)
+        weight.copy_(weight.nextafter(weight + direction))
+
+
+def gaps(study, hidden_size, engine="fused", config=None, nudge_seed=None):
     """How far a cell, trained alone and uninterrupted, ends from its record."""
     (recorded,) = TRIALS.query(
         "study == @study and learning_rate == @RATE and hidden_size == @hidden_size"
@@ -45,6 +56,8 @@ def gaps(study, hidden_size, engine="fused", config=None):
     assert fingerprint == recorded.data_fingerprint, "these are not the recorded trials' files"
 
     member = Member.fresh(task, 0, {"learning_rate": RATE, "hidden_size": hidden_size})
+    if nudge_seed is not None:
+        nudge(member.state.weights, nudge_seed)
     cohort = Cohort(task, backend, [member])
     while not member.stop_reason(task.protocol):
         cohort.advance(lambda: None)
@@ -60,7 +73,10 @@ def gaps(study, hidden_size, engine="fused", config=None):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", choices=["fused", "reference"], default="fused")
-    engine = parser.parse_args().engine
+    parser.add_argument("--nudges", type=int, default=0)
+    arguments = parser.parse_args()
+    seeds = range(arguments.nudges) or [None]
     for study, hidden_size in CELLS:
-        found = ", ".join(f"{k} {gap:.2g}" for k, gap in gaps(study, hidden_size, engine).items())
+        runs = pd.DataFrame(gaps(study, hidden_size, arguments.engine, nudge_seed=s) for s in seeds)
+        found = ", ".join(f"{name} {gap:.3g}" for name, gap in runs.max().items())
         print(f"{study}, hidden size {hidden_size}: the largest gaps are {found}", flush=True)
