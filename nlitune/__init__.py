@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nlitune.analysis.result import Analysis
+    from nlitune.api import Optimization, optimize
     from nlitune.errors import NlituneError
     from nlitune.models.contract import Sentences
     from nlitune.report.api import analyze
+    from nlitune.results.loading import load_trials
     from nlitune.serving.exporting import export, retrain
     from nlitune.serving.model import TrainedModel, load_model
-    from nlitune.tuning.api import Optimization, optimize
-    from nlitune.tuning.results.loading import load_trials
 
 __all__ = [
     "Analysis",
@@ -34,14 +34,14 @@ __all__ = [
 _MODULES = {
     "Analysis": "analysis.result",
     "NlituneError": "errors",
-    "Optimization": "tuning.api",
+    "Optimization": "api",
     "Sentences": "models.contract",
     "TrainedModel": "serving.model",
     "analyze": "report.api",
     "export": "serving.exporting",
     "load_model": "serving.model",
-    "load_trials": "tuning.results.loading",
-    "optimize": "tuning.api",
+    "load_trials": "results.loading",
+    "optimize": "api",
     "retrain": "serving.exporting",
 }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nlitune.catalog.axes import by_thesis_order
+from nlitune.specs.axes import by_thesis_order
 
 
 def duration(seconds: float | None) -> str:

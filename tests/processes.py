@@ -25,8 +25,8 @@ forks.set_forkserver_preload(
         "nltk",
         "psycopg",
         "nlitune.cli",
-        "nlitune.tuning.workers.worker",
-        "nlitune.tuning.api",
+        "nlitune.workers.worker",
+        "nlitune.api",
     ]
 )
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nlitune.catalog.loading import load_catalog
 from nlitune.data.encoded import EncodedData, EncodedSplit, TokenIds
-from nlitune.training.engine import Entrant, State
+from nlitune.specs.loading import load_catalog
+from nlitune.training.engine import State, TrialStart
 from nlitune.training.task import Task
 
 
@@ -62,6 +62,6 @@ def make_task(model="concat", data=None, seed=0, **protocol):
 
 def fresh_entrants(task, points):
     return {
-        key: Entrant(point, State(task.build(point).state_dict()))
+        key: TrialStart(point, State(task.build(point).state_dict()))
         for key, point in enumerate(points)
     }

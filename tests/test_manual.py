@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import nlitune
-from nlitune.catalog.loading import load_catalog
+from nlitune.specs.loading import load_catalog
 from tests.toy import write_project
 
 ROOT = Path(__file__).parents[1]

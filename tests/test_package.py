@@ -8,10 +8,10 @@ import pytest
 import nlitune
 
 SOURCE = Path(nlitune.__file__).parent
-FLOW = ["catalog", "data", "models", "training", "tuning", "serving", "analysis", "report"]
-FLOW += ["dashboard", "cli"]
+FLOW = ["specs", "data", "models", "training", "storage", "search", "results", "workers"]
+FLOW += ["serving", "analysis", "evaluation", "report", "dashboard", "cli"]
 FORBIDDEN = {
-    "catalog": {"torch", "optuna"},
+    "specs": {"torch", "optuna"},
     "data": {"torch", "optuna"},
     "models": {"optuna", "sqlalchemy"},
     "training": {"optuna", "sqlalchemy"},
@@ -32,7 +32,6 @@ def imports(package):
 def test_imports_flow_one_way(package):
     found = list(imports(package))
     ours = {parts[1] for parts in found if parts[0] == "nlitune" and parts[1:]}
-    assert ours
     assert not ours & set(FLOW[FLOW.index(package) + 1 :])
     assert not {parts[0] for parts in found} & FORBIDDEN.get(package, set())
 

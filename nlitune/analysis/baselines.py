@@ -9,7 +9,7 @@ from nlitune.analysis.correlation import Z_95
 from nlitune.analysis.curves import Floats
 from nlitune.analysis.setups import Setup
 from nlitune.analysis.winners import ranked
-from nlitune.tuning.results.tables import unpack_flags
+from nlitune.results.tables import unpack_flags
 
 RUNNERS_UP = 4
 BASELINES = {"majority": "majority class", "hypothesis_only": "hypothesis only"}

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from nlitune.catalog.axes import by_thesis_order
-from nlitune.catalog.spec import Value
+from nlitune.specs.axes import by_thesis_order
+from nlitune.specs.spec import Value
 
 
 def canonical(value: object) -> Value:

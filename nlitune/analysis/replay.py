@@ -12,8 +12,8 @@ from optuna.trial import TrialState
 
 from nlitune.analysis.curves import Floats
 from nlitune.analysis.points import levels, numeric
-from nlitune.tuning.pruners import REDUCTION, Pruner, Scoreboard
-from nlitune.tuning.samplers import STARTUP_TRIALS, quiet_optuna
+from nlitune.search.pruners import REDUCTION, Pruner, Scoreboard
+from nlitune.search.samplers import STARTUP_TRIALS, quiet_optuna
 
 EVERY_EPOCH_UNTIL = 30
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
-from nlitune.catalog.axes import by_thesis_order
-from nlitune.catalog.spec import Table
+from nlitune.specs.axes import by_thesis_order
+from nlitune.specs.spec import Table
 
 _TYPES = {"count": "Int64", "flag": "boolean"}
 

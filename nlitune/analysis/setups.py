@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nlitune.analysis.points import canonical, point_text
-from nlitune.tuning.results.reading import COLUMNS, TEXTS
+from nlitune.results.reading import COLUMNS, TEXTS
 
 SETTINGS = ["sampler", "space", "protocol", "pruner", "max_epochs", "tag"]
 FAMILY = ["dataset", "model", "embedding"]  # a study, over all its seeds

@@ -11,8 +11,8 @@ from nlitune.analysis.curves import Curves, Floats
 from nlitune.analysis.points import varying
 from nlitune.analysis.replay import Grid, Visit, by_tpe, in_order
 from nlitune.analysis.setups import STUDY, Setup
-from nlitune.catalog.suffixes import PRUNERS
-from nlitune.tuning.samplers import STARTUP_TRIALS
+from nlitune.search.samplers import STARTUP_TRIALS
+from nlitune.specs.suffixes import PRUNERS
 
 FEWEST_CELLS = 4
 BUDGETS = np.arange(1, 51) / 50  # shares of the whole grid's epochs

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import interpolate, spatial
 
 from nlitune.analysis.curves import Floats
-from nlitune.catalog.axes import THESIS_AXES
+from nlitune.specs.axes import THESIS_AXES
 
 FEWEST_TRIALS = 5
 RESOLUTION = 40

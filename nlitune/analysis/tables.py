@@ -5,7 +5,7 @@ from functools import cache
 
 import pandas as pd
 
-from nlitune.analysis import baselines, caps, seeds, spread, strategies, transfer, winners
+from nlitune.analysis import baselines, epoch_caps, seeds, spread, strategies, transfer, winners
 from nlitune.analysis.budget import budget
 from nlitune.analysis.coverage import coverage, overview
 from nlitune.analysis.curves import Curves
@@ -52,7 +52,9 @@ def compute_tables(
         replay_seeds = strategies.default_seeds(setups)
     each = {setup.name: _recipes(setup, curves, predictions, replay_seeds) for setup in setups}
     across: Recipes = {
-        "rho_by_setup": lambda: caps.rho_by_setup(tables["spearman_within"], tables["setups"]),
+        "rho_by_setup": lambda: epoch_caps.rho_by_setup(
+            tables["spearman_within"], tables["setups"]
+        ),
         "searches": lambda: searches(setups, tables["study_winners"]),
         "ablation": lambda: winners.ablation(tables["study_winners"]),
     }
@@ -89,7 +91,7 @@ def _recipes(
         "spearman_within": within,
         "regression": lambda: transfer.regression(pairs()),
         "ceilings": lambda: seeds.ceilings(setup, pairs()),
-        "rho_by_cap": lambda: caps.rho_by_cap(setup, pairs(), curves),
+        "rho_by_cap": lambda: epoch_caps.rho_by_cap(setup, pairs(), curves),
         "languages": lambda: languages(setup, spearman(), within()),
         "regret": lambda: transfer.regret(pairs()),
         "budget": lambda: budget(setup),

@@ -26,10 +26,10 @@ def dashboard(
     storage: console.Storage = None,
 ) -> None:
     """Serve optuna-dashboard, and the live matrix and report at /nlitune."""
-    from nlitune.catalog.loading import load_catalog
     from nlitune.dashboard.access import is_local
     from nlitune.dashboard.pages import ROOT
     from nlitune.dashboard.server import open_dashboard
+    from nlitune.specs.loading import load_catalog
 
     # A study holds its own settings, but a mistyped --config should not pass in silence.
     load_catalog(config)

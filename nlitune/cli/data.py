@@ -13,10 +13,11 @@ from nlitune.cli.inspection import print_inspection
 from nlitune.errors import NlituneError, suggest
 
 if TYPE_CHECKING:
-    from nlitune.catalog.inputs import DatasetSpec, EmbeddingSpec
-    from nlitune.catalog.loading import Catalog, Section
     from nlitune.data.splits import Splits
     from nlitune.home import Home
+    from nlitune.specs.datasets import DatasetSpec
+    from nlitune.specs.embeddings import EmbeddingSpec
+    from nlitune.specs.loading import Catalog, Section
 
 logger = logging.getLogger(__name__)
 
@@ -52,9 +53,9 @@ def inspect(
     config: Config = None,
 ) -> None:
     """Show a corpus's format, counts, labels, lengths, first pair, leaks and coverage."""
-    from nlitune.catalog.loading import load_catalog
     from nlitune.data.inspection import describe_corpus
     from nlitune.home import Home
+    from nlitune.specs.loading import load_catalog
 
     catalog, home = load_catalog(config), Home.locate()
     keys = {"language": language, "text": text, "encoding": encoding, "split_column": split_column}
@@ -74,9 +75,9 @@ def vectors(
     config: Config = None,
 ) -> None:
     """Check a file of word vectors, and show its format, size and coverage."""
-    from nlitune.catalog.loading import load_catalog
     from nlitune.data.inspection import describe_vectors, describe_vectors_for
     from nlitune.home import Home
+    from nlitune.specs.loading import load_catalog
 
     catalog, home = load_catalog(config), Home.locate()
     if dataset:
@@ -99,9 +100,9 @@ def fetch(
     config: Config = None,
 ) -> None:
     """Download datasets and embeddings now, and print where their files are."""
-    from nlitune.catalog.loading import load_catalog
     from nlitune.data.sources import corpus_inputs, vector_input
     from nlitune.home import Home
+    from nlitune.specs.loading import load_catalog
 
     catalog, home = load_catalog(config), Home.locate()
     inputs = []
@@ -137,7 +138,7 @@ def _dataset(
 ) -> "DatasetSpec":
     from pydantic import ValidationError
 
-    from nlitune.catalog.inputs import DatasetSpec
+    from nlitune.specs.datasets import DatasetSpec
 
     if file := _file_named(given, catalog.datasets, member):
         table = {"name": "NAME", "language": "en", "file": file}
@@ -154,7 +155,7 @@ def _dataset(
 def _embedding(
     given: str, catalog: "Catalog", member: str | None, language: str
 ) -> "EmbeddingSpec":
-    from nlitune.catalog.inputs import EmbeddingSpec
+    from nlitune.specs.embeddings import EmbeddingSpec
 
     if file := _file_named(given, catalog.embeddings, member):
         return EmbeddingSpec.model_validate({"name": "NAME", "files": {language: file}})

@@ -33,13 +33,13 @@ def demo(
     ] = Path("nlitune-demo"),
 ) -> None:
     """Run real studies on small generated corpora, offline, and write their report."""
-    from nlitune.catalog.loading import BUILT_IN
-    from nlitune.catalog.names import Choices
     from nlitune.data.synthetic import write_demo_inputs
     from nlitune.home import Home
     from nlitune.report.api import analyze
-    from nlitune.tuning.options import RunOptions
-    from nlitune.tuning.run import prepare
+    from nlitune.specs.loading import BUILT_IN
+    from nlitune.specs.names import Choices
+    from nlitune.workers.options import RunOptions
+    from nlitune.workers.run import prepare
 
     err.print(
         "The demo's data is synthetic: three small corpora from a toy grammar, in English and "

@@ -6,15 +6,15 @@ from nlitune import phrases
 from nlitune.cli.console import Config, out, print_table
 
 if TYPE_CHECKING:
-    from nlitune.catalog.protocols import Protocol
-    from nlitune.catalog.spaces import Space
+    from nlitune.specs.protocols import Protocol
+    from nlitune.specs.spaces import Space
 
 
 def list_catalog(config: Config = None) -> None:
     """Show what can be run, and which inputs are at hand."""
-    from nlitune.catalog.loading import load_catalog
     from nlitune.data.sources import dataset_availability, embedding_availability
     from nlitune.home import Home
+    from nlitune.specs.loading import load_catalog
 
     catalog, home = load_catalog(config), Home.locate()
     languages = sorted({dataset.language for dataset in catalog.datasets.values()})

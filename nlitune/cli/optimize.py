@@ -10,7 +10,7 @@ from typer import Option
 from nlitune.cli.console import Config, Storage, Studies, err, out
 
 if TYPE_CHECKING:
-    from nlitune.tuning.run import Run
+    from nlitune.workers.run import Run
 
 STUDY = "What is searched (each departure from a default is a suffix of the study's name)"
 RUN = "How it is run (no part of a study's identity)"
@@ -77,9 +77,9 @@ def optimize(
     storage: Storage = None,
 ) -> None:
     """Run studies, or join the workers that are running them."""
-    from nlitune.catalog.names import Choices
-    from nlitune.tuning.options import RunOptions
-    from nlitune.tuning.run import prepare
+    from nlitune.specs.names import Choices
+    from nlitune.workers.options import RunOptions
+    from nlitune.workers.run import prepare
 
     options = RunOptions(
         device=device,
@@ -107,7 +107,7 @@ def carry_out(run: "Run") -> bool:
     """Execute a run with its progress and its summary. Returns whether it is complete."""
     from nlitune.cli.progress import showing_progress
     from nlitune.cli.summary import print_cells, print_summary
-    from nlitune.tuning.results.status import read_status
+    from nlitune.results.status import read_status
 
     try:
         with showing_progress(run):

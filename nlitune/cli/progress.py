@@ -12,8 +12,8 @@ from rich.table import Table
 from nlitune import phrases
 from nlitune.cli.console import err
 from nlitune.errors import NlituneError
-from nlitune.tuning.results.status import Status, StudyStatus, read_status
-from nlitune.tuning.run import Run
+from nlitune.results.status import Status, StudyStatus, read_status
+from nlitune.workers.run import Run
 
 LOG_SECONDS = (10, 600)
 """In a log, lines start this far apart and thin out to this, so that days of them stay short."""

@@ -7,18 +7,18 @@ from nlitune import phrases
 from nlitune.cli.console import Config, Storage, Studies, out, print_named_rows
 
 if TYPE_CHECKING:
-    from nlitune.tuning.results.status import StudyStatus
+    from nlitune.results.status import StudyStatus
 
 STATES = ("done", "running", "waiting", "failed")
 
 
 def status(studies: Studies = None, config: Config = None, storage: Storage = None) -> None:
     """Show each study's cells, its best trial so far, the live workers and the time left."""
-    from nlitune.catalog.loading import load_catalog
     from nlitune.cli.summary import print_cells, print_failures
-    from nlitune.tuning.results.status import status_of
-    from nlitune.tuning.storage.connecting import open_database
-    from nlitune.tuning.storage.studies import read_studies, select
+    from nlitune.results.status import status_of
+    from nlitune.specs.loading import load_catalog
+    from nlitune.storage.connecting import open_database
+    from nlitune.storage.studies import read_studies, select
 
     catalog = load_catalog(config)
     with closing(open_database(storage)) as database:

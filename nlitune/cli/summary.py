@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from nlitune import phrases
 from nlitune.cli.console import out, print_named_rows, print_table
-from nlitune.tuning.results.status import CellStatus, StudyStatus
-from nlitune.tuning.storage.cells import CellState
+from nlitune.results.status import CellStatus, StudyStatus
+from nlitune.storage.cells import CellState
 
 MOST_IN_FULL = 3
 """Beyond so many studies, each gets a row and not a paragraph."""

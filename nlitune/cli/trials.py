@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from nlitune import phrases
-from nlitune.catalog.axes import by_thesis_order
 from nlitune.cli.console import Config, Format, Storage, Studies, out, print_table, records
+from nlitune.specs.axes import by_thesis_order
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,8 +33,8 @@ def trials(
     storage: Storage = None,
 ) -> None:
     """List trials: a table by dev loss, or CSV or JSON for other programs."""
+    from nlitune.results.loading import load_results
     from nlitune.spreadsheet import write_csv
-    from nlitune.tuning.results.loading import load_results
 
     results = load_results(
         studies,

@@ -20,8 +20,8 @@ from nlitune.errors import NlituneError
 from nlitune.phrases import count
 from nlitune.report.figures import search, tuning
 from nlitune.report.figures.style import Figure
-from nlitune.tuning.results.status import StudyStatus, read_status
-from nlitune.tuning.storage.database import Database
+from nlitune.results.status import StudyStatus, read_status
+from nlitune.storage.database import Database
 
 logger = logging.getLogger(__name__)
 

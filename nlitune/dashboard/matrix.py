@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from nlitune.analysis.setups import describe_setup
-from nlitune.tuning.results.status import StudyStatus
+from nlitune.results.status import StudyStatus
 
 
 @dataclass(frozen=True)

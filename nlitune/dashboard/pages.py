@@ -13,11 +13,11 @@ from nlitune import phrases
 from nlitune.dashboard.matrix import matrices
 from nlitune.errors import NlituneError
 from nlitune.report.report import PAGE, Report, templates
-from nlitune.tuning.results.loading import results_of
-from nlitune.tuning.results.status import Status, read_status
-from nlitune.tuning.results.tables import Results
-from nlitune.tuning.storage.database import Database
-from nlitune.tuning.storage.studies import read_studies
+from nlitune.results.loading import results_of
+from nlitune.results.status import Status, read_status
+from nlitune.results.tables import Results
+from nlitune.storage.database import Database
+from nlitune.storage.studies import read_studies
 
 ROOT = "/nlitune"
 

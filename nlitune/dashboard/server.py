@@ -18,8 +18,8 @@ from nlitune.dashboard.access import guarded
 from nlitune.dashboard.annotations import Annotator
 from nlitune.dashboard.pages import ROOT, pages
 from nlitune.errors import NlituneError
-from nlitune.tuning.storage.connecting import open_database
-from nlitune.tuning.storage.database import Database
+from nlitune.storage.connecting import open_database
+from nlitune.storage.database import Database
 
 OUTAGE_SECONDS = 2  # a page should say soon that the database is away
 LINGER_SECONDS = 10  # how long a client may go on sending after its answer

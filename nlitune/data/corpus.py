@@ -9,7 +9,6 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-from nlitune.catalog.inputs import DatasetSpec
 from nlitune.data.cache import Arrays, Entry, Facts, digest
 from nlitune.data.encoded import BLANK, EncodedSplit, TokenIds
 from nlitune.data.leaks import find_leaks
@@ -18,6 +17,7 @@ from nlitune.data.splits import Split, Splits, read_splits
 from nlitune.data.text import Tokenizer
 from nlitune.errors import NlituneError
 from nlitune.home import Home
+from nlitune.specs.datasets import DatasetSpec
 
 logger = logging.getLogger(__name__)
 

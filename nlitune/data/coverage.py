@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nlitune.catalog.inputs import TextSettings
 from nlitune.data.corpus import Corpus
 from nlitune.data.lookup import Lookup
 from nlitune.data.vectors.scan import Vectors
+from nlitune.specs.datasets import TextSettings
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from nlitune.catalog.inputs import Source
 from nlitune.data.cache import locked
 from nlitune.data.files import not_data, show_size
 from nlitune.home import Home
+from nlitune.specs.sources import Source
 
 logger = logging.getLogger(__name__)
 

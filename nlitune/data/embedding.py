@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Collection
 
-from nlitune.catalog.inputs import DatasetSpec, EmbeddingSpec, Training
 from nlitune.data.cache import Arrays, Entry, Facts, locked
 from nlitune.data.corpus import Corpus
 from nlitune.data.coverage import wanted_words
@@ -12,6 +11,8 @@ from nlitune.data.vectors.reading import read_vectors
 from nlitune.data.vectors.scan import Vectors
 from nlitune.data.vectors.trained import Sentences, train_vectors
 from nlitune.home import Home
+from nlitune.specs.datasets import DatasetSpec
+from nlitune.specs.embeddings import EmbeddingSpec, Training
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from nlitune.catalog.inputs import DatasetSpec, EmbeddingSpec
 from nlitune.data.corpus import Corpus, encode_corpus
 from nlitune.data.coverage import cover
 from nlitune.data.embedding import rows_for
@@ -17,6 +16,8 @@ from nlitune.data.vectors.reading import read_vectors
 from nlitune.data.vectors.scan import Vectors
 from nlitune.errors import NlituneError
 from nlitune.home import Home
+from nlitune.specs.datasets import DatasetSpec
+from nlitune.specs.embeddings import EmbeddingSpec
 
 Report = dict[str, Any]
 

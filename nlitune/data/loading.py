@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from nlitune.catalog.inputs import DatasetSpec, EmbeddingSpec
 from nlitune.data.cache import digest
 from nlitune.data.corpus import load_corpus
 from nlitune.data.coverage import cover, wanted_words
@@ -12,6 +11,8 @@ from nlitune.data.encoded import EncodedData
 from nlitune.data.sources import vector_input
 from nlitune.errors import NlituneError
 from nlitune.home import Home
+from nlitune.specs.datasets import DatasetSpec
+from nlitune.specs.embeddings import EmbeddingSpec
 
 LOW_COVERAGE = 0.9
 

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nlitune.catalog.inputs import DatasetSpec, EmbeddingSpec, Source
 from nlitune.data import downloads
 from nlitune.data.files import InputFile, show_size
 from nlitune.data.vectors.tensors import VOCABULARY
 from nlitune.errors import InputUnavailableError
 from nlitune.home import Home
+from nlitune.specs.datasets import DatasetSpec
+from nlitune.specs.embeddings import EmbeddingSpec
+from nlitune.specs.sources import Source
 
 
 @dataclass(frozen=True)

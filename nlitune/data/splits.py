@@ -5,7 +5,6 @@ import math
 from dataclasses import dataclass
 from operator import attrgetter
 
-from nlitune.catalog.inputs import SPLITS, DatasetSpec
 from nlitune.data.corpora.pairs import Pair, read_pairs
 from nlitune.data.corpora.reading import Reading
 from nlitune.data.files import InputFile
@@ -13,6 +12,7 @@ from nlitune.data.labels import Labelled, in_order, keep_labelled, stray_label
 from nlitune.data.sources import corpus_inputs
 from nlitune.errors import NlituneError
 from nlitune.home import Home
+from nlitune.specs.datasets import SPLITS, DatasetSpec
 
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),

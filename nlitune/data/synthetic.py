@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from nlitune.catalog.inputs import TextSettings, Training
 from nlitune.data.text import Tokenizer
 from nlitune.data.vectors.scan import unit_length
 from nlitune.data.vectors.trained import train_vectors
 from nlitune.home import atomic_write
+from nlitune.specs.datasets import TextSettings
+from nlitune.specs.embeddings import Training
 
 SIZES = {"train": 800, "dev": 200, "test": 200}
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import regex
 
-from nlitune.catalog.inputs import TextSettings
 from nlitune.data import limits
 from nlitune.errors import NlituneError
+from nlitune.specs.datasets import TextSettings
 
 # A letter keeps its combining marks. A joiner between letters is part of Persian and Indic words.
 _LETTER = r"\p{L}\p{M}*(?:[\u200c\u200d]+\p{M}*(?=\p{L}))?"

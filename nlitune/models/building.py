@@ -7,12 +7,12 @@ import sys
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nlitune.catalog.models import ModelSpec
-from nlitune.catalog.protocols import OVERRIDABLE
-from nlitune.catalog.spec import Parameters
 from nlitune.data.encoded import BLANK
 from nlitune.errors import NlituneError, suggest
 from nlitune.models.contract import Sentences
+from nlitune.specs.models import ModelSpec
+from nlitune.specs.protocols import OVERRIDABLE
+from nlitune.specs.spec import Parameters
 
 TRAINING_PARAMETERS = OVERRIDABLE | {"learning_rate", "l2"}
 """The parameters that every model has, because training reads them and the module does not."""

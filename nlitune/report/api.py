@@ -11,8 +11,8 @@ from nlitune.analysis.result import Analysis
 from nlitune.errors import NlituneError
 from nlitune.report.figures.style import Figure
 from nlitune.report.report import Report
-from nlitune.tuning.results.reading import read_results, select_results
-from nlitune.tuning.results.tables import Results
+from nlitune.results.reading import read_results, select_results
+from nlitune.results.tables import Results
 
 StrPath = str | os.PathLike[str]
 
@@ -75,7 +75,7 @@ def analyze(
 def _from_database(
     studies: str | Iterable[str] | None, storage: str | None, config: StrPath | None
 ) -> Results:
-    from nlitune.tuning.results.loading import load_results
+    from nlitune.results.loading import load_results
 
     return load_results(studies, storage=storage, config=config)
 

@@ -11,7 +11,6 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from nlitune.analysis.curves import Curves
-from nlitune.analysis.findings import Finding, findings_across, findings_of
 from nlitune.analysis.points import numeric, varying
 from nlitune.analysis.result import Analysis
 from nlitune.analysis.setups import Setup, split_setups
@@ -22,9 +21,10 @@ from nlitune.phrases import count
 from nlitune.report import sections
 from nlitune.report.display import display
 from nlitune.report.figures.style import Figure
+from nlitune.report.findings import Finding, findings_across, findings_of
 from nlitune.report.latex import latex_table
+from nlitune.results.tables import Results
 from nlitune.spreadsheet import write_csv
-from nlitune.tuning.results.tables import Results
 
 PAGE = "report.html"
 

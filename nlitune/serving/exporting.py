@@ -7,26 +7,26 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
-from nlitune.catalog.loading import Catalog, load_catalog
-from nlitune.catalog.protocols import Protocol
 from nlitune.data.embedding import first_rows
 from nlitune.data.loading import load_data
 from nlitune.data.vectors.scan import Vectors
 from nlitune.errors import NlituneError, require_at_least
 from nlitune.home import Home
+from nlitune.results.winner import Winner, find_winner
 from nlitune.serving import retraining
 from nlitune.serving.folder import Destination
 from nlitune.serving.model import TrainedModel
 from nlitune.serving.saving import Trained, save_model
 from nlitune.serving.trust import spec_of_study
+from nlitune.specs.loading import Catalog, load_catalog
+from nlitune.specs.protocols import Protocol
+from nlitune.storage.connecting import open_database
 from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint
 from nlitune.training.engine import Weights
 from nlitune.training.engines import choose_backend, choose_device, use_threads
 from nlitune.training.reference import predict
 from nlitune.training.scoring import mean_loss
 from nlitune.training.task import Task
-from nlitune.tuning.results.winner import Winner, find_winner
-from nlitune.tuning.storage.connecting import open_database
 
 logger = logging.getLogger(__name__)
 

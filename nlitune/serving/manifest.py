@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from nlitune.catalog.inputs import Columns, TextSettings
-from nlitune.catalog.models import ModelSpec
-from nlitune.catalog.spec import Parameters
 from nlitune.errors import NlituneError
+from nlitune.specs.datasets import Columns, TextSettings
+from nlitune.specs.models import ModelSpec
+from nlitune.specs.spec import Parameters
 
 FORMAT = 1
 KIND = "nlitune model"

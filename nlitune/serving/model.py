@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from nlitune.catalog.models import ModelSpec
 from nlitune.data.encoded import BLANK, TokenIds
 from nlitune.data.text import Tokenizer
 from nlitune.errors import NlituneError
@@ -19,6 +18,7 @@ from nlitune.models.building import Classifier, build_model
 from nlitune.serving.folder import Contents, read_folder
 from nlitune.serving.pair_files import gold_labels, read_new_pairs
 from nlitune.serving.trust import spec_of_folder
+from nlitune.specs.models import ModelSpec
 from nlitune.training.engines import choose_device
 from nlitune.training.reference import predict, word_ids
 from nlitune.training.task import seeded_torch

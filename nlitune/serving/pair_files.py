@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from nlitune.catalog.inputs import Columns
 from nlitune.data.corpora.pairs import PairFile, label_name, read_pairs
 from nlitune.data.labels import UNLABELLED
 from nlitune.errors import NlituneError
+from nlitune.specs.datasets import Columns
 
 logger = logging.getLogger(__name__)
 

@@ -6,15 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nlitune.catalog.spec import Parameters
 from nlitune.data.cache import digest
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.serving.trust import source_of
+from nlitune.specs.spec import Parameters
 from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint, save_checkpoint
 from nlitune.training.cohort import Cohort
 from nlitune.training.engines import Backend
-from nlitune.training.member import Member
+from nlitune.training.member import TrialProgress
 from nlitune.training.scoring import score
 from nlitune.training.task import Task
 
@@ -40,13 +40,13 @@ def checkpoint_of(task: Task, parameters: Parameters, home: Home) -> Path:
     return path
 
 
-def train(task: Task, backend: Backend, parameters: Parameters, checkpoint: Path) -> Member:
+def train(task: Task, backend: Backend, parameters: Parameters, checkpoint: Path) -> TrialProgress:
     """Train until the protocol stops, going on from `checkpoint` if it is there."""
     try:
         member = load_checkpoint(checkpoint)
         logger.info("Continuing after epoch %d.", member.epochs)
     except DamagedCheckpointError:
-        member = Member.fresh(task, 0, parameters)
+        member = TrialProgress.fresh(task, 0, parameters)
     cohort = Cohort(task, backend, [member])
     saved = reported = time.monotonic()
     try:
@@ -73,7 +73,7 @@ def train(task: Task, backend: Backend, parameters: Parameters, checkpoint: Path
     return member
 
 
-def results_of(task: Task, backend: Backend, member: Member) -> dict[str, Any]:
+def results_of(task: Task, backend: Backend, member: TrialProgress) -> dict[str, Any]:
     """A trained member's results, under the names that a trial's have."""
     if member.best is None:
         raise NlituneError(
@@ -100,7 +100,7 @@ def results_of(task: Task, backend: Backend, member: Member) -> dict[str, Any]:
     }
 
 
-def _report(member: Member) -> None:
+def _report(member: TrialProgress) -> None:
     train_loss, dev_loss, dev_accuracy = member.curve[-1]
     logger.info(
         "Epoch %d: train loss %.4f, dev loss %.4f, dev accuracy %.1f%% (best: epoch %d)",

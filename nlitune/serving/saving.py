@@ -8,16 +8,16 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from nlitune.catalog.inputs import DatasetSpec
 from nlitune.data.vectors.scan import Vectors
+from nlitune.results.winner import Winner
 from nlitune.serving.folder import Contents, Destination
 from nlitune.serving.manifest import Manifest, Provenance
 from nlitune.serving.model import TrainedModel
 from nlitune.serving.trust import source_of
 from nlitune.serving.vocabulary import Vocabulary
+from nlitune.specs.datasets import DatasetSpec
 from nlitune.training.engine import Weights
 from nlitune.training.task import Task
-from nlitune.tuning.results.winner import Winner
 
 
 @dataclass(frozen=True)

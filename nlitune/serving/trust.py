@@ -11,11 +11,11 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from nlitune.catalog.loading import Catalog, load_catalog
-from nlitune.catalog.models import ModelSpec
 from nlitune.errors import NlituneError
 from nlitune.models.building import model_class
 from nlitune.serving.folder import CODE, Contents
+from nlitune.specs.loading import Catalog, load_catalog
+from nlitune.specs.models import ModelSpec
 
 
 def spec_of_study(stored: ModelSpec, catalog: Catalog) -> ModelSpec:

@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from nlitune.errors import NlituneError
 from nlitune.home import atomic_write
 from nlitune.training.engine import State, Weights
-from nlitune.training.member import Epoch, Member
+from nlitune.training.member import Epoch, TrialProgress
 
 FORMAT = 1
 
@@ -18,7 +18,7 @@ class DamagedCheckpointError(NlituneError):
     """The file is missing, or is not a whole checkpoint."""
 
 
-def save_checkpoint(path: Path, member: Member, *, resumable: bool = True) -> None:
+def save_checkpoint(path: Path, member: TrialProgress, *, resumable: bool = True) -> None:
     """Write the curve and the best weights and, if `resumable`, what training needs to go on."""
     groups = {"best": member.best_weights}
     if resumable:
@@ -53,7 +53,7 @@ def save_checkpoint(path: Path, member: Member, *, resumable: bool = True) -> No
         ) from error
 
 
-def load_checkpoint(path: Path) -> Member:
+def load_checkpoint(path: Path) -> TrialProgress:
     """Read a member back. Its `state.weights` is empty if it was not saved as resumable."""
     try:
         with safe_open(path, "pt") as file:
@@ -72,7 +72,7 @@ def load_checkpoint(path: Path) -> Member:
         names = [name for name in tensors if name.startswith(f"{prefix}/")]
         return {name.removeprefix(f"{prefix}/"): tensors[name] for name in names}
 
-    return Member(
+    return TrialProgress(
         key=header["key"],
         parameters=header["parameters"],
         state=State(

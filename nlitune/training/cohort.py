@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import torch
 
-from nlitune.training.engine import Engine, Entrant, Poll
+from nlitune.training.engine import Engine, Poll, TrialStart
 from nlitune.training.engines import Backend
-from nlitune.training.member import Epoch, Member
+from nlitune.training.member import Epoch, TrialProgress
 from nlitune.training.scoring import accuracy, mean_loss
 from nlitune.training.task import Task
 
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 class Cohort:
     """Members at the same epoch, and the engine that trains them."""
 
-    def __init__(self, task: Task, backend: Backend, members: Iterable[Member]) -> None:
+    def __init__(self, task: Task, backend: Backend, members: Iterable[TrialProgress]) -> None:
         self.members = list(members)
         self._task = task
         self._backend = backend
@@ -32,7 +32,7 @@ class Cohort:
         # The engine is put back only after a whole epoch: one that raised is part-way through.
         engine, self._engine = self._engine, None
         if engine is None:
-            entrants = {each.key: Entrant(each.parameters, each.state) for each in self.members}
+            entrants = {each.key: TrialStart(each.parameters, each.state) for each in self.members}
             engine = self._backend.start(self._task, entrants)
         started = time.perf_counter()
         dev = self._task.data.dev
@@ -55,7 +55,7 @@ class Cohort:
             member.seconds += seconds_for_each_weight * sizes[member.key]
         self._engine = engine
 
-    def remove(self, member: Member) -> None:
+    def remove(self, member: TrialProgress) -> None:
         self.members.remove(member)
         if self._engine is not None:
             self._engine.remove(member.key)
@@ -65,7 +65,7 @@ class Cohort:
 class Turn:
     """What one step of a roster did: a cohort advanced, or a lone member raised and left."""
 
-    members: tuple[Member, ...]
+    members: tuple[TrialProgress, ...]
     error: Exception | None = None
 
 
@@ -77,7 +77,7 @@ class Roster:
         self._backend = backend
         self._cohorts: deque[Cohort] = deque()
 
-    def add(self, members: Iterable[Member]) -> None:
+    def add(self, members: Iterable[TrialProgress]) -> None:
         """Take members in. Those that agree on their batches and epoch form a cohort."""
         groups = defaultdict(list)
         for member in members:
@@ -85,7 +85,7 @@ class Roster:
             groups[member.epochs, protocol.batch_size, protocol.train_embeddings].append(member)
         self._cohorts.extend(Cohort(self._task, self._backend, group) for group in groups.values())
 
-    def keep(self, members: Iterable[Member]) -> None:
+    def keep(self, members: Iterable[TrialProgress]) -> None:
         """Let every member but these leave."""
         staying = set(members)
         for cohort in list(self._cohorts):

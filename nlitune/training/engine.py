@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nlitune.catalog.spec import Parameters
 from nlitune.data.encoded import EncodedSplit
+from nlitune.specs.spec import Parameters
 
 Weights = dict[str, Tensor]
 """Tensors under the names and shapes of `Classifier.state_dict()`."""
@@ -32,7 +32,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class Entrant:
+class TrialStart:
     """A member as an engine takes it in. The engine copies the state and never changes it."""
 
     parameters: Parameters

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from threadpoolctl import threadpool_limits
 
-from nlitune.catalog.spec import Parameters
 from nlitune.errors import NlituneError, suggest
-from nlitune.training.engine import Engine, Entrant
+from nlitune.specs.spec import Parameters
+from nlitune.training.engine import Engine, TrialStart
 from nlitune.training.fused.architectures import find_obstacle
 from nlitune.training.fused.cuda.engine import CudaEngine
 from nlitune.training.reference import ReferenceEngine
@@ -51,7 +51,7 @@ class Backend:
     device: torch.device
     fallback_reason: str | None = None  # why `auto` did not take the fused engine
 
-    def start(self, task: Task, entrants: Mapping[int, Entrant]) -> Engine:
+    def start(self, task: Task, entrants: Mapping[int, TrialStart]) -> Engine:
         if self.device.type == "cuda":
             # TF32 keeps 10 bits of each factor, and cuDNN uses it unless told otherwise.
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False

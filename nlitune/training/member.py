@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nlitune.catalog.protocols import Protocol
-from nlitune.catalog.spec import Parameters
+from nlitune.specs.protocols import Protocol
+from nlitune.specs.spec import Parameters
 from nlitune.training.engine import State, Weights
 from nlitune.training.task import Task
 
@@ -23,7 +23,7 @@ class Epoch(NamedTuple):
 
 
 @dataclass(eq=False)
-class Member:
+class TrialProgress:
     """A trial at the end of an epoch. It never holds half of one, so it can always be saved."""
 
     key: int
@@ -35,7 +35,7 @@ class Member:
     seconds: float = 0.0  # its share of its cohorts' time
 
     @classmethod
-    def fresh(cls, task: Task, key: int, parameters: Parameters) -> "Member":
+    def fresh(cls, task: Task, key: int, parameters: Parameters) -> "TrialProgress":
         return cls(key, parameters, State(dict(task.build(parameters).state_dict())))
 
     @property

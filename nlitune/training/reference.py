@@ -10,7 +10,7 @@ from torch.nn import functional
 from nlitune.data.encoded import EncodedSplit, TokenIds
 from nlitune.models.building import Classifier, WordIds
 from nlitune.models.dropout import PortableDropout
-from nlitune.training.engine import Entrant, Poll, State
+from nlitune.training.engine import Poll, State, TrialStart
 from nlitune.training.task import Task, seeded_torch
 
 PREDICTION_BATCH = 128
@@ -47,7 +47,7 @@ def predict(
 class _Learner:
     """One member's module and optimiser."""
 
-    def __init__(self, task: Task, entrant: Entrant, vectors: torch.Tensor) -> None:
+    def __init__(self, task: Task, entrant: TrialStart, vectors: torch.Tensor) -> None:
         state = entrant.state
         self.parameters = entrant.parameters
         self.steps = state.steps
@@ -85,7 +85,9 @@ class _Learner:
 class ReferenceEngine:
     """Trains any model. What it computes is what every other engine must compute."""
 
-    def __init__(self, task: Task, entrants: Mapping[int, Entrant], device: torch.device) -> None:
+    def __init__(
+        self, task: Task, entrants: Mapping[int, TrialStart], device: torch.device
+    ) -> None:
         self._task = task
         self._device = device
         vectors = torch.from_numpy(task.data.vectors).to(device)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nlitune.training.engine import Entrant, Poll, State
+from nlitune.training.engine import Poll, State, TrialStart
 from nlitune.training.engines import Backend
-from nlitune.training.member import Member
+from nlitune.training.member import TrialProgress
 from nlitune.training.task import Task
 
 Labels = NDArray[np.int64]
@@ -42,14 +42,19 @@ def macro_f1(predicted: Labels, gold: Labels) -> float:
     return float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0]))
 
 
-def score(task: Task, backend: Backend, members: Sequence[Member], poll: Poll) -> dict[int, Scores]:
+def score(
+    task: Task, backend: Backend, members: Sequence[TrialProgress], poll: Poll
+) -> dict[int, Scores]:
     """Go back to each member's best epoch and test it. Only this function reads the test split."""
     if not members:
         return {}
     data = task.data
     engine = backend.start(
         task,
-        {member.key: Entrant(member.parameters, State(member.best_weights)) for member in members},
+        {
+            member.key: TrialStart(member.parameters, State(member.best_weights))
+            for member in members
+        },
     )
     train, dev, test = (
         {key: outputs.argmax(1) for key, outputs in engine.predict(split, poll).items()}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 
-from nlitune.catalog.spec import Parameters
+from nlitune.specs.spec import Parameters
 from nlitune.training.task import Task
 
 # Four bytes each for the weight, its gradient, Adam's two moments, the three of them again as

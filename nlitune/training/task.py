@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nlitune.catalog.models import ModelSpec
-from nlitune.catalog.protocols import Protocol
-from nlitune.catalog.spec import Parameters
 from nlitune.data.encoded import EncodedData
 from nlitune.models.building import Classifier, build_model
+from nlitune.specs.models import ModelSpec
+from nlitune.specs.protocols import Protocol
+from nlitune.specs.spec import Parameters
 
 
 def derive_seed(*parts: object) -> int:
@@ -45,6 +45,7 @@ class Task:
     model: ModelSpec
     protocol: Protocol
     seed: int
+    precision: str = "float32"  # or "tf32", "bfloat16"
 
     def batches(self, parameters: Parameters, epoch: int) -> list[NDArray[np.int64]]:
         """The training rows of each step of an epoch. The members of a cohort share them."""

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from nlitune.errors import NlituneError
+from nlitune.results.reading import read_results, select_results
 from nlitune.spreadsheet import write_csv
-from nlitune.tuning.results.reading import read_results, select_results
 from tests.analysis.simulation import realistic
 
 PLAIN = """\

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from nlitune.analysis.budget import best_of_n_weights
-from nlitune.analysis.findings import across
 from nlitune.analysis.replay import EVERY_EPOCH_UNTIL, Grid, by_tpe, in_order
-from nlitune.tuning.pruners import Pruner, Scoreboard
+from nlitune.report.findings import across
+from nlitune.search.pruners import Pruner, Scoreboard
 from tests.analysis.simulation import (
     curves_of,
     grid_trials,

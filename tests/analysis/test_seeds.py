@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nlitune.analysis.findings import tuning
+from nlitune.report.findings import tuning
 from tests.analysis.simulation import grid_trials, noisy_trials, rising, said, tables_of
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nlitune.analysis.findings import across, transfer, tuning
 from nlitune.analysis.setups import split_setups
+from nlitune.report.findings import across, transfer, tuning
 from tests.analysis.simulation import grid_trials, rising, said, tables_of
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nlitune.analysis.findings import tuning
 from nlitune.analysis.setups import split_setups
 from nlitune.analysis.spread import heatmap, point_means
 from nlitune.analysis.surface import surface
+from nlitune.report.findings import tuning
 from tests.analysis.simulation import (
     RATES,
     SIZES,

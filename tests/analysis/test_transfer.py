@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from nlitune.analysis.correlation import adjusted_means, spearman
-from nlitune.analysis.findings import across, transfer
+from nlitune.report.findings import across, transfer
 from tests.analysis.simulation import (
     curves_of,
     grid_trials,

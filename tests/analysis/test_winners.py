@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 from nlitune.analysis.baselines import holm, mcnemar
-from nlitune.analysis.findings import across, winners
-from nlitune.tuning.results.tables import pack_flags
+from nlitune.report.findings import across, winners
+from nlitune.results.tables import pack_flags
 from tests.analysis.simulation import grid_trials, rising, said, tables_of
 
 

@@ -14,11 +14,11 @@ import time
 import numpy as np
 import torch
 
-from nlitune.catalog.loading import load_catalog
 from nlitune.data.encoded import EncodedSplit, TokenIds
 from nlitune.data.loading import load_data
 from nlitune.home import Home
-from nlitune.training.engine import Entrant, State
+from nlitune.specs.loading import load_catalog
+from nlitune.training.engine import State, TrialStart
 from nlitune.training.reference import PREDICTION_BATCH, ReferenceEngine
 from nlitune.training.task import Task
 
@@ -58,7 +58,7 @@ def main():
     task = LargestBatches(data, "rsnli", options.embedding, model, protocol, seed=0)
     (point,) = catalog.spaces["calypso_paper"].probes()
     weights = task.build(point).state_dict()
-    engine = ReferenceEngine(task, {0: Entrant(point, State(weights))}, torch.device("cpu"))
+    engine = ReferenceEngine(task, {0: TrialStart(point, State(weights))}, torch.device("cpu"))
 
     start = time.process_time()
     engine.train(1, lambda: None)

@@ -21,9 +21,9 @@ import numpy as np
 
 import nlitune
 from nlitune.cli import app
+from nlitune.results.loading import load_results
+from nlitune.storage.database import Database
 from nlitune.training.engines import Backend
-from nlitune.tuning.results.loading import load_results
-from nlitune.tuning.storage.database import Database
 from tests.processes import postgres_server
 from tests.toy import STUDY, write_project
 

@@ -17,10 +17,10 @@ import numpy as np
 import torch
 
 import nlitune
-from nlitune.catalog.loading import load_catalog
 from nlitune.data.loading import load_data
 from nlitune.home import Home
 from nlitune.models.lstm import CHANNELS, KERNEL
+from nlitune.specs.loading import load_catalog
 from nlitune.training.cohort import Cohort
 from nlitune.training.engines import choose_device, use_threads
 from nlitune.training.fused.architectures import architecture_of
@@ -137,7 +137,7 @@ def matmul_peak(setting):
 
 def useful_flops(task):
     """The products in an epoch of the grid, with no padding and no word or prefix done twice."""
-    from nlitune.training.fused.cpu.forest import plan_batch
+    from nlitune.training.fused.cpu.prefix_tree import plan_batch
 
     architecture, data = architecture_of(task), task.data
     words = nodes = recurring = 0

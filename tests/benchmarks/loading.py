@@ -29,7 +29,7 @@ file = "pairs.jsonl"
 en = "vectors.vec"
 """
 PRELUDE = """
-from nlitune.catalog.loading import load_catalog
+from nlitune.specs.loading import load_catalog
 from nlitune.data.corpus import load_corpus
 from nlitune.data.loading import load_data
 from nlitune.home import Home

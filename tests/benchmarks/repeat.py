@@ -11,14 +11,14 @@ import argparse
 import pandas as pd
 import torch
 
-from nlitune.catalog.loading import load_catalog
-from nlitune.catalog.names import Choices, resolve
 from nlitune.home import Home
+from nlitune.specs.loading import load_catalog
+from nlitune.specs.names import Choices, resolve
 from nlitune.training.cohort import Cohort
-from nlitune.training.member import Epoch, Member
+from nlitune.training.member import Epoch, TrialProgress
 from nlitune.training.scoring import score
-from nlitune.tuning.options import RunOptions
-from nlitune.tuning.workers.equipment import equip
+from nlitune.workers.options import RunOptions
+from nlitune.workers.preparing import equip
 from tests.replication import CAP, RESULTS, TRIALS
 
 # At the highest learning rate, where rounding has the most room to grow.
@@ -55,7 +55,7 @@ def gaps(study, hidden_size, engine="fused", config=None, nudge_seed=None):
     fingerprint = f"{task.data.corpus_fingerprint}-{task.data.vectors_fingerprint}"
     assert fingerprint == recorded.data_fingerprint, "these are not the recorded trials' files"
 
-    member = Member.fresh(task, 0, {"learning_rate": RATE, "hidden_size": hidden_size})
+    member = TrialProgress.fresh(task, 0, {"learning_rate": RATE, "hidden_size": hidden_size})
     if nudge_seed is not None:
         nudge(member.state.weights, nudge_seed)
     cohort = Cohort(task, backend, [member])

@@ -21,12 +21,12 @@ from nlitune.dashboard.access import guarded
 from nlitune.dashboard.annotations import NOTE, study_figure
 from nlitune.dashboard.server import open_dashboard
 from nlitune.errors import NlituneError
-from nlitune.tuning.results.status import read_status
-from nlitune.tuning.storage.connecting import open_database
+from nlitune.results.status import read_status
+from nlitune.storage.connecting import open_database
 from tests.processes import Command, Postgres, postgres_server, wait_until
 from tests.report.browser import drawn_figures, offline_page
 from tests.toy import STUDY, write_project
-from tests.tuning.dashboard_actions import optuna_storage, rename
+from tests.workers.dashboard_actions import optuna_storage, rename
 
 MARKUP = "<b>a&b_%</b>"
 SECOND = """

@@ -13,9 +13,9 @@ from itertools import pairwise
 from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
-from nlitune.catalog.loading import load_catalog
 from nlitune.data.loading import load_data
 from nlitune.home import Home
+from nlitune.specs.loading import load_catalog
 
 NAMES = ("premise", "hypothesis", "label")
 PAIRS = [

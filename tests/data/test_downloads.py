@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import save as safetensors
 
-from nlitune.catalog.inputs import Source
 from nlitune.data import downloads
 from nlitune.data.downloads import DownloadError, download
 from nlitune.data.sources import dataset_availability
 from nlitune.errors import InputUnavailableError
 from nlitune.home import Home
+from nlitune.specs.sources import Source
 from tests.data.forms import PAIRS, catalog_of, load, table, zipped
 from tests.data.server import serving
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nlitune.catalog.loading import load_catalog
 from nlitune.data.embedding import first_rows
 from nlitune.data.loading import load_data
 from nlitune.data.sources import dataset_availability, embedding_availability
 from nlitune.errors import InputUnavailableError, NlituneError
 from nlitune.home import Home
+from nlitune.specs.loading import load_catalog
 from tests.data.forms import (
     binary_vectors,
     catalog_of,
@@ -157,7 +157,7 @@ def test_a_cache_hit_imports_nothing_heavy():
     load(CONFIG), load(CONFIG, embedding="trained")
     script = """
 import sys
-from nlitune.catalog.loading import load_catalog
+from nlitune.specs.loading import load_catalog
 from nlitune.data.loading import load_data
 from nlitune.home import Home
 catalog = load_catalog()

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nlitune.catalog.inputs import Columns
 from nlitune.data import limits
 from nlitune.data.corpora.pairs import read_pairs
 from nlitune.data.files import InputFile
 from nlitune.errors import InputUnavailableError, NlituneError
+from nlitune.specs.datasets import Columns
 from tests.data.forms import (
     NAMES,
     PAIRS,

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from nlitune.catalog.loading import load_catalog
 from nlitune.data.loading import load_data
 from nlitune.data.synthetic import write_demo_inputs
 from nlitune.home import Home
+from nlitune.specs.loading import load_catalog
 
 
 @pytest.fixture(scope="module")

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from nltk.tokenize import word_tokenize
 
-from nlitune.catalog.inputs import TextSettings
 from nlitune.data.lookup import Lookup
 from nlitune.data.text import Tokenizer
 from nlitune.errors import NlituneError
+from nlitune.specs.datasets import TextSettings
 
 
 @pytest.mark.parametrize(

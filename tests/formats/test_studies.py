@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import nlitune
-from nlitune.tuning.results.loading import load_results
+from nlitune.results.loading import load_results
 
 STUDY = "tiny-concat-mini.two.short"
 SCORES = ["hidden_size", "best_epoch", "epochs", "dev_loss", "test_accuracy", "test_f1"]

@@ -4,9 +4,9 @@ import os
 
 import torch
 
-from nlitune.catalog.loading import load_catalog
 from nlitune.models.building import build_model
 from nlitune.models.contract import Sentences
+from nlitune.specs.loading import load_catalog
 
 MODELS = load_catalog(os.devnull).models  # the built-ins, whatever the developer has configured
 

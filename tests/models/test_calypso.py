@@ -9,11 +9,11 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nlitune.catalog.loading import load_catalog
 from nlitune.errors import NlituneError
 from nlitune.models.building import build_model
 from nlitune.models.contract import Sentences
 from nlitune.models.layers import BiLSTM
+from nlitune.specs.loading import load_catalog
 from tests.models import formulas
 from tests.models.batches import MODELS, each, random_sentences, small_model
 

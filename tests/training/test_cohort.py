@@ -7,7 +7,7 @@ from nlitune import NlituneError
 from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint, save_checkpoint
 from nlitune.training.cohort import Cohort, Roster
 from nlitune.training.engines import Backend
-from nlitune.training.member import Member
+from nlitune.training.member import TrialProgress
 from nlitune.training.reference import ReferenceEngine
 from nlitune.training.scoring import macro_f1, mean_loss, score
 from tests.comparisons import carry_on
@@ -18,7 +18,7 @@ CPU = Backend("reference", torch.device("cpu"))
 
 
 def fresh(task):
-    return [Member.fresh(task, key, point) for key, point in enumerate(POINTS)]
+    return [TrialProgress.fresh(task, key, point) for key, point in enumerate(POINTS)]
 
 
 def train(task, members, epochs, backend=CPU):
@@ -104,7 +104,7 @@ def test_members_at_different_epochs_take_turns_and_can_leave():
 
 def test_scores_come_from_the_best_epoch_and_not_the_last():
     task = make_task()
-    member = Member.fresh(task, 0, {"hidden_size": 8, "learning_rate": 0.5})
+    member = TrialProgress.fresh(task, 0, {"hidden_size": 8, "learning_rate": 0.5})
     cohort = Cohort(task, CPU, [member])
     while member.best is None or member.best.dev_accuracy == member.curve[-1].dev_accuracy:
         cohort.advance(carry_on)

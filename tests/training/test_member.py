@@ -2,15 +2,15 @@ import math
 
 import pytest
 
-from nlitune.catalog.protocols import Protocol
+from nlitune.specs.protocols import Protocol
 from nlitune.training.engine import State
-from nlitune.training.member import Epoch, Member
+from nlitune.training.member import Epoch, TrialProgress
 
 
 def follow(epochs, parameters=None, **protocol):
     """Feed a member these epochs until its protocol stops it."""
     protocol = Protocol(name="test", **protocol)
-    member = Member(0, parameters or {}, State({}))
+    member = TrialProgress(0, parameters or {}, State({}))
     for number, epoch in enumerate(epochs, 1):
         member.record(epoch, State({"epoch": number}), protocol)
         if reason := member.stop_reason(protocol):

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from nlitune.catalog.inputs import Columns
 from nlitune.data import limits
 from nlitune.data.corpora.decoding import lines, open_text
 from nlitune.data.corpora.delimited import read_delimited
@@ -19,6 +18,7 @@ from nlitune.data.corpora.records import read_json
 from nlitune.data.corpora.sheets import read_parquet, read_workbook
 from nlitune.data.files import ZIP, InputFile, open_content
 from nlitune.errors import NlituneError
+from nlitune.specs.datasets import Columns
 
 # A table's title may also start with "<" or "[". JSON is known behind a comment, so that the
 # comment is what gets refused.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nlitune.catalog.inputs import Columns
 from nlitune.data.files import InputFile
 from nlitune.errors import NlituneError, suggest
+from nlitune.specs.datasets import Columns
 
 # In order of preference, without case, spaces or punctuation.
 _SENTENCE_NAMES = (

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from nlitune.catalog.inputs import Training
 from nlitune.data.encoded import BLANK, EncodedSplit
 from nlitune.data.vectors.scan import Vectors
 from nlitune.errors import NlituneError
+from nlitune.specs.embeddings import Training
 
 _BUCKETS = 200_000  # of subwords; fastText's two million suit corpora a thousand times as large
 

@@ -9,9 +9,9 @@ from nlitune.analysis.points import numeric, varying
 from nlitune.analysis.searches import search_progress
 from nlitune.analysis.setups import STUDY, Setup
 from nlitune.analysis.surface import Axis, Surface, surface
-from nlitune.catalog.suffixes import PRUNERS
 from nlitune.report.figures import style
 from nlitune.report.figures.style import Figure, Panels, axis, figure, numbers, percents, texts
+from nlitune.specs.suffixes import PRUNERS
 
 _SAMPLER_DASHES = {"grid": "dashdot", "cohort": "dot", "random": "solid", "tpe": "dash"}
 _PRUNER_COLOURS = dict(zip(("", *PRUNERS[1:]), (style.INK, *style.PALETTE), strict=False))

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from nlitune.catalog.spec import Parameters
 from nlitune.data.encoded import EncodedSplit
 from nlitune.models import lstm
 from nlitune.models.building import TRAINING_PARAMETERS, model_class
-from nlitune.training.engine import Entrant
+from nlitune.specs.spec import Parameters
+from nlitune.training.engine import TrialStart
 from nlitune.training.task import Task
 
 END = -1
@@ -41,7 +41,7 @@ class Architecture:
         """How many final outputs the head sees for each pair."""
         return 2 if self.reads == "side by side" else 1
 
-    def hidden_size(self, entrant: Entrant) -> int:
+    def hidden_size(self, entrant: TrialStart) -> int:
         return entrant.state.weights[f"{self.lstms[0]}.weight_hh_l0"].shape[1]
 
     def sequences(self, split: EncodedSplit, rows: Indices) -> list[Indices]:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from nlitune.data.encoded import EncodedSplit, TokenIds
-from nlitune.training.engine import Entrant, State
+from nlitune.training.engine import State, TrialStart
 from nlitune.training.engines import Backend
 from nlitune.training.fused.cpu import engine as cpu_engine
 from nlitune.training.fused.cpu import layers
@@ -113,7 +113,7 @@ def test_either_engine_continues_from_the_others_state(fused, model):
         first = writer(task, fresh)
         first.train(1, carry_on)
         # Members 1 and 2 share a stack, and now differ in their count of steps.
-        resumed = fresh | {key: Entrant(POINTS[key], first.state(key)) for key in (0, 1)}
+        resumed = fresh | {key: TrialStart(POINTS[key], first.state(key)) for key in (0, 1)}
         second, expected = reader(task, resumed), writer(task, resumed)
         assert_same_epoch(second, expected, 2, DATA.dev)
         assert second.state(1).steps == 8
@@ -140,7 +140,7 @@ def test_a_diverged_member_touches_no_other(fused, model, poison):
     task = make_task(model, DATA)
     healthy = fresh_entrants(task, POINTS)
     weights = {name: weight * poison for name, weight in healthy[2].state.weights.items()}
-    engine = fused(task, healthy | {2: Entrant(POINTS[2], State(weights))})
+    engine = fused(task, healthy | {2: TrialStart(POINTS[2], State(weights))})
     losses, wanted = engine.train(1, carry_on), fused(task, healthy).train(1, carry_on)
     assert np.isnan(losses[2])
     assert np.isnan(engine.predict(DATA.dev, carry_on)[2]).all()

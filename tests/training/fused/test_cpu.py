@@ -12,12 +12,12 @@ import torch
 from scipy.special import expit
 
 from nlitune.data.encoded import EncodedSplit, TokenIds
-from nlitune.training.engine import Entrant
+from nlitune.training.engine import TrialStart
 from nlitune.training.fused.architectures import architecture_of
 from nlitune.training.fused.cpu import compiling, products, simd
 from nlitune.training.fused.cpu.engine import CpuEngine
-from nlitune.training.fused.cpu.forest import plan_batch
 from nlitune.training.fused.cpu.panels import LANES, from_panels, to_panels
+from nlitune.training.fused.cpu.prefix_tree import plan_batch
 from nlitune.training.fused.cpu.threads import run_jobs
 from tests.comparisons import carry_on
 from tests.tasks import fresh_entrants, make_task
@@ -41,7 +41,7 @@ def test_cohort_threads_and_restarts_change_no_bit(model, set_threads):
     set_threads(1)
     alone = CpuEngine(task, {1: entrants[1]})
     alone.train(1, carry_on)
-    restarted = CpuEngine(task, {1: Entrant(entrants[1].parameters, alone.state(1))})
+    restarted = CpuEngine(task, {1: TrialStart(entrants[1].parameters, alone.state(1))})
     assert restarted.train(2, carry_on) == {1: loss}
     torch.testing.assert_close(vars(restarted.state(1)), vars(together.state(1)), rtol=0, atol=0)
     scores = [engine.predict(task.data.dev, carry_on)[1] for engine in (restarted, together)]

@@ -5,7 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nlitune.training.fused.cuda.engine import CudaEngine
-from nlitune.training.fused.cuda.graphs import Lane
+from nlitune.training.fused.cuda.graphs import GraphStream
 from tests.comparisons import CPU, carry_on
 from tests.tasks import fresh_entrants, generated_data, make_task
 
@@ -62,7 +62,7 @@ def test_replayed_steps_equal_eager_ones(model, monkeypatch, caplog):
         recordings.append(recording)
         return recording.replay
 
-    monkeypatch.setattr(Lane, "_capture", record)
+    monkeypatch.setattr(GraphStream, "_capture", record)
     assert train_with_a_leaver(model, CPU, True) == train_with_a_leaver(model, CPU, False)
     assert not caplog.records
     assert sum(recording.replays for recording in recordings) == 12 - len(recordings) > 0
@@ -77,7 +77,7 @@ def test_a_failed_capture_warns_once_and_changes_no_result(monkeypatch, caplog):
     def fail(self, step):
         raise RuntimeError("operation not permitted when stream is capturing")
 
-    monkeypatch.setattr(Lane, "_capture", fail)
+    monkeypatch.setattr(GraphStream, "_capture", fail)
     assert train_with_a_leaver("dual", CPU, True) == train_with_a_leaver("dual", CPU, False)
     (warning,) = caplog.messages
     assert "could not be captured" in warning
@@ -88,7 +88,7 @@ def test_running_out_of_memory_reaches_the_caller(monkeypatch):
     def fail(self, step):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(Lane, "_capture", fail)
+    monkeypatch.setattr(GraphStream, "_capture", fail)
     with pytest.raises(torch.OutOfMemoryError):
         train_with_a_leaver("dual", CPU, True)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nlitune.data.encoded import EncodedSplit
 from nlitune.models.dropout import draw_keep
-from nlitune.training.engine import Entrant, Poll, State
+from nlitune.training.engine import Poll, State, TrialStart
 from nlitune.training.fused.architectures import (
     Indices,
     architecture_of,
@@ -21,9 +21,9 @@ from nlitune.training.fused.architectures import (
     shared_batches,
 )
 from nlitune.training.fused.cpu import layers
-from nlitune.training.fused.cpu.forest import Batch, plan_batch
 from nlitune.training.fused.cpu.network import Network
 from nlitune.training.fused.cpu.panels import aligned_zeros
+from nlitune.training.fused.cpu.prefix_tree import Batch, plan_batch
 from nlitune.training.fused.cpu.threads import run_jobs
 from nlitune.training.fused.cpu.weights import Shape
 from nlitune.training.fused.layout import read_state, write_state
@@ -38,7 +38,7 @@ PREDICTION_BATCH = 128
 class _Learner:
     """One member's weights and optimiser."""
 
-    def __init__(self, task: Task, entrant: Entrant, shape: Shape) -> None:
+    def __init__(self, task: Task, entrant: TrialStart, shape: Shape) -> None:
         self.parameters, self.shape, self.steps = entrant.parameters, shape, entrant.state.steps
         self._learning_rate, self._l2 = entrant.learning_rate, entrant.l2
         self._dropout = dropout_rate(task, entrant.parameters)
@@ -78,7 +78,7 @@ class _Learner:
 class CpuEngine:
     """Trains the thesis's four models with compiled kernels, a member to a thread."""
 
-    def __init__(self, task: Task, entrants: Mapping[int, Entrant]) -> None:
+    def __init__(self, task: Task, entrants: Mapping[int, TrialStart]) -> None:
         self._task = task
         self._architecture = architecture_of(task)
 

@@ -13,8 +13,8 @@ from nlitune.training.fused.cpu.compiling import (
     Table,
     kernel,
 )
-from nlitune.training.fused.cpu.forest import BIASES
 from nlitune.training.fused.cpu.panels import LANES, PANEL, round_up
+from nlitune.training.fused.cpu.prefix_tree import BIASES
 from nlitune.training.fused.cpu.simd import add, load, splat, store
 from nlitune.training.fused.layout import BETA1, BETA2, EPSILON
 

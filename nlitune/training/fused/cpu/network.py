@@ -7,8 +7,8 @@ import numpy as np
 from nlitune.models.lstm import CHANNELS, KERNEL
 from nlitune.training.fused.cpu import layers, recurrence
 from nlitune.training.fused.cpu.compiling import IndexTable, Matrix, Table
-from nlitune.training.fused.cpu.forest import BIASES, Batch
 from nlitune.training.fused.cpu.panels import aligned_zeros, matrix_shape
+from nlitune.training.fused.cpu.prefix_tree import BIASES, Batch
 from nlitune.training.fused.cpu.products import multiply, multiply_transposed, transpose
 from nlitune.training.fused.cpu.recurrence import Nodes, clear
 from nlitune.training.fused.cpu.weights import Shape, Views

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from nlitune.training.fused.cpu.compiling import Matrix, kernel
-from nlitune.training.fused.cpu.forest import Tree
 from nlitune.training.fused.cpu.panels import LANES, PANEL
+from nlitune.training.fused.cpu.prefix_tree import Tree
 from nlitune.training.fused.cpu.products import multiply
 from nlitune.training.fused.cpu.simd import add, load, prefetch, sigmoid, splat, store, tanh
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from nlitune.data.encoded import EncodedSplit
-from nlitune.training.engine import Entrant, Poll, State
+from nlitune.training.engine import Poll, State, TrialStart
 from nlitune.training.fused.architectures import architecture_of, shared_batches
 from nlitune.training.fused.cuda.resident import ResidentSplit
 from nlitune.training.fused.cuda.stack import Stack
@@ -20,11 +20,13 @@ PREDICTION_BATCH = 256
 class CudaEngine:
     """Stacks the members whose hidden sizes are within a factor of two, a stack to a stream."""
 
-    def __init__(self, task: Task, entrants: Mapping[int, Entrant], device: torch.device) -> None:
+    def __init__(
+        self, task: Task, entrants: Mapping[int, TrialStart], device: torch.device
+    ) -> None:
         self._task, self._device = task, device
         self._architecture = architecture_of(task)
         self._residents: dict[EncodedSplit, ResidentSplit] = {}
-        octaves: dict[int, dict[int, Entrant]] = defaultdict(dict)
+        octaves: dict[int, dict[int, TrialStart]] = defaultdict(dict)
         for key, entrant in entrants.items():
             octaves[(self._architecture.hidden_size(entrant) - 1).bit_length()][key] = entrant
         vectors = torch.from_numpy(task.data.vectors).to(device)

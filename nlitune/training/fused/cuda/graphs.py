@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 Step = Callable[[], None]
 
 
-class Lane:
+class GraphStream:
     """A CUDA stream and the graphs captured on it. On a CPU it simply runs each step."""
 
     def __init__(self, device: torch.device) -> None:

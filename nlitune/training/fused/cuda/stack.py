@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nlitune.catalog.spec import Parameters
 from nlitune.models.dropout import draw_keep
-from nlitune.training.engine import Entrant, State
+from nlitune.specs.spec import Parameters
+from nlitune.training.engine import State, TrialStart
 from nlitune.training.fused.architectures import Indices, architecture_of, dropout_rate
-from nlitune.training.fused.cuda.graphs import Lane
+from nlitune.training.fused.cuda.graphs import GraphStream
 from nlitune.training.fused.cuda.network import Pass
 from nlitune.training.fused.cuda.resident import Depths, Padded, ResidentSplit
 from nlitune.training.fused.cuda.weights import StackShape
@@ -34,7 +34,7 @@ class _Member:
 class Stack:
     """Every tensor has a row for each member, in the order of `members`."""
 
-    def __init__(self, task: Task, entrants: Mapping[int, Entrant], vectors: Tensor) -> None:
+    def __init__(self, task: Task, entrants: Mapping[int, TrialStart], vectors: Tensor) -> None:
         self._task, self._vectors = task, vectors
         self._architecture = architecture_of(task)
         self.members = {
@@ -55,7 +55,7 @@ class Stack:
         self._state = vectors.new_zeros(len(entrants), 3, self._shape.size)
         for row, (key, member) in zip(self._state, self.members.items(), strict=True):
             write_state(entrants[key].state, self._places[member.hidden_size], row)
-        self.lane = Lane(vectors.device)
+        self.lane = GraphStream(vectors.device)
         self._allocate()
 
     def state(self, key: int) -> State:

@@ -1,0 +1,1 @@
+"""From a winner to a paper: repeats over seeds, scores on other data, and comparisons."""

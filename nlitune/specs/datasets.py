@@ -1,0 +1,111 @@
+"""Datasets: where their files are and how to read them."""
+
+import codecs
+import math
+from pathlib import Path
+from typing import Literal
+from unicodedata import normalize
+
+from pydantic import Field, StrictBool, field_validator, model_validator
+
+from nlitune.specs.sources import Source, anchored
+from nlitune.specs.spec import Count, Seed, Spec, Table
+
+SPLITS = ("train", "dev", "test")
+
+TextRule = Literal["letters", "numbers", "tokenized", "characters"]
+
+
+class Columns(Spec):
+    """Columns by name, or by number from 1 in a table with no header. The rest are recognised."""
+
+    premise: str | Count | None = None
+    hypothesis: str | Count | None = None
+    label: str | Count | None = None
+
+
+class Sample(Spec):
+    """How many pairs to draw from each split. A split that is left out is kept whole."""
+
+    train: Count | None = None
+    dev: Count | None = None
+    test: Count | None = None
+
+
+class TextSettings(Spec):
+    """All that turns a sentence into the words to look up. `model_dump()` gives plain JSON."""
+
+    text: TextRule = "letters"
+    lowercase: StrictBool = True
+    substitutions: dict[str, str] = Field(default_factory=dict)
+
+    @field_validator("substitutions")
+    @classmethod
+    def _single_words(cls, table: dict[str, str]) -> dict[str, str]:
+        for word, replacement in table.items():
+            if len(word.split()) != 1 or len(replacement.split()) != 1:
+                raise ValueError(
+                    f'substitutions go from one word to one, unlike "{word}" = "{replacement}".'
+                )
+        return {normalize("NFC", word): normalize("NFC", to) for word, to in table.items()}
+
+
+class DatasetSpec(TextSettings):
+    """A `[datasets.NAME]` table."""
+
+    name: str
+    language: str
+    file: Source | None = None
+    train: Source | None = None
+    dev: Source | None = None
+    test: Source | None = None
+    encoding: str | None = None
+    columns: Columns = Columns()
+    labels: dict[str, str] = Field(default_factory=dict)
+    split_column: str | Count | None = None
+    split_fractions: tuple[float, float, float] = (0.8, 0.1, 0.1)
+    split_seed: Seed = 0
+    sample: Sample = Sample()
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """The files, by the key that names each."""
+        return {key: source for key in ("file", *SPLITS) if (source := getattr(self, key))}
+
+    @property
+    def text_settings(self) -> TextSettings:
+        return TextSettings(**{key: getattr(self, key) for key in TextSettings.model_fields})
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(codecs.lookup(name or "utf-8").name)
+        except LookupError:
+            raise ValueError(f'encoding "{name}" is unknown. Try "cp1252" or "utf-16".') from None
+        return name
+
+    @model_validator(mode="after")
+    def _check(self) -> "DatasetSpec":
+        if self.file and len(self.sources) > 1:
+            raise ValueError("file holds all the splits, so it cannot go with train, dev or test.")
+        if not self.file and not self.train:
+            raise ValueError('a dataset needs file = "...", or train (and dev and test).')
+        if self.split_column is not None and not self.file:
+            raise ValueError("split_column divides one file, so it needs file, not train.")
+        if min(self.split_fractions) <= 0 or not math.isclose(sum(self.split_fractions), 1):
+            raise ValueError("split_fractions must be three shares above 0 that add up to 1.")
+        return self
+
+    @classmethod
+    def overlay(cls, below: Table, table: Table, folder: Path) -> Table:
+        replaced: set[str] = set()
+        if "file" in table:
+            replaced |= {*SPLITS}
+        if table.keys() & {*SPLITS}:
+            replaced |= {"file", "split_column"}
+        if "split_fractions" in table:
+            replaced |= {"split_column"}
+        kept = {key: value for key, value in below.items() if key not in replaced}
+        files = {key: anchored(table[key], folder) for key in table.keys() & {"file", *SPLITS}}
+        return kept | table | files

@@ -1,0 +1,120 @@
+"""Studies as the database holds them, and finding them by name."""
+
+import functools
+import json
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import Connection
+
+from nlitune.errors import NlituneError
+from nlitune.specs.loading import Catalog
+from nlitune.specs.patterns import Named, Patterns, matching
+from nlitune.specs.study import StudySpec
+from nlitune.storage import optuna_tables
+
+FORMAT = 1
+
+# User attributes, because optuna-dashboard's renaming copies those and no others.
+UUID = "nlitune:uuid"
+RECORD = "nlitune:study"
+PLANNED = "nlitune:trials"
+ANSWERS = "nlitune:answers"  # packed labels by split: the gold ones, and each baseline's
+
+
+class StudyGoneError(NlituneError):
+    """The study was deleted while a worker was running it."""
+
+
+class Record(BaseModel):
+    """What a study stores about itself, so that analysis needs no corpus."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    settings: StudySpec
+    corpus_fingerprint: str
+    vectors_fingerprint: str
+    label_names: tuple[str, ...]
+    pairs: dict[str, int]  # by split
+    coverage: float
+    mean_vector_length: float
+    baselines: dict[str, dict[str, float]]  # accuracy by baseline, then by split
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study of ours. Renaming changes its `id` and `name`; only its `uuid` is for good."""
+
+    id: int
+    name: str
+    uuid: str
+    planned: int
+    record: Record
+
+    @property
+    def settings(self) -> StudySpec:
+        return self.record.settings
+
+    def continues(self, other: "Study") -> bool:
+        """Whether `other` differs only by a lower epoch cap, so that this can go on from it."""
+        # A pruner's verdicts depend on the cap, so a pruned study is no prefix of a longer one.
+        caps = [each.settings.protocol.max_epochs or math.inf for each in (other, self)]
+        return (
+            caps[0] < caps[1]
+            and self.settings.pruner == "none"
+            and other.settings.base_name == self.settings.base_name
+            and other.settings.differences(self.settings).keys() == {"protocol.max_epochs"}
+            and other.record.corpus_fingerprint == self.record.corpus_fingerprint
+            and other.record.vectors_fingerprint == self.record.vectors_fingerprint
+        )
+
+
+def read_studies(connection: Connection, study_id: int | None = None) -> list[Study]:
+    """Every study of ours, or the one with this id, oldest first. Other studies are left out."""
+    keys = {UUID, RECORD, PLANNED}
+    return [
+        Study(id_, name, found[UUID], found[PLANNED], _record(name, found[RECORD]))
+        for id_, name, found in optuna_tables.read_studies(connection, keys, study_id)
+        if found.keys() == keys
+    ]
+
+
+def read_by_uuid(connection: Connection, uuids: Collection[str]) -> list[Study]:
+    """The studies that still exist, in the order given. Of a study and its copy, the study."""
+    oldest = {study.uuid: study for study in reversed(read_studies(connection))}
+    return [oldest[uuid] for uuid in uuids if uuid in oldest]
+
+
+def lock_study(connection: Connection, uuid: str) -> Study:
+    """Read a study and keep every other worker from writing to it until the transaction ends."""
+    study_id = optuna_tables.lock_study(connection, UUID, uuid)
+    found = [] if study_id is None else read_studies(connection, study_id)
+    if not found:
+        raise StudyGoneError("it was deleted from the database during the run.")
+    return found[0]
+
+
+def select(studies: Sequence[Study], patterns: Patterns, catalog: Catalog) -> list[Study]:
+    """The studies that some names, globs or groups select, by name; all of them for no pattern."""
+    named = {Named(study.name, study.settings.base_name): study for study in studies}
+    return [
+        named[key] for key in sorted(matching(named, patterns, catalog.groups, "in the database"))
+    ]
+
+
+def _record(name: str, stored: dict[str, Any]) -> Record:
+    if stored["format"] > FORMAT:
+        raise NlituneError(
+            f'Study "{name}" has format {stored["format"]}, and this nlitune reads up to '
+            f"{FORMAT}. Upgrade nlitune; nothing was changed."
+        )
+    return _validate(json.dumps(stored))
+
+
+@functools.lru_cache(maxsize=4096)
+def _validate(text: str) -> Record:
+    return Record.model_validate_json(text)

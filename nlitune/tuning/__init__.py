@@ -1,1 +1,0 @@
-"""Running studies: samplers, pruners, storage, workers, and reading the results back."""

@@ -1,0 +1,120 @@
+import json
+import socket
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+import sqlalchemy as sql
+
+import nlitune
+from nlitune import NlituneError
+from nlitune.storage import schema
+from nlitune.storage.connecting import open_database
+from nlitune.storage.database import now
+from nlitune.storage.url import label, storage_url
+from tests.toy import STUDY
+
+
+def test_a_newer_schema_is_refused(storage):
+    with closing(open_database(create=True)) as database:
+        database.write(lambda link: link.execute(schema.schema.update().values(version=2)))
+    for create in (False, True):
+        with pytest.raises(NlituneError, match=r"schema version 2.*Upgrade"):
+            open_database(create=create)
+
+
+def test_a_newer_study_is_refused(project):
+    nlitune.optimize(STUDY, max_epochs=1, trials=1)
+    with closing(sqlite3.connect("home/studies.db")) as connection, connection:
+        connection.execute(
+            "UPDATE study_user_attributes SET value_json = ? WHERE key = 'nlitune:study'",
+            [json.dumps({"format": 2})],
+        )
+    with pytest.raises(NlituneError, match=r"format 2.*Upgrade"):
+        nlitune.load_trials()
+
+
+def test_reading_creates_nothing(storage, tmp_path):
+    with pytest.raises(NlituneError, match="no studies"):
+        nlitune.load_trials()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failed_transaction_leaves_nothing(storage):
+    def half_done(connection):
+        connection.execute(schema.schema.delete())
+        raise KeyError
+
+    with closing(open_database(create=True)) as database:
+        with pytest.raises(KeyError):
+            database.write(half_done)
+        assert database.read(lambda link: link.scalar(sql.select(schema.schema))) == 1
+
+
+def test_the_databases_clock_is_unix_time(storage, tmp_path):
+    with closing(open_database(create=True)) as database:
+        assert database.read(now) == pytest.approx(tmp_path.stat().st_mtime, abs=300)
+
+
+def test_a_file_that_is_no_database_is_named_and_kept(tmp_path):
+    notes = tmp_path / "notes.db"
+    notes.write_text("my notes\n" * 100)
+    with pytest.raises(NlituneError, match=r"notes\.db.*not a database"):
+        open_database(f"sqlite:///{notes}", create=True)
+    assert notes.read_text() == "my notes\n" * 100
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:hunter2@127.0.0.1:{port}/db",
+        "postgresql://me@127.0.0.1:{port}/db?password=hunter2",
+        "postgresql://me:a@hunter2@127.0.0.1:{port}/db",
+        "postgresql://me:a@b/hunter2@127.0.0.1:{port}/db",
+        "postgresql//me:hunter2@127.0.0.1:{port}/db",
+        "mysql://me:hunter2@127.0.0.1:{port}/db",
+    ],
+)
+def test_no_message_shows_a_password(url, caplog, monkeypatch):
+    monkeypatch.setattr("nlitune.storage.connecting.BRIEF_PATIENCE", 0)
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        with pytest.raises(NlituneError) as caught:
+            open_database(url.format(port=unanswered.getsockname()[1]))
+    assert "hunter2" not in str(caught.value) + caplog.text
+
+
+@pytest.mark.postgres
+def test_a_wrong_password_is_not_waited_for(postgres, caplog):
+    url = sql.make_url(postgres.url).set(password="hunter2").render_as_string(hide_password=False)
+    with pytest.raises(NlituneError, match="authentication failed"):
+        open_database(url, create=True)
+    assert "Waiting" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "url", ["sqlite://", "sqlite:///:memory:", "studies.db", "sqlite://tmp/x.db"]
+)
+def test_a_url_that_would_keep_nothing_is_refused(url):
+    with pytest.raises(NlituneError, match=r"sqlite:///studies\.db"):
+        storage_url(url)
+
+
+def test_a_folder_with_odd_characters_holds_the_database(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("NLITUNE_HOME", str(tmp_path / "100% é? #1"))
+    assert nlitune.optimize(STUDY, max_epochs=1, trials=1).complete
+    assert len(nlitune.load_trials(storage=label(storage_url(None)))) == 1
+
+
+@pytest.mark.parametrize(("kind", "journal"), [("nfs4", "delete"), ("ext4", "wal")])
+def test_sqlite_on_a_network_file_system_is_warned_of(tmp_path, monkeypatch, caplog, kind, journal):
+    mounts = [
+        SimpleNamespace(mountpoint="/", fstype="lustre"),
+        SimpleNamespace(mountpoint=str(tmp_path.resolve()), fstype=kind),
+    ]
+    monkeypatch.setattr("psutil.disk_partitions", lambda **_: mounts)
+    open_database(create=True).close()
+    assert ("network file system" in caplog.text) == (kind == "nfs4")
+    with closing(sqlite3.connect("home/studies.db")) as connection:
+        assert connection.execute("PRAGMA journal_mode").fetchone() == (journal,)

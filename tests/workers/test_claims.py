@@ -1,0 +1,254 @@
+"""Claims, one transaction at a time, with workers that are only rows."""
+
+from contextlib import closing
+
+import pytest
+
+from nlitune.results.loading import load_results
+from nlitune.results.status import read_status
+from nlitune.search.samplers import Sampler
+from nlitune.specs.names import Choices
+from nlitune.storage.checkpoint_files import discard_older
+from nlitune.storage.leases import Lease, renew
+from nlitune.storage.schema import workers
+from nlitune.workers.claims import ClaimRequest, claim_cells
+from nlitune.workers.options import RunOptions
+from nlitune.workers.recording import Update, record
+from nlitune.workers.run import prepare
+from nlitune.workers.sharing import Survey, share, should_hand_over
+from tests.toy import STUDY
+
+
+class Floor:
+    """Two studies, and workers that do as they are told."""
+
+    def __init__(self, run):
+        self.database, self.settings = run.database, run.studies
+        self.first, self.second = run.studies
+
+    def worker(self, home="shared", host="here"):
+        me = Lease("cpu", home, [self.first, self.second], host=host)
+        self.database.write(renew, me, 3600)
+        return me
+
+    def kill(self, me):
+        self.database.write(renew, me, -1)
+
+    def claim(self, me, study=None, cost=1.0, open_studies=1):
+        study = study or self.first
+        appetite = ClaimRequest((), lambda _: cost, 1e9, RunOptions(), open_studies)
+        return self.database.write(
+            claim_cells, study, me, Sampler(self.settings[study]), appetite, {}
+        )
+
+    def report(self, me, claims, epochs, cursor=None, **attributes):
+        curve = [(1.0, 1 / epoch, 0.5) for epoch in range(1, epochs + 1)]
+        updates = [Update(claim, curve, attributes) for claim in claims]
+        return self.database.write(record, self.first, me.id, updates, cursor)
+
+    def status(self):
+        return read_status(self.database, [self.first]).studies[0]
+
+    def should_hand_over(self, me, study, cheap=False):
+        return self.database.read(should_hand_over, me, study, 4, cheap_to_restart=cheap)
+
+
+@pytest.fixture
+def floor(project, storage):
+    run = prepare([STUDY], Choices(), RunOptions(), seeds=2)
+    with closing(run.database):
+        yield Floor(run)
+
+
+def test_idle_workers_share_a_study_unless_there_is_one_for_each(floor):
+    a, b, c = (floor.worker() for _ in range(3))
+    assert [len(floor.claim(me)) for me in (a, b, c)] == [3, 3, 3]
+    d, _ = floor.worker(), floor.worker()
+    assert len(floor.claim(d, floor.second, open_studies=2)) == 9
+
+
+def test_a_worker_prefers_a_study_that_nobody_holds(floor):
+    a, b = floor.worker(), floor.worker()
+    floor.claim(a)
+    survey = floor.database.read(Survey.take, [floor.first, floor.second])
+    assert [study.uuid for study in survey.open_to(b, 4)] == [floor.second, floor.first]
+
+
+def test_only_the_costliest_holder_hands_over_and_only_when_nothing_is_free(floor):
+    a = floor.worker()
+    floor.claim(a, cost=5)
+    b = floor.worker()
+    assert not floor.should_hand_over(a, floor.first)
+    floor.claim(b, floor.second, cost=1)
+    floor.worker(home="elsewhere")
+    assert not floor.should_hand_over(a, floor.first)
+    assert floor.should_hand_over(a, floor.first, cheap=True)
+    floor.worker()
+    assert floor.should_hand_over(a, floor.first)
+    assert not floor.should_hand_over(b, floor.second)
+
+
+def test_a_lost_claim_writes_nothing_while_its_successor_runs(floor):
+    old = floor.worker()
+    claims = floor.claim(old)
+    floor.report(old, claims, 2)
+    floor.kill(old)
+    assert floor.status().counts == {"waiting": 9}
+    floor.claim(floor.worker())
+    receipt = floor.report(old, claims, 6, stop_reason="max_epochs", dev_loss=0.1)
+    assert receipt.lost == set(range(9))
+    assert floor.status().counts == {"running": 9}
+    assert load_results(all_attempts=True).curves["epoch"].max() == 2
+
+
+def test_transactions_whose_answer_was_lost_are_safe_to_repeat(floor):
+    me = floor.worker()
+    floor.claim(me)
+    claims = floor.claim(me)
+    for epochs in (2, 2, 5, 5):
+        floor.report(me, claims, epochs)
+    curves = load_results().curves
+    assert list(curves["dev_loss"]) == [1, 1 / 2, 1 / 3, 1 / 4, 1 / 5] * 9
+    for _ in range(2):
+        floor.report(me, claims, 6, stop_reason="max_epochs", dev_loss=0.1)
+    states = load_results(all_attempts=True).trials["state"]
+    assert list(states) == ["FAIL"] * 9 + ["COMPLETE"] * 9
+
+
+def test_deaths_count_only_without_progress(floor):
+    for epochs, cells in [(1, 9), (2, 9), (3, 9), (4, 9), (4, 9), (2, 9), (0, 1)]:
+        me = floor.worker()
+        claims = floor.claim(me)
+        assert len(claims) == cells
+        floor.report(me, claims, epochs)
+        floor.kill(me)
+    floor.claim(floor.worker())
+    assert floor.status().counts == {"failed": 1, "running": 1, "waiting": 7}
+
+
+def test_a_checkpoint_is_progress_even_behind_an_earlier_attempt_and_clears_failures(floor):
+    for epochs, saved in [
+        (400, {}),
+        (0, {}),
+        *[(n, {"checkpoint": "x"}) for n in (10, 20, 30)],
+        (0, {}),
+    ]:
+        me = floor.worker()
+        floor.report(me, floor.claim(me), epochs, **saved)
+        floor.kill(me)
+    assert len(floor.claim(floor.worker())) == 9
+
+
+def test_workers_whose_leases_lapsed_together_keep_their_cells(floor):
+    a, b = floor.worker(), floor.worker()
+    theirs = floor.claim(a)
+    floor.database.write(
+        lambda link: link.execute(workers.update().values(expires=workers.c.expires - 7200))
+    )
+    mine = floor.claim(b)
+    assert len(theirs) + len(mine) == 9
+    assert floor.status().counts == {"running": 9}
+    assert not floor.report(a, theirs, 1).lost
+
+
+def test_a_broken_machine_cannot_use_up_a_cells_tries(floor):
+    broken, twin = floor.worker(host="broken"), floor.worker(host="broken")
+    sound = floor.worker()
+    failed = floor.claim(broken)
+    floor.report(broken, failed, 0, stop_reason="error", error="out of memory")
+    cells = {claim.cell for claim in failed}
+    for me in (broken, twin):
+        assert not cells & {claim.cell for claim in floor.claim(me)}
+    assert cells <= {claim.cell for claim in floor.claim(sound)}
+
+
+def test_a_worker_that_has_just_failed_is_handed_nothing(floor):
+    broken = floor.worker()
+    floor.report(broken, floor.claim(broken), 0, stop_reason="error", error="out of memory")
+    floor.claim(floor.worker(), floor.second, cost=0.1, open_studies=2)
+    sound = floor.worker()
+    assert len(floor.claim(sound)) == 9
+    assert not floor.should_hand_over(sound, floor.first)
+
+
+def test_a_saved_cell_goes_to_an_idle_worker_that_sees_its_checkpoint(floor):
+    first = floor.worker()
+    floor.report(first, floor.claim(first), 3, stop_reason="interrupted", checkpoint="x")
+    stranger = floor.worker(home="elsewhere")
+    assert not floor.claim(stranger)
+    floor.kill(first)
+    assert len(floor.claim(stranger)) == 9
+
+
+def test_a_trial_copied_half_way_through_its_ending_is_not_done(floor):
+    me = floor.worker()
+    floor.report(me, floor.claim(me), 6, stop_reason="max_epochs", dev_loss=0.1)
+    floor.database.write(lambda link: link.exec_driver_sql("UPDATE trials SET state = 'RUNNING'"))
+    assert len(floor.claim(me)) == 9
+
+
+def test_a_pruner_reads_each_of_the_other_workers_epochs_once(floor):
+    a, b = floor.worker(), floor.worker()
+    theirs = floor.claim(a)[:1]
+    floor.report(a, theirs, 2)
+    first = floor.report(b, [], 0, cursor=0)
+    floor.report(a, theirs, 3)
+    second = floor.report(b, [], 0, cursor=first.cursor)
+    assert (first.reports, second.reports) == ([(0, 1, 1), (0, 2, 1 / 2)], [(0, 3, 1 / 3)])
+
+
+def test_time_left_follows_the_measured_pace_and_the_workers(floor):
+    a, b = floor.worker(), floor.worker()
+    mine, theirs = floor.claim(a), floor.claim(b)
+    assert floor.status().seconds_left is None
+    floor.report(a, mine, 2, seconds=20.0, best_epoch=2)
+    # Of 6 epochs at 10 s each, a's cells have 4 left and b's all.
+    assert floor.status().seconds_left == (40 * len(mine) + 60 * len(theirs)) / 2
+
+
+def test_time_left_follows_this_attempts_pace_and_not_the_checkpoints(floor):
+    a = floor.worker()
+    floor.report(a, floor.claim(a), 2, seconds=1000.0, pace=10.0, best_epoch=2)
+    assert floor.status().seconds_left == 9 * 4 * 10
+
+
+def test_a_study_that_has_not_started_is_timed_by_its_like(floor):
+    assert read_status(floor.database).seconds_left is None
+    a = floor.worker()
+    floor.report(a, floor.claim(a), 2, seconds=20.0, best_epoch=2)
+    status = read_status(floor.database)
+    assert [study.guess for study in status.studies] == [None, pytest.approx(9 * 6 * 10)]
+    assert status.seconds_left == pytest.approx(9 * (4 + 6) * 10)
+
+
+def test_a_higher_cap_is_timed_from_where_the_lower_one_ended(floor):
+    a = floor.worker()
+    stalled, *capped = floor.claim(a)
+    ending = {"seconds": 60.0, "best_epoch": 6, "dev_loss": 0.5}
+    floor.report(a, [stalled], 6, stop_reason="diverged", **ending)
+    floor.report(a, capped, 6, stop_reason="max_epochs", **ending)
+    longer = prepare([STUDY], Choices(max_epochs=10), RunOptions())
+    with closing(longer.database):
+        (study,) = read_status(longer.database, longer.studies).studies
+    assert study.work_left == pytest.approx(8 * 4 * 10)
+
+
+def test_a_share_is_about_even_by_cost():
+    costs = dict(enumerate([1, 1, 2, 2, 4, 4, 6]))
+    assert share(costs, 2) == [6, 4]
+    assert share(costs, 100) == [6]
+    assert sorted(share(costs, 1)) == list(costs)
+
+
+def test_tidying_up_spares_a_successors_checkpoints(tmp_path):
+    older = ["1.3.9.safetensors", "1.4.2.safetensors", "1.4.3.safetensors.ab.partial"]
+    spared = [
+        "1.4.10.safetensors",
+        "1.4.final.safetensors",
+        "1.12.1.safetensors",
+        "11.0.1.safetensors",
+    ]
+    for name in older + spared:
+        (tmp_path / name).touch()
+    discard_older(tmp_path / spared[0])
+    assert {file.name for file in tmp_path.iterdir()} == set(spared)
