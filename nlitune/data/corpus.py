@@ -57,6 +57,13 @@ def load_corpus(dataset: DatasetSpec, home: Home) -> Corpus:
     return _assemble(*entry.read_or_build(build))
 
 
+def count_leaks(dataset: DatasetSpec, home: Home) -> dict[str, int]:
+    """How many dev pairs, and how many test pairs, occur in training in either order."""
+    corpus = load_corpus(dataset.model_copy(update={"premises": True}), home)
+    leaks = [leak for leak in find_leaks(corpus.splits) if leak.source == "train"]
+    return {"dev": 0, "test": 0} | {leak.split: leak.same + leak.swapped for leak in leaks}
+
+
 def encode_corpus(splits: Splits, dataset: DatasetSpec) -> Corpus:
     """Encode pairs that have been read already, without the cache."""
     return _assemble(*_encode(splits, dataset))
@@ -82,7 +89,7 @@ def _encode(splits: Splits, dataset: DatasetSpec) -> tuple[Facts, Arrays]:
             f"Check text and columns under [datasets.{dataset.name}]."
         )
     encoded = _splits(arrays)
-    leaks = [f"{dataset.name}: {leak}" for leak in find_leaks(encoded)]
+    leaks = [f"{dataset.name}: {leak}" for leak in find_leaks(encoded) if dataset.premises]
     facts = {
         "label_names": splits.label_names,
         "words": words,
@@ -107,7 +114,8 @@ def _text_warnings(
     splits: dict[str, EncodedSplit], words: list[str], dataset: DatasetSpec
 ) -> list[str]:
     """Signs that the text rule does not suit the text."""
-    sides = [side for split in splits.values() for side in (split.premises, split.hypotheses)]
+    sides = [split.hypotheses for split in splits.values()]
+    sides += [split.premises for split in splits.values() if dataset.premises]
     warnings = []
     if wordless := sum(int((side.ids == BLANK).sum()) for side in sides):
         warnings.append(

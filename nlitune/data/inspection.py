@@ -52,6 +52,7 @@ def describe_corpus(
             {"source": leak.source, "split": leak.split, "same": leak.same}
             | {"swapped": leak.swapped, "first": splits.parts[leak.split].where(leak.first)}
             for leak in find_leaks(corpus.splits)
+            if dataset.premises
         ]
     if embedding:
         rows = rows_for(corpus, dataset, embedding, home)

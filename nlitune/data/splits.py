@@ -5,16 +5,18 @@ import math
 from dataclasses import dataclass
 from operator import attrgetter
 
+from nlitune.data.cache import digest
 from nlitune.data.corpora.pairs import Pair, read_pairs
 from nlitune.data.corpora.reading import Reading
 from nlitune.data.files import InputFile
 from nlitune.data.labels import Labelled, in_order, keep_labelled, stray_label
 from nlitune.data.sources import corpus_inputs
+from nlitune.data.text import Tokenizer
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.specs.datasets import SPLITS, DatasetSpec
 
-_SPLIT_NAMES = {
+SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("dev", "development", "trial", "val", "valid", "validation"), "dev"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -41,11 +43,17 @@ class Splits:
     skipped: int
     warnings: list[str]
 
+    @property
+    def fingerprint(self) -> str:
+        """Of the text and the label of every pair, whatever file or format they came from."""
+        parts = self.parts.items()
+        return digest(self.label_names, {name: [p[:3] for p in part.pairs] for name, part in parts})
 
-def read_splits(dataset: DatasetSpec, home: Home) -> Splits:
+
+def read_splits(dataset: DatasetSpec, home: Home, group_column: str | None = None) -> Splits:
     """Read a dataset's files, downloading them if need be, and divide and sample them."""
     heading = f"datasets.{dataset.name}"
-    files = _read_files(dataset, home)
+    files = _read_files(dataset, home, group_column)
     warnings = [warning for file in files.values() for warning in file.warnings]
     parts = {key: Split(file.pairs, file.reading) for key, file in files.items()}
     if whole := files.get("file"):
@@ -56,7 +64,9 @@ def read_splits(dataset: DatasetSpec, home: Home) -> Splits:
                 f'split_column = "{whole.reading.split_candidates[0]}" under [{heading}].'
             )
     parts |= _carved(parts, dataset)
-    for name in SPLITS:
+    for name in ("dev", "test", "train"):
+        if name == "train" and dataset.remove_leaks:
+            parts[name] = _without_leaks(parts, dataset)
         if wanted := getattr(dataset.sample, name):
             if wanted > (size := len(parts[name].pairs)):
                 warnings.append(
@@ -65,6 +75,8 @@ def read_splits(dataset: DatasetSpec, home: Home) -> Splits:
                 )
             parts[name] = _sampled(parts[name], wanted, dataset.split_seed)
     parts = {name: parts[name] for name in SPLITS}
+    if not dataset.premises:
+        parts = {name: _without_premises(part) for name, part in parts.items()}
     skipped = sum(file.skipped for file in files.values())
     names = _label_names(parts, heading)
     unseen = set(names) - {pair.label for pair in parts["train"].pairs}
@@ -79,13 +91,16 @@ def read_unsplit(dataset: DatasetSpec, home: Home) -> Splits:
     return Splits({"all": Split(file.pairs, file.reading)}, names, file.skipped, file.warnings)
 
 
-def _read_files(dataset: DatasetSpec, home: Home) -> dict[str, Labelled]:
+def _read_files(
+    dataset: DatasetSpec, home: Home, group_column: str | None = None
+) -> dict[str, Labelled]:
     def read(file: InputFile) -> Labelled:
         found = read_pairs(
             file,
             columns=dataset.columns,
             split_column=dataset.split_column,
             encoding=dataset.encoding,
+            group_column=group_column,
         )
         return keep_labelled(found, dataset.labels, f"datasets.{dataset.name}")
 
@@ -96,10 +111,10 @@ def _read_files(dataset: DatasetSpec, home: Home) -> dict[str, Labelled]:
 def _by_column(file: Labelled) -> dict[str, Split]:
     parts: dict[str, Split] = {}
     for pair in file.pairs:
-        if pair.split not in _SPLIT_NAMES:
-            problem = f'the split "{pair.split}" is not one of {", ".join(_SPLIT_NAMES)}.'
+        if pair.split not in SPLIT_NAMES:
+            problem = f'the split "{pair.split}" is not one of {", ".join(SPLIT_NAMES)}.'
             raise file.reading.error(pair.place, problem)
-        parts.setdefault(_SPLIT_NAMES[pair.split], Split([], file.reading)).pairs.append(pair)
+        parts.setdefault(SPLIT_NAMES[pair.split], Split([], file.reading)).pairs.append(pair)
     if "train" not in parts:
         raise NlituneError(f'{file.reading.file}: no labelled pair has the split "train".')
     return parts
@@ -130,6 +145,24 @@ def _carved(parts: dict[str, Split], dataset: DatasetSpec) -> dict[str, Split]:
 def _sampled(split: Split, size: int, seed: int) -> Split:
     drawn = sorted(_shuffled(split.pairs, f"sample {seed}"), key=lambda p: p.votes < _FULL_VOTE)
     return Split(sorted(drawn[:size], key=attrgetter("place")), split.reading)
+
+
+def _without_leaks(parts: dict[str, Split], dataset: DatasetSpec) -> Split:
+    """The training pairs whose words are not those of a dev or test pair, in either order."""
+    tokenize = Tokenizer(dataset)
+
+    def words(pair: Pair) -> frozenset[tuple[str, ...]]:
+        return frozenset(tuple(tokenize(sentence)) for sentence in pair[:2])
+
+    held_out = {words(pair) for name in ("dev", "test") for pair in parts[name].pairs}
+    train = parts["train"]
+    if not (kept := [pair for pair in train.pairs if words(pair) not in held_out]):
+        raise NlituneError(f"{train.reading.file}: every training pair is also in dev or test.")
+    return Split(kept, train.reading)
+
+
+def _without_premises(split: Split) -> Split:
+    return Split([pair._replace(premise="") for pair in split.pairs], split.reading)
 
 
 def _shuffled(pairs: list[Pair], salt: str) -> list[Pair]:

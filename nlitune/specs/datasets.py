@@ -2,12 +2,14 @@
 
 import codecs
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
 
 from pydantic import Field, StrictBool, field_validator, model_validator
 
+from nlitune.errors import suggest
 from nlitune.specs.sources import Source, anchored
 from nlitune.specs.spec import Count, Seed, Spec, Table
 
@@ -66,6 +68,8 @@ class DatasetSpec(TextSettings):
     split_fractions: tuple[float, float, float] = (0.8, 0.1, 0.1)
     split_seed: Seed = 0
     sample: Sample = Sample()
+    remove_leaks: StrictBool = False  # leave out the training pairs that occur in dev or test
+    premises: StrictBool = True  # False blanks every premise, for a hypothesis-only baseline
 
     @property
     def sources(self) -> dict[str, Source]:
@@ -75,6 +79,12 @@ class DatasetSpec(TextSettings):
     @property
     def text_settings(self) -> TextSettings:
         return TextSettings(**{key: getattr(self, key) for key in TextSettings.model_fields})
+
+    def anchored(self, folder: Path) -> "DatasetSpec":
+        """The same dataset, with its relative paths taken from `folder`."""
+        local = {key: source for key, source in self.sources.items() if source.path}
+        moved = {key: anchored(source.model_dump(), folder) for key, source in local.items()}
+        return self.model_validate(self.model_dump() | moved)
 
     @field_validator("encoding")
     @classmethod
@@ -100,6 +110,9 @@ class DatasetSpec(TextSettings):
     @classmethod
     def overlay(cls, below: Table, table: Table, folder: Path) -> Table:
         replaced: set[str] = set()
+        is_whole = "language" in table and table.keys() & {"file", "train"}
+        if "like" in table or ("like" in below and is_whole):
+            replaced |= below.keys()  # the user's own dataset of that name
         if "file" in table:
             replaced |= {*SPLITS}
         if table.keys() & {*SPLITS}:
@@ -109,3 +122,15 @@ class DatasetSpec(TextSettings):
         kept = {key: value for key, value in below.items() if key not in replaced}
         files = {key: anchored(table[key], folder) for key in table.keys() & {"file", *SPLITS}}
         return kept | table | files
+
+
+def inherited(table: Table, datasets: Mapping[str, Table]) -> Table:
+    """A dataset's table, laid over that of the dataset that its key `like` names."""
+    if "like" not in table:
+        return table
+    own = dict(table)
+    like = str(own.pop("like"))
+    if like not in datasets:
+        raise ValueError(f'like = "{like}" names no dataset. {suggest(like, datasets)}')
+    others = {name: other for name, other in datasets.items() if other is not table}
+    return DatasetSpec.overlay(inherited(datasets[like], others), own, Path())

@@ -46,6 +46,6 @@ def _as_table(given: Any) -> Any:
 def anchored(given: Any, folder: Path) -> Any:
     """A source whose path is taken from the folder of the file that names it."""
     table = _as_table(given)
-    if isinstance(table, dict) and isinstance(table.get("path"), str):
+    if isinstance(table, dict) and isinstance(table.get("path"), str | Path):
         return table | {"path": folder / Path(table["path"]).expanduser()}
     return table

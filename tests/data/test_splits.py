@@ -1,8 +1,10 @@
 import pytest
 
+from nlitune.data.corpus import count_leaks, load_corpus
 from nlitune.data.splits import read_splits
 from nlitune.errors import NlituneError
 from nlitune.home import Home
+from nlitune.specs.loading import load_catalog
 from tests.data.forms import NAMES, catalog_of, json_lines, save, table
 
 ROWS = [(f"p{at}", f"h{at}", ("yes", "no")[at % 2]) for at in range(100)]
@@ -127,3 +129,27 @@ def test_a_rare_label_of_its_own_is_kept_and_reported():
 def test_a_label_set_that_makes_no_sense_is_refused(keys, files, message):
     with pytest.raises(NlituneError, match=message):
         splits(keys, **files)
+
+
+def test_leaked_pairs_leave_the_training_split_alone_and_are_counted():
+    train = [("A cat.", "A pet.", "yes"), ("A dog.", "A cow.", "no"), ("An owl.", "A bird.", "yes")]
+    train += [("A hen.", "A fox.", "no"), ("A cat.", "A cow.", "no")]
+    dev, test = (
+        [("a CAT", "a pet", "yes"), ("A bee.", "A bug.", "yes")],
+        [("A cow.", "A dog.", "no")],
+    )
+    files = {"train": table(train), "dev": table(dev), "test": table(test)}
+    for keys, kept, leaks in [("", train, 1), ("remove_leaks = true", train[2:], 0)]:
+        found = splits(keys, **files).parts.values()
+        assert [[pair[:3] for pair in part.pairs] for part in found] == [kept, dev, test]
+        dataset = load_catalog().datasets["mine"]
+        assert count_leaks(dataset, Home.locate()) == {"dev": leaks, "test": leaks}
+
+
+def test_without_premises_the_splits_are_the_same_and_nothing_looks_like_a_leak():
+    rows = [(f"p {'x' * at}", "the same", label) for at, (_, _, label) in enumerate(ROWS, 1)]
+    whole, blind = splits(file=table(rows)), splits("premises = false", file=table(rows))
+    for name, part in blind.parts.items():
+        assert part.pairs == [pair._replace(premise="") for pair in whole.parts[name].pairs]
+    assert blind.fingerprint != whole.fingerprint
+    assert load_corpus(load_catalog().datasets["mine"], Home.locate()).warnings == ()

@@ -100,7 +100,7 @@ def read_delimited(lines: list[str], reading: Reading) -> Iterator[Row]:
     reading.format = _FORMATS[delimiter]
     found = reading.adopt(header.names, max(header.place, 1))
     needed = found if reading.needs_labels else ("premise", "hypothesis")
-    least = max(found[role] for role in needed if role != "votes") + 1
+    least = max(found[role] for role in needed if role not in ("votes", "group")) + 1
     table = _Table(lines, delimiter, header, least, _fit(lines, delimiter)[1], found.get("label"))
     try:
         yield from rows_below(header, _top(lines[: header.place], delimiter), reading)

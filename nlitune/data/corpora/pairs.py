@@ -4,10 +4,12 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from nlitune.data import limits
 from nlitune.data.corpora.decoding import lines, open_text
@@ -35,6 +37,7 @@ class Pair(NamedTuple):
     place: int  # the line, row or record, from 1
     split: str = ""
     votes: int = 0  # how many people labelled it, where the file says
+    group: str = ""  # its value in the column that `group_column` names
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,21 @@ def read_pairs(
     split_column: str | int | None = None,
     encoding: str | None = None,
     needs_labels: bool = True,
+    group_column: str | int | None = None,
 ) -> PairFile:
     """Read a file and drop no pair. With `needs_labels` off, it may have no label column."""
     file = file if isinstance(file, InputFile) else InputFile(Path(file))
-    reading = Reading(file, columns or Columns(), split_column, encoding, needs_labels)
+    reading = Reading(
+        file, columns or Columns(), split_column, encoding, needs_labels, group_column
+    )
+    return collect_pairs(_rows(reading), reading)
+
+
+def collect_pairs(rows: Iterable[Row], reading: Reading) -> PairFile:
+    """The pairs of some rows, each value as text."""
     pairs = []
     names: dict[str, str] = {}  # of the few labels and splits, so that each is spelt once
-    for row in _rows(reading):
+    for row in rows:
         label, split = _text(row.label, row, reading), _text(row.split, row, reading)
         for given in (label, split):
             if given not in names:
@@ -71,10 +82,11 @@ def read_pairs(
                 row.place,
                 names[split],
                 sum(map(bool, row.votes)) if isinstance(row.votes, list) else 0,
+                _text(row.group, row, reading),
             )
         )
     if not pairs:
-        raise NlituneError(f"{file} has a header and no pairs.")
+        raise NlituneError(f"{reading.file} has a header and no pairs.")
     return PairFile(pairs, reading)
 
 
@@ -107,6 +119,8 @@ def _rows(reading: Reading) -> Iterator[Row]:
 
 
 def _text(value: object, row: Row, reading: Reading) -> str:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
     elif isinstance(value, list) and value and all(isinstance(word, str) for word in value):

@@ -44,6 +44,7 @@ class Row(NamedTuple):
     hypothesis: object = None
     label: object = None
     split: object = None
+    group: object = None
     votes: object = None  # each labeller's own label, where the file lists them
 
 
@@ -59,6 +60,7 @@ class Reading:
     split_column: str | int | None = None
     encoding: str | None = None
     needs_labels: bool = True
+    group_column: str | int | None = None
     format: str = ""
     unit: str = "line"  # what a row's place counts
     found_columns: dict[str, str] = field(default_factory=dict)
@@ -74,7 +76,7 @@ class Reading:
     @property
     def given(self) -> dict[str, str | int]:
         """The columns that the user named or numbered, by role."""
-        named = self.columns.model_dump() | {"split": self.split_column}
+        named = self.columns.model_dump() | {"split": self.split_column, "group": self.group_column}
         return {role: name for role, name in named.items() if name is not None}
 
     @property
@@ -93,7 +95,8 @@ class Reading:
                 found[role] = names.index(name)
             elif _key(name) in keys:
                 found[role] = keys.index(_key(name))
-        free = [key if at not in found.values() else None for at, key in enumerate(keys)]
+        taken = [at for role, at in found.items() if role != "group"]
+        free = [key if at not in taken else None for at, key in enumerate(keys)]
         # Names go in pairs: "text" is a premise beside "hypothesis", but not beside "text2".
         sentences = max(_SENTENCE_NAMES, key=lambda pair: sum(name in free for name in pair))
         usual = {"premise": sentences[:1], "hypothesis": sentences[1:]} | _OTHER_NAMES
@@ -109,7 +112,7 @@ class Reading:
         needed = ["premise", "hypothesis"]
         if self.needs_labels:
             needed += ["label", *(["split"] if "split" in self.given else [])]
-        for role in needed:
+        for role in needed + ["group"] * ("group" in self.given):
             if role not in found:
                 raise self.error(place, self._explain_absence(role, names))
             if found[role] >= len(names):
