@@ -10,9 +10,9 @@ from nlitune.data.corpora.pairs import Pair, read_pairs
 from nlitune.data.corpora.reading import Reading
 from nlitune.data.files import InputFile
 from nlitune.data.labels import Labelled, in_order, keep_labelled, stray_label
-from nlitune.data.sources import corpus_inputs
+from nlitune.data.sources import corpus_inputs, dataset_availability
 from nlitune.data.text import Tokenizer
-from nlitune.errors import NlituneError
+from nlitune.errors import InputUnavailableError, NlituneError
 from nlitune.home import Home
 from nlitune.specs.datasets import SPLITS, DatasetSpec
 
@@ -91,6 +91,14 @@ def read_unsplit(dataset: DatasetSpec, home: Home) -> Splits:
     return Splits({"all": Split(file.pairs, file.reading)}, names, file.skipped, file.warnings)
 
 
+def count_trained_on(pairs: list[Pair], dataset: DatasetSpec, home: Home) -> int:
+    """How many of some pairs occur in a dataset's training split. Downloads nothing."""
+    if (state := dataset_availability(dataset, home)) not in ("local", "downloaded"):
+        raise InputUnavailableError(f"The files of {dataset.name} are not at hand ({state}).")
+    splits = read_splits(dataset.model_copy(update={"premises": True}), home)
+    return sum(_occur_in(splits.parts["train"].pairs, pairs, dataset))
+
+
 def _read_files(
     dataset: DatasetSpec, home: Home, group_column: str | None = None
 ) -> dict[str, Labelled]:
@@ -148,17 +156,22 @@ def _sampled(split: Split, size: int, seed: int) -> Split:
 
 
 def _without_leaks(parts: dict[str, Split], dataset: DatasetSpec) -> Split:
-    """The training pairs whose words are not those of a dev or test pair, in either order."""
+    train = parts["train"]
+    leaked = _occur_in(parts["dev"].pairs + parts["test"].pairs, train.pairs, dataset)
+    if not (kept := [pair for pair, leaks in zip(train.pairs, leaked, strict=True) if not leaks]):
+        raise NlituneError(f"{train.reading.file}: every training pair is also in dev or test.")
+    return Split(kept, train.reading)
+
+
+def _occur_in(others: list[Pair], pairs: list[Pair], dataset: DatasetSpec) -> list[bool]:
+    """Whether each of `pairs` has the words of one of `others`, in either order."""
     tokenize = Tokenizer(dataset)
 
     def words(pair: Pair) -> frozenset[tuple[str, ...]]:
         return frozenset(tuple(tokenize(sentence)) for sentence in pair[:2])
 
-    held_out = {words(pair) for name in ("dev", "test") for pair in parts[name].pairs}
-    train = parts["train"]
-    if not (kept := [pair for pair in train.pairs if words(pair) not in held_out]):
-        raise NlituneError(f"{train.reading.file}: every training pair is also in dev or test.")
-    return Split(kept, train.reading)
+    known = set(map(words, others))
+    return [words(pair) in known for pair in pairs]
 
 
 def _without_premises(split: Split) -> Split:

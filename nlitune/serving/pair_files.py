@@ -1,13 +1,15 @@
-"""Reading a file of pairs that are to be labelled."""
+"""Reading pairs that a trained model is to label, or to be scored on."""
 
 import logging
+import os
 from collections.abc import Mapping
-from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
-from nlitune.data.corpora.pairs import PairFile, label_name, read_pairs
-from nlitune.data.labels import UNLABELLED
+from nlitune.data.corpora.pairs import Pair, PairFile, label_name, read_pairs
+from nlitune.data.frames import frame_pairs
+from nlitune.data.labels import UNLABELLED, keep_labelled
 from nlitune.errors import NlituneError
 from nlitune.specs.datasets import Columns
 
@@ -15,9 +17,15 @@ logger = logging.getLogger(__name__)
 
 
 def read_new_pairs(
-    file: Path, given: Mapping[str, str | int] | None, trained_on: Columns, encoding: str | None
+    source: Any,
+    given: Mapping[str, str | int] | None,
+    trained_on: Columns,
+    encoding: str | None,
+    *,
+    needs_labels: bool = False,
+    group_column: str | int | None = None,
 ) -> PairFile:
-    """Read by the columns given, else by the training data's or by the usual names."""
+    """Read a file or a DataFrame by the columns given, else the training data's or the usual."""
     try:
         "".encode(encoding or "utf-8")
         candidates = [Columns.model_validate(dict(given))] if given else _layouts(trained_on)
@@ -30,7 +38,16 @@ def read_new_pairs(
     problems = []
     for columns in candidates:
         try:
-            found = read_pairs(file, columns=columns, encoding=encoding, needs_labels=False)
+            if isinstance(source, str | os.PathLike):
+                found = read_pairs(
+                    source,
+                    columns=columns,
+                    encoding=encoding,
+                    needs_labels=needs_labels,
+                    group_column=group_column,
+                )
+            else:
+                found = frame_pairs(source, "The DataFrame", columns, group_column)
         except NlituneError as error:
             problems.append(str(error))
             continue
@@ -38,6 +55,14 @@ def read_new_pairs(
             logger.warning("%s", warning)
         return found
     raise NlituneError("\nRead another way: ".join(dict.fromkeys(problems)))
+
+
+def labelled_pairs(file: PairFile, label_map: Mapping[str, str]) -> list[Pair]:
+    """The pairs that can be scored, with their labels under the training data's names."""
+    kept = keep_labelled(file, label_map, "datasets.NAME")
+    for warning in kept.warnings[len(file.reading.warnings) :]:
+        logger.warning("%s", warning)
+    return kept.pairs
 
 
 def gold_labels(file: PairFile, label_map: Mapping[str, str]) -> list[str | None]:

@@ -1,3 +1,4 @@
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,8 @@ from nlitune.data.frames import store_frames
 from nlitune.data.splits import read_splits
 from nlitune.errors import NlituneError
 from nlitune.home import Home
+from nlitune.serving.pair_files import labelled_pairs, read_new_pairs
+from nlitune.specs.datasets import Columns
 
 
 def frame(size=20, word="cat"):
@@ -83,3 +86,18 @@ def test_a_hugging_face_dataset_gives_its_label_names_and_skips_the_unlabelled()
 def test_a_wrong_argument_is_explained(given, message):
     with pytest.raises(NlituneError, match=message):
         store_frames("mine", given, Home.locate())
+
+
+@pytest.mark.parametrize("form", ["frame", "csv", "jsonl"])
+def test_pairs_to_score_keep_one_more_column_as_it_is_written(form):
+    source = table = frame(4).assign(label=["1", "-", "1", "1"], Genre=["News", "x", "", "07"])
+    if form == "csv":
+        table.to_csv(source := "pairs.csv", index=False)
+    elif form == "jsonl":
+        table.to_json(source := "pairs.jsonl", orient="records", lines=True)
+    read = partial(read_new_pairs, source, None, Columns(), None, needs_labels=True)
+    pairs = labelled_pairs(read(group_column="genre"), {"1": "yes"})
+    assert [(pair.label, pair.group) for pair in pairs] == [("yes", g) for g in ("News", "", "07")]
+    assert read(group_column="label").pairs[0][2::4] == ("1", "1")
+    with pytest.raises(NlituneError, match=r'no column "topic".*Genre'):
+        read(group_column="topic")

@@ -1,8 +1,9 @@
 import pytest
 
+from nlitune.data.corpora.pairs import Pair
 from nlitune.data.corpus import count_leaks, load_corpus
-from nlitune.data.splits import read_splits
-from nlitune.errors import NlituneError
+from nlitune.data.splits import count_trained_on, read_splits
+from nlitune.errors import InputUnavailableError, NlituneError
 from nlitune.home import Home
 from nlitune.specs.loading import load_catalog
 from tests.data.forms import NAMES, catalog_of, json_lines, save, table
@@ -153,3 +154,13 @@ def test_without_premises_the_splits_are_the_same_and_nothing_looks_like_a_leak(
         assert part.pairs == [pair._replace(premise="") for pair in whole.parts[name].pairs]
     assert blind.fingerprint != whole.fingerprint
     assert load_corpus(load_catalog().datasets["mine"], Home.locate()).warnings == ()
+
+
+def test_other_pairs_are_counted_in_training_without_a_download():
+    rows = [("A cat.", "A pet.", "yes"), ("A dog.", "A cow.", "no")]
+    splits(train=table(rows), dev=table(rows[:1]), test=table([("An owl.", "A bird.", "yes")]))
+    asked = [Pair("a pet", "a cat", "", 1), Pair("An owl.", "A bird.", "", 2)]
+    datasets = load_catalog().datasets
+    assert count_trained_on(asked, datasets["mine"], Home.locate()) == 1
+    with pytest.raises(InputUnavailableError, match="not at hand"):
+        count_trained_on(asked, datasets["sick"], Home.locate())
