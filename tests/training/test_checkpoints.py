@@ -1,0 +1,88 @@
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from nlitune.errors import NlituneError
+from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint, save_checkpoint
+from nlitune.training.engine import State
+from nlitune.training.member import Epoch, TrialProgress
+
+SAMPLES = Path(__file__).parents[1] / "formats"
+
+
+def progress(best_epoch=1):
+    """What the samples hold. `tied` shares its memory with `w`, and is a transposed view."""
+    w = torch.arange(6.0).view(2, 3)
+    weights = {"w": w, "tied": w.T, "count": torch.tensor(7), "on": torch.tensor([True])}
+    return TrialProgress(
+        key=3,
+        parameters={"learning_rate": 1e-3, "size": 2, "merge": "sum", "tied": True},
+        state=State(weights, {"w": w / 2}, {"w": w / 4}, 40),
+        curve=[Epoch(1.0, 0.75, 0.5), Epoch(0.1, 0.8, 1 / 3)],
+        best_epoch=best_epoch,
+        best_weights=weights if best_epoch == 2 else weights | {"w": -w},
+        seconds=1.5,
+    )
+
+
+def assert_same(found, expected):
+    for name in ("key", "parameters", "curve", "best_epoch", "seconds"):
+        assert repr(getattr(found, name)) == repr(getattr(expected, name))
+    torch.testing.assert_close(vars(found.state), vars(expected.state), rtol=0, atol=0)
+    torch.testing.assert_close(found.best_weights, expected.best_weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_released_format_loads(version):
+    assert_same(load_checkpoint(SAMPLES / f"checkpoint-{version}.safetensors"), progress())
+
+
+@pytest.mark.parametrize("best_epoch", [1, 2])
+def test_a_checkpoint_comes_back_whole_and_holds_its_weights_once(tmp_path, best_epoch):
+    save_checkpoint(tmp_path / "c", progress(best_epoch))
+    assert_same(load_checkpoint(tmp_path / "c"), progress(best_epoch))
+    assert ("best/w" in load_file(tmp_path / "c")) == (best_epoch == 1)
+
+
+def test_a_final_checkpoint_keeps_a_long_curve_and_the_best_weights_alone(tmp_path):
+    member = progress(2)
+    member.curve += [Epoch(n / 7, math.inf, 0.5) for n in range(100_000)]
+    save_checkpoint(tmp_path / "c", member, resumable=False)
+    member.state = State({}, steps=40)
+    assert_same(load_checkpoint(tmp_path / "c"), member)
+
+
+def changed_bytes(whole, path):
+    for place in range(len(whole)):
+        for bit in (1, 32):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+            yield path
+
+
+def test_a_change_to_any_byte_is_damage_and_is_told_in_one_line(tmp_path):
+    save_checkpoint(tmp_path / "c", progress())
+    for path in changed_bytes((tmp_path / "c").read_bytes(), tmp_path / "changed"):
+        with pytest.raises(DamagedCheckpointError) as refusal:
+            load_checkpoint(path)
+        assert str(refusal.value).isprintable()
+
+
+def test_a_changed_byte_in_format_1_never_gives_a_traceback(tmp_path):
+    refusals = []
+    for path in changed_bytes((SAMPLES / "checkpoint-1.safetensors").read_bytes(), tmp_path / "c"):
+        try:
+            load_checkpoint(path)
+        except NlituneError as error:
+            refusals.append(str(error))
+    assert refusals
+    assert all(map(str.isprintable, refusals))
+
+
+def test_a_newer_format_is_not_called_damage(tmp_path):
+    save_file({}, tmp_path / "c", {"nlitune": '{"format": 3}'})
+    with pytest.raises(NlituneError, match="Upgrade") as refusal:
+        load_checkpoint(tmp_path / "c")
+    assert not isinstance(refusal.value, DamagedCheckpointError)
