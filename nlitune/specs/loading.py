@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from nlitune.errors import NlituneError, suggest
-from nlitune.specs.datasets import DatasetSpec
+from nlitune.specs.datasets import DatasetSpec, inherited
 from nlitune.specs.embeddings import EmbeddingSpec
 from nlitune.specs.models import ModelSpec
 from nlitune.specs.protocols import Protocol
@@ -82,18 +82,22 @@ def load_catalog(config: str | os.PathLike[str] | None = None) -> Catalog:
     elif Path("nlitune.toml").exists():
         files.append(Path("nlitune.toml"))
 
-    tables: dict[tuple[str, str], Table] = {}
-    entries: dict[str, dict[str, Any]] = {section: {} for section in _SPECS}
+    tables: dict[str, dict[str, Table]] = {section: {} for section in _SPECS}
+    origins: dict[tuple[str, str], tuple[Path, str]] = {}
     for file in files:
         text = _read(file)
         for (section, name), table in _tables(file, text).items():
-            below = tables.get((section, name), {})
-            try:
-                merged = _SPECS[section].overlay(below, table, file.absolute().parent)
-                entries[section][name] = _validate(section, name, merged)
-            except ValueError as error:
-                raise NlituneError(_explain(error, file, text, f"{section}.{name}")) from None
-            tables[section, name] = merged
+            below = tables[section].get(name, {})
+            tables[section][name] = _SPECS[section].overlay(below, table, file.absolute().parent)
+            origins[section, name] = file, text
+    entries: dict[str, dict[str, Any]] = {section: {} for section in _SPECS}
+    for (section, name), origin in origins.items():
+        table = tables[section][name]
+        try:
+            table = inherited(table, tables[section]) if section == "datasets" else table
+            entries[section][name] = _validate(section, name, table)
+        except ValueError as error:
+            raise NlituneError(_explain(error, *origin, f"{section}.{name}")) from None
     return Catalog(**{key: Section(key.removesuffix("s"), entries[key]) for key in entries})
 
 
