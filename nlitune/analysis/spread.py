@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from nlitune.analysis.correlation import adjusted_means
-from nlitune.analysis.points import levels, numeric, value_text, varying
+from nlitune.analysis.points import canonical, levels, numeric, value_text, varying
 from nlitune.analysis.setups import FAMILY, Setup
+from nlitune.specs.spec import Parameters
 
 EXTREME_SHARE = 0.15
 MOST_LEVELS = 10
@@ -136,3 +137,11 @@ def heatmap(points: pd.DataFrame, score: str = "test_accuracy") -> pd.DataFrame 
     down = parameters.iloc[:, 1] if parameters.shape[1] > 1 else pd.Series("", points.index)
     means = points[score].groupby([down, across], sort=False).mean().unstack(sort=False)
     return means.reindex(index=levels(down), columns=levels(across))
+
+
+def place_in(heatmap: pd.DataFrame, point: Parameters) -> tuple[int, int] | None:
+    """The row and the column that hold a point, if any do."""
+    row, column = (
+        axis.get_indexer([canonical(point.get(axis.name, ""))])[0] for axis in heatmap.axes
+    )
+    return None if min(row, column) < 0 else (int(row), int(column))

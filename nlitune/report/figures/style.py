@@ -15,10 +15,10 @@ Trace = dict[str, Any]
 Panels = Iterator[tuple[str, Figure]]
 """Figures with their labels. They are made on demand, since a page shows only so many."""
 
-# Okabe and Ito's palette, without its yellow, which is faint on white.
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
+# Okabe and Ito's palette, without the yellow and the black, each faint in one theme.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8F6BD9", "#8C8C8C")
 SCALE = [[step / 9, colour] for step, colour in enumerate(sequential.Viridis)]
-INK, GREY, FAINT = "#1c2430", "#667085", "#e6e9ee"
+PAPER, INK, GREY, FAINT = "#ffffff", "#1c2430", "#566175", "#e1e5eb"  # plots.js themes these
 
 
 def text(label: object) -> str:
@@ -88,8 +88,8 @@ def figure(traces: Iterable[Trace], *, height: int = 380, **layout: Any) -> Figu
         "height": height,
         "font": {"family": "system-ui, Helvetica, Arial, sans-serif", "size": 12, "color": INK},
         "margin": {"l": 10, "r": 16, "t": 10, "b": 10},
-        "paper_bgcolor": "white",
-        "plot_bgcolor": "white",
+        "paper_bgcolor": PAPER,
+        "plot_bgcolor": PAPER,
         "hovermode": "closest",
         "showlegend": True,
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},

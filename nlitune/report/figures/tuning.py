@@ -11,6 +11,7 @@ from nlitune.analysis.setups import Setup
 from nlitune.analysis.variance import NOISE
 from nlitune.report.figures import style
 from nlitune.report.figures.style import Figure, Panels, axis, figure, percents, text, texts
+from nlitune.specs.spec import Parameters
 
 _GROUPS = {"all": "all cells", "best": "best 15%", "worst": "worst 15%"}
 
@@ -57,8 +58,8 @@ def heatmaps(setup: Setup) -> Panels:
             yield dataset, heatmap(table, "Test accuracy (%)")
 
 
-def heatmap(table: pd.DataFrame, title: str) -> Figure:
-    """A table of accuracies, whose index and columns are named after their parameters."""
+def heatmap(table: pd.DataFrame, title: str, winner: Parameters | None = None) -> Figure:
+    """A table of accuracies, whose axes are named after parameters, with a frame on the winner."""
     labelled = max(table.shape) <= 10
     trace = {
         "type": "heatmap",
@@ -74,9 +75,15 @@ def heatmap(table: pd.DataFrame, title: str) -> Figure:
         "xgap": 2,
         "ygap": 2,
     }
+    frames = []
+    if place := spread.place_in(table, winner or {}):
+        y, x = place
+        corners = {"x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
+        frames.append({"type": "rect", "line": {"color": style.PALETTE[1], "width": 4}} | corners)
     return figure(
         [trace],
         height=300,
+        shapes=frames,
         showlegend=False,
         xaxis=axis(table.columns.name, type="category", showgrid=False),
         yaxis=axis(table.index.name or "", type="category", showgrid=False),
