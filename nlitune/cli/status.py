@@ -1,10 +1,12 @@
 """`nlitune status`."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 from nlitune import phrases
-from nlitune.cli.console import Config, Storage, Studies, out, print_named_rows
+from nlitune.cli.console import Config, Storage, Studies, out, print_named_rows, printable
 
 if TYPE_CHECKING:
     from nlitune.results.status import StudyStatus
@@ -13,7 +15,7 @@ STATES = ("done", "running", "waiting", "failed")
 
 
 def status(studies: Studies = None, config: Config = None, storage: Storage = None) -> None:
-    """Show each study's cells, its best trial so far, the live workers and the time left."""
+    """Show each study's state, cells and best trial so far, the workers and the time left."""
     from nlitune.cli.summary import print_cells, print_failures
     from nlitune.results.status import status_of
     from nlitune.specs.loading import load_catalog
@@ -23,16 +25,17 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
     catalog = load_catalog(config)
     with closing(open_database(storage)) as database:
         found = database.read(
-            lambda link: status_of(link, select(read_studies(link), studies, catalog))
+            lambda link: status_of(link, select(read_studies(link), studies, catalog), config)
         )
     print_named_rows(
-        ("study", *STATES, "dev loss", "dev", "time left"),
+        ("study", *STATES, "dev loss", "dev", "state", "time left"),
         (
             (
                 study.study.name,
                 *(study.counts[state] for state in STATES),  # type: ignore[index]
                 phrases.loss(best.dev_loss) if (best := study.best) else "",
                 phrases.percent(best.dev_accuracy) if best else "",
+                study.state,
                 _time_left(study),
             )
             for study in found.studies
@@ -41,14 +44,18 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
     for study in found.studies:
         print_cells(study, "running")
     print_failures(found.studies)
+    _print_reasons(found.studies)
 
     out.print(f"\nLive workers: {len(found.workers)}")
     for worker in found.workers:
-        held = [study.study.name for study in found.studies if worker.id in study.workers]
+        lease, held = worker.lease, [study.study.name for study in found.held_by(worker)]
+        heard = f"heard {phrases.duration(worker.quiet_seconds)} ago"
         doing = ", ".join(held) or "no cell of these studies"
-        out.print(f"  {worker.host}, process {worker.pid}, {worker.device}: {doing}")
+        out.print(
+            printable(f"  {lease.host}, process {lease.pid}, {lease.device}, {heard}: {doing}")
+        )
     if found.seconds_left:
-        untimed = sum(study.work_left is None for study in found.studies)
+        untimed = sum(study.work_left is None and not study.command for study in found.studies)
         rest = f", and {phrases.count(untimed, 'study')} not yet timed" if untimed else ""
         left = phrases.duration(found.seconds_left)
         out.print(f"Time left, if no dev loss improves again: {left}{rest}")
@@ -56,7 +63,21 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
         out.print("~ marks a study that has not started, whose time is judged from a like one.")
 
 
+def _print_reasons(studies: Sequence["StudyStatus"]) -> None:
+    """Each reason once, above the commands that go on with its studies."""
+    alike = defaultdict(list)
+    for study in studies:
+        if study.reason and study.state != "queued":
+            alike[study.state, study.reason].append(study)
+    for (state, reason), group in alike.items():
+        subject = phrases.count(len(group), "study") if group[1:] else group[0].study.name
+        out.print(f"\n{printable(subject)}: {state}. {printable(reason)}")
+        for study in group:
+            if study.command:
+                out.print(f"  {printable(study.command)}")
+
+
 def _time_left(study: "StudyStatus") -> str:
-    if study.work_left == 0:
+    if study.work_left == 0 or study.state == "stalled":
         return ""
     return ("~" if study.guess else "") + phrases.duration(study.seconds_left)

@@ -1,19 +1,28 @@
-"""How far each study has got: its cells, its best trial so far and the time left."""
+"""Each study's state, and how far it has got. `status` and every page take both from here."""
 
-from collections import Counter
+import os
+import shlex
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
+from typing import Literal
 
 from sqlalchemy import Connection
 
+from nlitune import phrases
 from nlitune.specs.protocols import Protocol
 from nlitune.specs.spec import Parameters
 from nlitune.storage.cells import CLAIM_ATTRIBUTES, Cell, CellState, read_cells
 from nlitune.storage.database import Database
-from nlitune.storage.leases import Lease, live_workers
+from nlitune.storage.leases import Worker, read_workers
 from nlitune.storage.optuna_tables import read_parameters
 from nlitune.storage.studies import Study, read_by_uuid, read_studies
+from nlitune.storage.url import label, storage_url
+
+StudyState = Literal["stalled", "failed", "running", "queued", "stopped", "done"]
+"""In the order in which they need a look."""
 
 _ATTRIBUTES = (
     *CLAIM_ATTRIBUTES,
@@ -42,24 +51,80 @@ class CellStatus:
     seconds: float
     pace: float | None  # of this attempt's own epochs, which a checkpoint's may not have had
     error: str | None
+    is_abandoned: bool  # its worker went away without releasing it
 
 
 @dataclass(frozen=True)
 class StudyStatus:
     study: Study
     cells: list[CellStatus]
+    crew: Sequence[Worker] = ()  # those that were asked to run it, the last heard from first
+    options: Sequence[str] = ()  # by which a command finds this database and configuration
     guess: float | None = None  # of `work_left`, from a like study, until this one is timed
 
+    @cached_property
+    def state(self) -> StudyState:
+        if self.counts["running"]:
+            return "running"
+        if not self.counts["waiting"]:
+            return "done" if self.is_complete and self.best else "failed"
+        if any(worker.is_live for worker in self.crew):
+            return "queued"
+        if self.crew:
+            return "stalled" if self.crew[0].state == "died" else "stopped"
+        return "stalled" if any(cell.is_abandoned for cell in self.cells) else "stopped"
+
     @property
+    def reason(self) -> str:
+        """Why it is in its state; empty where that needs no words."""
+        last = self.crew[0] if self.crew else None
+        match self.state:
+            case "running" if silent := self._silent:
+                return (
+                    f"{_named(silent)} has been silent for "
+                    f"{phrases.duration(silent.quiet_seconds)}. Other workers can take its cells "
+                    f"in {phrases.duration(silent.lease_left)}."
+                )
+            case "queued":
+                return "It waits for a worker that is busy or still starting."
+            case "stalled" if last:
+                return f"{_named(last)} died. {last.cause}"
+            case "stalled":
+                return "Its workers died."
+            case "stopped" if last:
+                return f"{_named(last)} stopped {phrases.duration(last.quiet_seconds)} ago."
+            case "stopped":
+                return "No worker is on it."
+            case "failed" if errors := [c.error for c in self.cells if c.state == "failed"]:
+                return f"{phrases.count(len(errors), 'cell')} failed. {errors[0]}"
+            case "failed":
+                return "Every cell diverged in its first epoch. Try lower learning rates."
+        return ""
+
+    @property
+    def command(self) -> str:
+        """The command that goes on with it; empty if it needs none, or none would help."""
+        if self.state in ("running", "queued") or self.is_complete:
+            return ""
+        retry = ["--retry-failed"] if self.state == "failed" else []
+        words = ["nlitune", "optimize", "--study", self.study.name, *retry, *self.options]
+        return shlex.join(words)
+
+    @cached_property
     def counts(self) -> Counter[CellState]:
         """How many cells are done, running, waiting and failed."""
         return Counter(cell.state for cell in self.cells)
 
     @property
+    def pruned(self) -> int:
+        """How many of the cells that are done were pruned."""
+        return sum(cell.stop_reason == "pruned" for cell in self.cells)
+
+    @property
     def is_complete(self) -> bool:
         return self.counts["done"] == len(self.cells)
 
-    @property
+    @cached_property
     def best(self) -> CellStatus | None:
         """The cell with the lowest dev loss so far, finished or not."""
         scored = [c for c in self.cells if c.dev_loss is not None and c.state != "failed"]
@@ -79,7 +144,7 @@ class StudyStatus:
         """The seconds that an epoch takes, for each cell that has had one."""
         return {c.index: c.pace or c.seconds / c.epochs for c in self.cells if c.epochs}
 
-    @property
+    @cached_property
     def work_left(self) -> float | None:
         """The seconds that one worker needs if no dev loss improves again and nothing is pruned.
 
@@ -91,7 +156,7 @@ class StudyStatus:
         usual = sum(pace.values()) / max(1, len(pace))
         return sum(pace.get(cell, usual) * epochs for cell, epochs in self.epochs_left.items())
 
-    @property
+    @cached_property
     def epochs_left(self) -> dict[int, int]:
         """The fewest epochs that each unfinished cell has yet to train."""
         protocol = self.study.settings.protocol
@@ -100,27 +165,59 @@ class StudyStatus:
 
     @property
     def fraction_done(self) -> float:
-        """The time spent, as a share of that and `work_left` together."""
-        spent = sum(cell.seconds for cell in self.cells)
-        return spent / (spent + (self.work_left or 0)) if spent else 0.0
+        """The mean over its cells, where an unfinished one counts by its share of its epochs."""
+        left = self.epochs_left
+        return fmean(
+            cell.epochs / (cell.epochs + left[cell.index]) if left.get(cell.index) else 1
+            for cell in self.cells
+        )
 
     @property
     def seconds_left(self) -> float | None:
-        """`work_left`, shared among the workers that are on the study."""
-        return None if self.work_left is None else self.work_left / max(1, len(self.workers))
+        """`work_left`, shared among its workers. None while they are dead or silent."""
+        if self.work_left is None or self.state == "stalled" or self._silent:
+            return None
+        return self.work_left / max(1, len(self.workers))
+
+    @property
+    def _silent(self) -> Worker | None:
+        """A worker that holds cells of it and has missed a renewal of its lease."""
+        silent = (each for each in self.crew if each.state == "silent")
+        return next((each for each in silent if each.lease.id in self.workers), None)
 
 
 @dataclass(frozen=True)
 class Status:
     studies: list[StudyStatus]
-    workers: list[Lease]  # the live ones that were asked to run any of the studies
+    workers: list[Worker]  # the live ones that were asked to run any of the studies
+
+    @property
+    def states(self) -> Counter[StudyState]:
+        return Counter(study.state for study in self.studies)
+
+    @property
+    def counts(self) -> Counter[CellState]:
+        """How many cells are in each state, over all studies."""
+        return Counter(cell.state for study in self.studies for cell in study.cells)
+
+    @property
+    def dead_workers(self) -> list[Worker]:
+        """Those whose death has left a study stalled."""
+        crews = (study.crew for study in self.studies if study.state == "stalled")
+        dead = {each.lease.id: each for crew in crews for each in crew if each.state == "died"}
+        return list(dead.values())
 
     @property
     def seconds_left(self) -> float | None:
-        """The time left over the studies for which it is known; None if it is for none."""
-        work = [study.work_left for study in self.studies if not study.is_complete]
-        timed = [seconds for seconds in work if seconds is not None]
-        return None if work and not timed else sum(timed) / max(1, len(self.workers))
+        """What the live workers need for their studies that have been timed; None if none has."""
+        active = [study for study in self.studies if study.state in ("running", "queued")]
+        work = [study.work_left or 0 for study in active if study.seconds_left is not None]
+        heard = sum(worker.state == "live" for worker in self.workers)
+        return sum(work) / heard if work and heard else None
+
+    def held_by(self, worker: Worker) -> list[StudyStatus]:
+        """The studies of which a worker is training cells."""
+        return [study for study in self.studies if worker.lease.id in study.workers]
 
 
 def read_status(database: Database, uuids: Collection[str] | None = None) -> Status:
@@ -133,9 +230,15 @@ def read_status(database: Database, uuids: Collection[str] | None = None) -> Sta
     return database.read(read)
 
 
-def status_of(connection: Connection, studies: Sequence[Study]) -> Status:
-    live = live_workers(connection)
-    found = _measure(connection, studies, live)
+def status_of(
+    connection: Connection, studies: Sequence[Study], config: str | os.PathLike[str] | None = None
+) -> Status:
+    """`config` is the file that the user named, for the commands that go on."""
+    workers = read_workers(connection)
+    options = ["--config", os.fspath(config)] if config else []
+    if (database := label(connection.engine.url)) != label(storage_url(None)):
+        options += ["--storage", database]
+    found = _measure(connection, studies, workers, options)
     measured = {study.id for study in studies}
     if untimed := [status for status in found if status.work_left is None]:
         earlier = [
@@ -143,20 +246,33 @@ def status_of(connection: Connection, studies: Sequence[Study]) -> Status:
             for other in read_studies(connection)
             if other.id not in measured and any(status.study.continues(other) for status in untimed)
         ]
-        timed = [each for each in (*found, *_measure(connection, earlier, live)) if each.pace]
+        timed = [each for each in (*found, *_measure(connection, earlier, workers)) if each.pace]
         found = [replace(s, guess=_guess(s, timed)) if s.work_left is None else s for s in found]
     uuids = {study.uuid for study in studies}
-    return Status(found, [worker for worker in live.values() if uuids.intersection(worker.studies)])
+    return Status(found, [w for w in workers if w.is_live and uuids.intersection(w.lease.studies)])
 
 
 def _measure(
-    connection: Connection, studies: Sequence[Study], live: Collection[str]
+    connection: Connection,
+    studies: Sequence[Study],
+    workers: Sequence[Worker],
+    options: Sequence[str] = (),
 ) -> list[StudyStatus]:
+    live = {worker.lease.id for worker in workers if worker.is_live}
+    crews = defaultdict(list)
+    for worker in workers:
+        for uuid in worker.lease.studies:
+            crews[uuid].append(worker)
     cells = read_cells(connection, studies, _ATTRIBUTES)
     points = read_parameters(connection, list(cells))
     return [
-        StudyStatus(s, [_describe(cell, live, points) for cell in cells[s.id]]) for s in studies
+        StudyStatus(s, [_describe(c, live, points) for c in cells[s.id]], crews[s.uuid], options)
+        for s in studies
     ]
+
+
+def _named(worker: Worker) -> str:
+    return f"Its worker on {worker.lease.host} (process {worker.lease.pid})"
 
 
 def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:
@@ -180,7 +296,7 @@ def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:
         if likeness(each) == nearest
         for seconds in each.pace.values()
     )
-    epochs = status.epochs_left
+    epochs = dict(status.epochs_left)
     for earlier in (each for each in timed if study.continues(each.study)):
         for cell in (cell for cell in earlier.cells if cell.index in epochs):
             left = _epochs_left(cell, settings.protocol) * (cell.stop_reason in _UNFINISHED)
@@ -190,9 +306,10 @@ def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:
 
 def _describe(cell: Cell, live: Collection[str], points: dict[int, Parameters]) -> CellStatus:
     last = cell.attempts[-1] if cell.attempts else None
+    state = cell.state(live)
     return CellStatus(
         index=cell.index,
-        state=cell.state(live),
+        state=state,
         trial=last.number if last else None,
         parameters=points[last.id] if last else {},
         worker=cell.latest("worker"),
@@ -206,6 +323,9 @@ def _describe(cell: Cell, live: Collection[str], points: dict[int, Parameters]) 
         seconds=cell.latest("seconds", 0.0),
         pace=cell.latest("pace"),
         error=cell.latest("error"),
+        is_abandoned=bool(cell.open_attempt)
+        and state == "waiting"
+        and not cell.latest("stop_reason"),
     )
 
 

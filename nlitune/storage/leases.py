@@ -1,16 +1,21 @@
 """Which workers are alive: each has a row with a lease, which a thread renews."""
 
+import functools
+import json
 import logging
 import os
 import socket
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Literal
 
+import psutil
 import sqlalchemy as sql
-from sqlalchemy import Connection
+from sqlalchemy import Connection, RowMapping
 
 from nlitune.errors import NlituneError
 from nlitune.storage.database import Database, now
@@ -19,6 +24,11 @@ from nlitune.storage.schema import workers
 logger = logging.getLogger(__name__)
 
 RENEWALS_PER_LEASE = 4
+KEPT_SECONDS = 24 * 3600
+
+# How a worker ends, unless by an error.
+LEFT = "left"  # it had finished, or was asked to stop
+KILLED = "Its process was killed, perhaps for want of memory."
 
 
 @dataclass(frozen=True)
@@ -33,11 +43,33 @@ class Lease:
     pid: int = field(default_factory=os.getpid)
 
 
+@dataclass(frozen=True)
+class Worker:
+    """What is known of a worker that is alive, or was within the last day."""
+
+    lease: Lease
+    state: Literal["live", "silent", "left", "died"]  # a silent one still holds its lease
+    quiet_seconds: float | None  # since it was last heard from
+    lease_left: float
+    cause: str = ""  # of its death
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in ("live", "silent")
+
+
 def live_workers(connection: Connection) -> dict[str, Lease]:
-    """The workers whose lease has not expired, by id."""
-    columns = [workers.c[column.name] for column in fields(Lease)]
-    query = sql.select(*columns).where(workers.c.expires > now(connection))
-    return {row.id: Lease(*row) for row in connection.execute(query.order_by(workers.c.id))}
+    """The workers whose lease has not expired, by id, less any of this machine that is gone."""
+    time = now(connection)
+    rows = _rows(connection, workers.c.expires > time)
+    return {row["id"]: _lease(row) for row in rows if not _is_gone(row)}
+
+
+def read_workers(connection: Connection) -> list[Worker]:
+    """Every worker on record. The one that was heard from last comes first."""
+    time = now(connection)
+    rows = sorted(_rows(connection), key=lambda row: -(row.get("heard") or row["expires"]))
+    return [_worker(row, time) for row in rows]
 
 
 def renew(connection: Connection, presence: Lease, lease_seconds: float) -> None:
@@ -46,24 +78,34 @@ def renew(connection: Connection, presence: Lease, lease_seconds: float) -> None
     What made a lease lapse (an outage, a machine asleep) may have cut off others too. So those
     that were alive at this worker's last renewal get half a lease to show that they still are.
     """
+    _add_missing_columns(connection)  # first: two that have read the table cannot both alter it
     time = now(connection)
     mine = workers.c.id == presence.id
-    row = asdict(presence) | {"expires": time + lease_seconds}
+    row = asdict(presence) | {"expires": time + lease_seconds, "heard": time}
+    row |= {"machine": _machine(), "ending": None}
     expired = connection.scalar(sql.select(workers.c.expires).where(mine))
     if expired is None:
         connection.execute(workers.insert(), row)
         return
-    if expired <= time:
+    if 0 < expired <= time:
         grace = time + lease_seconds / 2
         cut_off = workers.c.expires.between(expired - lease_seconds, grace)
         connection.execute(workers.update().where(cut_off).values(expires=grace))
     connection.execute(workers.update().where(mine), row)
 
 
-def depart(connection: Connection, worker: str) -> None:
-    """End a worker's lease at once, and tidy away the rows of workers that died long ago."""
-    long_dead = workers.c.expires < now(connection) - 24 * 3600
-    connection.execute(workers.delete().where((workers.c.id == worker) | long_dead))
+def depart(connection: Connection, worker: str, ending: str = KILLED) -> None:
+    """End a worker's lease at once, and tidy away the rows of workers that ended long ago.
+
+    The first `ending` that is given stays, so a worker's own outranks its parent's.
+    """
+    time = now(connection)
+    ended = workers.update().where(workers.c.id == worker, workers.c.ending.is_(None))
+    connection.execute(ended.values(expires=0, heard=time, ending=ending))
+    last_sign = sql.func.coalesce(workers.c.heard, workers.c.expires)
+    connection.execute(
+        workers.delete().where(last_sign < time - KEPT_SECONDS, workers.c.expires < time)
+    )
 
 
 @contextmanager
@@ -81,10 +123,68 @@ def present(database: Database, presence: Lease, lease_seconds: float) -> Iterat
     database.write(renew, presence, lease_seconds)
     thread = threading.Thread(target=keep_renewing, name="lease", daemon=True)
     thread.start()
+    ending = LEFT
     try:
         yield
+    except Exception as error:
+        # Another library's message may hold the database's URL, and so its password.
+        ending = str(error) if isinstance(error, NlituneError) else f"{type(error).__name__}."
+        raise
     finally:
         leaving.set()
         thread.join(timeout=5)
         with suppress(NlituneError):  # then the lease simply runs out
-            database.write(depart, presence.id)
+            database.write(depart, presence.id, ending)
+
+
+def _rows(connection: Connection, *wanted: sql.ColumnElement[bool]) -> Sequence[RowMapping]:
+    """With whichever columns the table has, since a reader may have no right to add any."""
+    query = sql.select(sql.literal_column("*")).select_from(workers).where(*wanted)
+    return connection.execute(query.order_by(workers.c.id)).mappings().all()
+
+
+def _lease(row: RowMapping) -> Lease:
+    found = {column.name: row[column.name] for column in fields(Lease)}
+    if isinstance(found["studies"], str):  # SQLite's driver leaves JSON as text
+        found["studies"] = json.loads(found["studies"])
+    return Lease(**found)
+
+
+def _worker(row: RowMapping, time: float) -> Worker:
+    quiet = max(0.0, time - row["heard"]) if row.get("heard") else None
+    left, ending = row["expires"] - time, row.get("ending")
+    if ending == LEFT:
+        return Worker(_lease(row), "left", quiet, 0)
+    if ending or _is_gone(row):
+        return Worker(_lease(row), "died", quiet, 0, ending or KILLED)
+    if left <= 0:
+        return Worker(_lease(row), "died", quiet, 0, "Its lease ran out.")
+    # Half its lease has gone by, so it has missed a renewal.
+    return Worker(_lease(row), "silent" if (quiet or 0) > left else "live", quiet, left)
+
+
+def _is_gone(row: RowMapping) -> bool:
+    """Whether the worker ran on this machine, and its process has ended."""
+    if row.get("machine") != _machine():
+        return False
+    try:
+        return bool(psutil.Process(row["pid"]).status() == psutil.STATUS_ZOMBIE)
+    except psutil.Error:  # /proc may hide other users' processes
+        return not psutil.pid_exists(row["pid"])
+
+
+@functools.cache
+def _machine() -> str:
+    """A name is not enough: containers can share one, and each has its own process ids."""
+    container = Path("/proc/self/ns/pid")
+    parts = socket.gethostname(), psutil.boot_time(), container.exists() and container.stat().st_ino
+    return uuid.uuid5(uuid.NAMESPACE_OID, repr(parts)).hex
+
+
+def _add_missing_columns(connection: Connection) -> None:
+    known = {column["name"] for column in sql.inspect(connection).get_columns(workers.name)}
+    # On SQLite this transaction is the only writer; on PostgreSQL another may be just as far.
+    unless_there = "" if connection.dialect.name == "sqlite" else "IF NOT EXISTS"
+    for column in (column for column in workers.c if column.name not in known):
+        definition = sql.schema.CreateColumn(column).compile(connection)
+        connection.exec_driver_sql(f"ALTER TABLE {workers.name} ADD {unless_there} {definition}")
