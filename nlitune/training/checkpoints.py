@@ -7,6 +7,7 @@ it would repeat `weights/`. Format 1 had no checksum, and its curve was in the h
 
 import json
 import os
+import shutil
 import zlib
 from collections.abc import Iterator
 from itertools import chain
@@ -46,6 +47,19 @@ class _Header(BaseModel):
     best_epoch: NonNegativeInt
     seconds: float
     curve: list[Epoch] = []
+
+
+def require_room(folder: Path, *, weights: int, resumable: int, final: int) -> None:
+    """Refuse to start if so many checkpoints of so many weights would not fit in `folder`."""
+    # A resumable one holds the best weights, the latest and two moments. Its successor is
+    # written before it is deleted.
+    needed = 4 * weights * (4 * (resumable + 1) + final)
+    free = shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents)))).free
+    if needed > free:
+        raise NlituneError(
+            f"The checkpoints need up to {needed / 1e6:,.0f} MB in {folder}, which has "
+            f"{free / 1e6:,.0f} MB free. Make room there, or move $NLITUNE_HOME."
+        )
 
 
 def save_checkpoint(path: Path, member: TrialProgress, *, resumable: bool = True) -> None:
