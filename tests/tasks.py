@@ -60,8 +60,11 @@ def make_task(model="concat", data=None, seed=0, **protocol):
     )
 
 
-def fresh_entrants(task, points):
+def fresh_starts(task, points):
     return {
         key: TrialStart(point, State(task.build(point).state_dict()))
         for key, point in enumerate(points)
     }
+
+
+fresh_entrants = fresh_starts

@@ -20,7 +20,7 @@ from nlitune.training.fused.cpu.panels import LANES, from_panels, to_panels
 from nlitune.training.fused.cpu.prefix_tree import plan_batch
 from nlitune.training.fused.cpu.threads import run_jobs
 from tests.comparisons import carry_on
-from tests.tasks import fresh_entrants, make_task
+from tests.tasks import fresh_starts, make_task
 
 
 @pytest.fixture
@@ -33,15 +33,15 @@ def set_threads():
 @pytest.mark.parametrize("model", ["simple", "cnn", "dual", "concat"])
 def test_cohort_threads_and_restarts_change_no_bit(model, set_threads):
     task = make_task(model)
-    entrants = fresh_entrants(task, [{"hidden_size": size} for size in (9, 12, 30)])
+    starts = fresh_starts(task, [{"hidden_size": size} for size in (9, 12, 30)])
     set_threads(3)
-    together = CpuEngine(task, entrants)
+    together = CpuEngine(task, starts)
     together.train(1, carry_on)
     loss = together.train(2, carry_on)[1]
     set_threads(1)
-    alone = CpuEngine(task, {1: entrants[1]})
+    alone = CpuEngine(task, {1: starts[1]})
     alone.train(1, carry_on)
-    restarted = CpuEngine(task, {1: TrialStart(entrants[1].parameters, alone.state(1))})
+    restarted = CpuEngine(task, {1: TrialStart(starts[1].parameters, alone.state(1))})
     assert restarted.train(2, carry_on) == {1: loss}
     torch.testing.assert_close(vars(restarted.state(1)), vars(together.state(1)), rtol=0, atol=0)
     scores = [engine.predict(task.data.dev, carry_on)[1] for engine in (restarted, together)]
@@ -147,6 +147,17 @@ def test_a_second_process_compiles_nothing():
         "    assert kernel.stats.cache_hits and not kernel.stats.cache_misses"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_each_processor_and_numba_has_a_cache_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    locate = compiling.cache_folder.__wrapped__
+    folders = [locate(), locate()]
+    for features in ("+avx2", "+avx2,+avx512f"):
+        monkeypatch.setattr(compiling, "PROCESSOR", ("x86_64", "generic", features))
+        folders.append(locate())
+    monkeypatch.setattr(numba, "__version__", "0.1")
+    assert len({*folders, locate()}) == 4
 
 
 def test_the_cache_avoids_unwritable_folders_and_follows_the_sources(tmp_path, monkeypatch, caplog):

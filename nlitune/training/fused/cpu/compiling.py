@@ -2,12 +2,14 @@
 
 import hashlib
 import logging
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
+import llvmlite
 import numba
 import numpy as np
 import platformdirs
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 
 from nlitune.models import lstm
 from nlitune.training.fused import layout
+from nlitune.training.fused.cpu.panels import PROCESSOR
 
 logger = logging.getLogger(__name__)
 
@@ -42,13 +45,15 @@ def _numba_type(annotation: Any) -> Any:
 
 @cache
 def cache_folder() -> Path | None:
-    """A writable folder for the compiled code, named after all of the sources.
+    """A writable folder for the compiled code, named after all that decides that code.
 
     Numba notices a change to a kernel's own file, but not to one whose code or constants it uses.
+    It tells processors apart, but two that compile at once can take the same file name.
     """
     files = [*sorted(_SOURCES.glob("*.py")), Path(layout.__file__), Path(lstm.__file__)]
-    sources = b"".join(path.read_bytes() for path in files)
-    name = f"kernels-{hashlib.sha256(sources).hexdigest()[:16]}"
+    versions = sys.version_info[:2], numba.__version__, llvmlite.__version__
+    identity = repr([PROCESSOR, versions, [path.read_bytes() for path in files]])
+    name = f"kernels-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
     roots = (
         _NUMBA_CONFIG.CACHE_DIR,
         _SOURCES / "__pycache__",

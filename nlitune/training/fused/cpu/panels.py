@@ -13,7 +13,10 @@ from numpy.typing import DTypeLike, NDArray
 LANES = 8
 """The floats that the elementwise kernels handle at once. Hidden sizes are padded to this."""
 
-PANEL = 32 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 16
+PROCESSOR = cpu_target.target_context.codegen().magic_tuple()
+"""What Numba compiles for: the platform, the processor's name and its features."""
+
+PANEL = 32 if "+avx512f" in PROCESSOR[2] else 16
 """Two of the processor's widest registers."""
 
 _CACHE_LINE = 64
