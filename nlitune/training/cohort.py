@@ -1,21 +1,66 @@
-"""The cohort loop: members that read the same batches advance one epoch at a time."""
+"""The cohort loop: members that read the same batches advance one epoch at a time.
+
+The engine holds the members' tensors, and they are copied out only when asked for, or when
+COPY_SECONDS of training would otherwise be at risk. An engine that raises is thrown away. Its
+successor starts from the last copy and repeats the epochs since, so a curve only ever grows.
+"""
 
 import logging
 import time
 import traceback
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 
-from nlitune.training.engine import Engine, Poll, TrialStart
+from nlitune.training.engine import Engine, Epoch, Poll, QueuedEngine, TrialStart, Weights
 from nlitune.training.engines import Backend
-from nlitune.training.member import Epoch, TrialProgress
+from nlitune.training.member import Copy, TrialProgress
 from nlitune.training.scoring import accuracy, mean_loss
 from nlitune.training.task import Task
 
 logger = logging.getLogger(__name__)
+
+FAILURES = (Exception, SystemExit)
+"""What counts against a member. Anything else that is raised interrupts the worker."""
+
+COPY_SECONDS = 2.0
+NAP_SECONDS = 0.0002
+"""How long the host sleeps when no cohort is ready."""
+
+
+class _Blocking:
+    """An `Engine` as a `QueuedEngine`. It does all of its work in `finish`."""
+
+    def __init__(self, task: Task, engine: Engine) -> None:
+        self._dev, self._engine = task.data.dev, engine
+        self._best: dict[int, Weights] = {}
+        self.state = engine.state
+
+    def ready(self, epoch: int) -> bool:
+        return True
+
+    def finish(self, epoch: int, poll: Poll) -> dict[int, Epoch]:
+        losses, gold = self._engine.train(epoch, poll), self._dev.labels
+        return {
+            key: Epoch(
+                float(losses[key]), mean_loss(outputs, gold), accuracy(outputs.argmax(1), gold)
+            )
+            for key, outputs in self._engine.predict(self._dev, poll).items()
+        }
+
+    def keep_best(self, keys: Collection[int]) -> None:
+        for key in keys:
+            self._best[key] = self._engine.state(key).weights
+
+    def best_weights(self, key: int) -> Weights:
+        return self._best.pop(key)
+
+    def remove(self, key: int) -> None:
+        self._best.pop(key, None)
+        self._engine.remove(key)
 
 
 class Cohort:
@@ -23,42 +68,133 @@ class Cohort:
 
     def __init__(self, task: Task, backend: Backend, members: Iterable[TrialProgress]) -> None:
         self.members = list(members)
-        self._task = task
-        self._backend = backend
-        self._engine: Engine | None = None
+        self._task, self._backend = task, backend
+        self._engine: QueuedEngine | None = None
+        self._trained = 0  # the epochs behind the engine's tensors
+        self._queued_at: float | None = None  # when the epoch now on the device began
+        self._copied_at = 0.0
+        self._error: BaseException | None = None  # for the next `advance` to raise
+        # A member's time is taken to grow with its size; the 1 covers a model with no weights.
+        self._sizes = {
+            member.key: 1 + sum(map(torch.numel, member.copy.state.weights.values()))
+            for member in self.members
+        }
+        for member in self.members:
+            if member.trainer:  # its last cohort broke up with epochs uncopied
+                member.trainer = self
+
+    @property
+    def is_between_epochs(self) -> bool:
+        """Whether the engine's tensors are those at the end of the members' curves."""
+        return bool(self._engine) and not self._queued_at and self._trained == self._epochs
+
+    def ready(self) -> bool:
+        """Keep the next epoch going on the device. True if `advance` need not wait for it."""
+        with self._deferring_errors():
+            if self._error is None:
+                engine = self._start()
+                if not isinstance(engine, _Blocking):
+                    self._queued_at = self._queued_at or time.perf_counter()
+                return engine.ready(self._trained + 1)
+        return True
 
     def advance(self, poll: Poll) -> None:
         """Train and evaluate one epoch. If this raises, every member is as it was before."""
-        # The engine is put back only after a whole epoch: one that raised is part-way through.
-        engine, self._engine = self._engine, None
-        if engine is None:
-            entrants = {each.key: TrialStart(each.parameters, each.state) for each in self.members}
-            engine = self._backend.start(self._task, entrants)
-        started = time.perf_counter()
-        dev = self._task.data.dev
-        train_losses = engine.train(self.members[0].epochs + 1, poll)
-        outputs = engine.predict(dev, poll)
-        epochs = {
-            key: Epoch(
-                float(train_losses[key]),
-                mean_loss(outputs[key], dev.labels),
-                accuracy(outputs[key].argmax(1), dev.labels),
-            )
-            for key in outputs
-        }
-        states = {key: engine.state(key) for key in outputs}
-        # A member's time is taken to grow with its size; the 1 covers a model with no weights.
-        sizes = {key: 1 + sum(w.numel() for w in states[key].weights.values()) for key in states}
-        seconds_for_each_weight = (time.perf_counter() - started) / sum(sizes.values())
+        if error := self._error:
+            self._error = None
+            raise error
+        poll()
+        self._catch_up(poll)
+        started = self._queued_at or time.perf_counter()
+        # An epoch after which nothing was copied was short, so let this one end as well.
+        undisturbed = started + COPY_SECONDS * bool(self.members[0].trainer)
+        epochs = self._train(lambda: poll() if time.perf_counter() >= undisturbed else None)
+        ended = time.perf_counter()
+        seconds_for_each_weight = (ended - started) / sum(self._sizes.values())
         for member in self.members:
-            member.record(epochs[member.key], states[member.key], self._task.protocol)
-            member.seconds += seconds_for_each_weight * sizes[member.key]
-        self._engine = engine
+            member.trainer = self
+            member.record(epochs[member.key], self._task.protocol)
+            member.seconds += seconds_for_each_weight * self._sizes[member.key]
+        with self._deferring_errors():
+            if ended - self._copied_at >= COPY_SECONDS:
+                self.copy_out()
+            else:
+                self._keep_best()
+
+    def copy_out(self) -> None:
+        """Bring the members' copies up to the end of their curves."""
+        if not self.is_between_epochs:
+            self.close()
+            self._catch_up(lambda: None)
+        self._copy(self.members)
+        self._copied_at = time.perf_counter()
 
     def remove(self, member: TrialProgress) -> None:
+        if self.is_between_epochs:
+            self._copy([member])
+        elif member.trainer is self:
+            member.trainer = Cohort(self._task, self._backend, [member])
         self.members.remove(member)
-        if self._engine is not None:
+        del self._sizes[member.key]
+        if not self.members:
+            self.close()
+        elif self._engine:
             self._engine.remove(member.key)
+
+    def close(self) -> None:
+        """Free the engine."""
+        self._engine = self._queued_at = None
+
+    @property
+    def _epochs(self) -> int:
+        return self.members[0].epochs
+
+    def _start(self) -> QueuedEngine:
+        self._backend.activate()
+        if self._engine is None:
+            starts = {m.key: TrialStart(m.parameters, m.copy.state) for m in self.members}
+            engine = self._backend.start(self._task, starts)
+            is_queued = isinstance(engine, QueuedEngine)
+            self._engine = engine if is_queued else _Blocking(self._task, engine)
+            self._trained, self._copied_at = self.members[0].copy.epochs, time.perf_counter()
+        return self._engine
+
+    def _catch_up(self, poll: Poll) -> None:
+        self._start()
+        while self._trained < self._epochs:
+            self._train(poll)
+            self._keep_best()
+
+    def _train(self, poll: Poll) -> Mapping[int, Epoch]:
+        # The engine is put back only after a whole epoch: one that raised is part-way through.
+        engine = self._start()
+        self.close()
+        epochs = engine.finish(self._trained + 1, poll)
+        self._engine, self._trained = engine, self._trained + 1
+        return epochs
+
+    def _copy(self, members: list[TrialProgress]) -> None:
+        engine, copies = self._start(), {}
+        for member in (member for member in members if member.trainer is self):
+            state, best = engine.state(member.key), member.copy.best_weights
+            if member.best_epoch == member.epochs:
+                best = state.weights
+            elif member.best_epoch > member.copy.best_epoch:
+                best = engine.best_weights(member.key)
+            copies[member] = Copy(member.epochs, state, member.best_epoch, best)
+        for member, copy in copies.items():  # all or none, so that they restart from one epoch
+            member.copy, member.trainer = copy, None
+
+    @contextmanager
+    def _deferring_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except FAILURES as error:
+            self._error = error
+            self.close()
+
+    def _keep_best(self) -> None:
+        self._start().keep_best([m.key for m in self.members if m.best_epoch == self._trained])
 
 
 @dataclass(frozen=True)
@@ -66,15 +202,18 @@ class Turn:
     """What one step of a roster did: a cohort advanced, or a lone member raised and left."""
 
     members: tuple[TrialProgress, ...]
-    error: Exception | None = None
+    error: BaseException | None = None
 
 
 class Roster:
-    """All the members that one worker trains for a study, in cohorts that take turns."""
+    """All the members that one worker trains for a study, in cohorts that take turns.
 
-    def __init__(self, task: Task, backend: Backend) -> None:
-        self._task = task
-        self._backend = backend
+    If the trials are `independent`, so that no pruner or sampler compares them, each cohort goes
+    at its own pace, and narrow members run apart from wide ones where that is quicker.
+    """
+
+    def __init__(self, task: Task, backend: Backend, *, independent: bool = False) -> None:
+        self._task, self._backend, self._independent = task, backend, independent
         self._cohorts: deque[Cohort] = deque()
 
     def add(self, members: Iterable[TrialProgress]) -> None:
@@ -82,33 +221,49 @@ class Roster:
         groups = defaultdict(list)
         for member in members:
             protocol = self._task.protocol.overridden_by(member.parameters)
-            groups[member.epochs, protocol.batch_size, protocol.train_embeddings].append(member)
+            apart = self._independent and self._backend.is_narrow(self._task, member.parameters)
+            epochs = member.epochs, member.copy.epochs
+            alike = epochs, protocol.batch_size, protocol.train_embeddings, apart
+            groups[alike].append(member)
         self._cohorts.extend(Cohort(self._task, self._backend, group) for group in groups.values())
 
     def keep(self, members: Iterable[TrialProgress]) -> None:
         """Let every member but these leave."""
         staying = set(members)
         for cohort in list(self._cohorts):
-            if staying.isdisjoint(cohort.members):
-                self._cohorts.remove(cohort)
-                continue
             for member in [member for member in cohort.members if member not in staying]:
                 cohort.remove(member)
+            if not cohort.members:
+                self._cohorts.remove(cohort)
+
+    def ready(self) -> bool:
+        """Keep every cohort's next epoch going on the device. True if `step` need not wait.
+
+        Call `keep` first: a member that leaves during an epoch has to repeat its last few.
+        """
+        readiness = [cohort.ready() for cohort in self._cohorts]
+        if self._independent and any(readiness):
+            self._cohorts.rotate(-readiness.index(True))
+            return True
+        return any(readiness[:1])
 
     def step(self, poll: Poll) -> Turn:
         """Advance the next cohort by an epoch.
 
         A cohort that raises is halved and tried again. That fits it into the memory there is,
-        and corners a member that cannot train. To interrupt, `poll` raises a `BaseException`
-        that is no `Exception`.
+        and corners a member that cannot train. To interrupt, `poll` raises something that is
+        none of the FAILURES.
         """
         while True:
+            while self._cohorts and not self.ready():
+                poll()
+                time.sleep(NAP_SECONDS)
             members = self._cohorts[0].members
             try:
                 self._cohorts[0].advance(poll)
-            except Exception as error:
+            except FAILURES as error:
                 traceback.clear_frames(error.__traceback__)  # frees the engine's tensors
-                self._cohorts.popleft()
+                self._cohorts.popleft().close()
                 if len(members) == 1:
                     return Turn(tuple(members), error)
                 if isinstance(error, MemoryError | torch.OutOfMemoryError):

@@ -1,8 +1,9 @@
 """What an engine is: the one interface between the cohort loop and the arithmetic."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,18 @@ Poll = Callable[[], None]
 """Called between batches. It may raise, after which the engine is not used again."""
 
 DEFAULT_LEARNING_RATE = 1e-3
+
+
+class Epoch(NamedTuple):
+    """One point of a curve."""
+
+    train_loss: float
+    dev_loss: float
+    dev_accuracy: float
+
+    @property
+    def diverged(self) -> bool:
+        return not (math.isfinite(self.train_loss) and math.isfinite(self.dev_loss))
 
 
 @dataclass(frozen=True)
@@ -49,7 +62,7 @@ class TrialStart:
 
 
 class Engine(Protocol):
-    """Trains members that agree on their batches. Built as `Engine(task, entrants, device)`."""
+    """Trains members that agree on their batches. Built as `Engine(task, starts, device)`."""
 
     def train(self, epoch: int, poll: Poll) -> Mapping[int, float]:
         """Run one epoch. Returns each member's mean loss over the training pairs."""
@@ -62,3 +75,26 @@ class Engine(Protocol):
 
     def remove(self, key: int) -> None:
         """Let a member leave. It costs nothing from then on."""
+
+
+@runtime_checkable
+class QueuedEngine(Protocol):
+    """An engine whose epochs run while the host does something else, such as another study."""
+
+    def ready(self, epoch: int) -> bool:
+        """Keep the device supplied with an epoch and its dev pass. True once both are done."""
+
+    def finish(self, epoch: int, poll: Poll) -> Mapping[int, Epoch]:
+        """Wait until the epoch is ready. The methods below are then free until the next begins."""
+
+    def keep_best(self, keys: Collection[int]) -> None:
+        """Set these members' present weights aside, on the device."""
+
+    def best_weights(self, key: int) -> Weights:
+        """The weights last set aside for a member. It is asked once at most."""
+
+    def state(self, key: int) -> State:
+        """A copy of a member's state, which may stay on the device."""
+
+    def remove(self, key: int) -> None:
+        """Let a member leave, even during an epoch."""

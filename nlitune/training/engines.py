@@ -50,19 +50,36 @@ class Backend:
     engine: str
     device: torch.device
     fallback_reason: str | None = None  # why `auto` did not take the fused engine
+    precision: str = "float32"  # what the trials really have, whatever the task asks for
+    notes: tuple[str, ...] = ()  # for the user: what was wanted and cannot be had, and why
 
-    def start(self, task: Task, entrants: Mapping[int, TrialStart]) -> Engine:
+    def activate(self) -> None:
+        """Set torch's process-wide state, which another study may have changed."""
         if self.device.type == "cuda":
+            # Pinned memory and Triton go to the current GPU, which is otherwise GPU 0.
+            torch.cuda.set_device(self.device)
             # TF32 keeps 10 bits of each factor, and cuDNN uses it unless told otherwise.
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+            allowed = self.precision == "tf32"
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+
+    def start(self, task: Task, starts: Mapping[int, TrialStart]) -> Engine:
+        self.activate()
         if self.engine == "reference":
-            return ReferenceEngine(task, entrants, self.device)
+            return ReferenceEngine(task, starts, self.device)
         if self.device.type == "cuda":
-            return CudaEngine(task, entrants, self.device)
+            return CudaEngine(task, starts, self.device)
         # Imported here because it loads Numba and the compiled kernels.
         from nlitune.training.fused.cpu.engine import CpuEngine
 
-        return CpuEngine(task, entrants)
+        return CpuEngine(task, starts)
+
+    def is_narrow(self, task: Task, parameters: Parameters) -> bool:
+        """Whether this point trains more quickly in a cohort of narrow members alone."""
+        return False
+
+    def has_room(self, studies: int) -> bool:
+        """Whether a worker that has `studies` studies going should start this one beside them."""
+        return not studies
 
 
 def choose_backend(

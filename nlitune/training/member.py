@@ -1,38 +1,56 @@
 """One trial in training: its curve, its best epoch, and when its protocol stops it."""
 
-import math
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import typing
+from dataclasses import dataclass
 
 from nlitune.specs.protocols import Protocol
 from nlitune.specs.spec import Parameters
-from nlitune.training.engine import State, Weights
+from nlitune.training.engine import Epoch, State, Weights
 from nlitune.training.task import Task
 
 
-class Epoch(NamedTuple):
-    """One point of a curve."""
+@dataclass(frozen=True)
+class Copy:
+    """A trial's tensors as they were last taken from its engine."""
 
-    train_loss: float
-    dev_loss: float
-    dev_accuracy: float
+    epochs: int
+    state: State
+    best_epoch: int
+    best_weights: Weights
+
+
+class Trainer(typing.Protocol):
+    """The cohort whose engine holds a trial's newest tensors."""
 
     @property
-    def diverged(self) -> bool:
-        return not (math.isfinite(self.train_loss) and math.isfinite(self.dev_loss))
+    def is_between_epochs(self) -> bool: ...
+
+    def copy_out(self) -> None: ...
 
 
-@dataclass(eq=False)
 class TrialProgress:
-    """A trial at the end of an epoch. It never holds half of one, so it can always be saved."""
+    """A trial at the end of an epoch. It never holds half of one, so it can always be saved.
 
-    key: int
-    parameters: Parameters
-    state: State
-    curve: list[Epoch] = field(default_factory=list)
-    best_epoch: int = 0  # 0 until an epoch ends with finite losses
-    best_weights: Weights = field(default_factory=dict)
-    seconds: float = 0.0  # its share of its cohorts' time
+    Its tensors stay in the engine until `state`, `best_weights` or `snapshot` asks for them.
+    """
+
+    def __init__(
+        self,
+        key: int,
+        parameters: Parameters,
+        state: State,
+        curve: list[Epoch] | None = None,
+        best_epoch: int = 0,
+        best_weights: Weights | None = None,
+        seconds: float = 0.0,
+    ) -> None:
+        self.key = key
+        self.parameters = parameters
+        self.curve = curve or []
+        self.best_epoch = best_epoch  # 0 until an epoch ends with finite losses
+        self.seconds = seconds  # its share of its cohorts' time
+        self.copy = Copy(self.epochs, state, best_epoch, best_weights or {})
+        self.trainer: Trainer | None = None  # None while `copy` is up to date
 
     @classmethod
     def fresh(cls, task: Task, key: int, parameters: Parameters) -> "TrialProgress":
@@ -46,12 +64,32 @@ class TrialProgress:
     def best(self) -> Epoch | None:
         return self.curve[self.best_epoch - 1] if self.best_epoch else None
 
-    def record(self, epoch: Epoch, state: State, protocol: Protocol) -> None:
-        """Add the epoch that ended in `state`. Of equally good epochs the first stays the best."""
+    @property
+    def state(self) -> State:
+        return self._newest().state
+
+    @property
+    def best_weights(self) -> Weights:
+        return self._newest().best_weights
+
+    def snapshot(self) -> "TrialProgress":
+        """What a checkpoint can hold at once: the trial now or, during an epoch, a moment ago."""
+        copy = self._newest() if self.trainer and self.trainer.is_between_epochs else self.copy
+        return TrialProgress(
+            self.key,
+            self.parameters,
+            copy.state,
+            self.curve[: copy.epochs],
+            copy.best_epoch,
+            copy.best_weights,
+            self.seconds,
+        )
+
+    def record(self, epoch: Epoch, protocol: Protocol) -> None:
+        """Add an epoch to the curve. Of equally good epochs the first stays the best."""
         self.curve.append(epoch)
-        self.state = state
         if not epoch.diverged and (self.best is None or _beats(epoch, self.best, protocol)):
-            self.best_epoch, self.best_weights = self.epochs, state.weights
+            self.best_epoch = self.epochs
 
     def stop_reason(self, protocol: Protocol) -> str | None:
         """`diverged`, `patience`, `train_loss` or `max_epochs`; None to train on."""
@@ -69,6 +107,11 @@ class TrialProgress:
         if stop_reason == "max_epochs":
             return self.epochs - self.best_epoch >= max(3, self.epochs / 5)
         return stop_reason in ("patience", "train_loss")
+
+    def _newest(self) -> Copy:
+        if self.trainer:
+            self.trainer.copy_out()
+        return self.copy
 
     def _has_stalled(self, protocol: Protocol) -> bool:
         if protocol.stop == "patience":

@@ -35,7 +35,7 @@ from tests.benchmarks.engine_timings import (
     useful_flops,
 )
 from tests.comparisons import carry_on, update_error
-from tests.tasks import fresh_entrants
+from tests.tasks import fresh_starts
 
 MODELS = ("concat", "simple", "dual", "cnn")
 EPOCHS = 4
@@ -64,8 +64,8 @@ def speed(setting, rounds):
 
 def agreement(setting, rounds):
     task, device = setting.task(), setting.enter()
-    entrants, dev = fresh_entrants(task, cells()), task.data.dev
-    engines = [Backend(name, device).start(task, entrants) for name in ("fused", "reference")]
+    starts, dev = fresh_starts(task, cells()), task.data.dev
+    engines = [Backend(name, device).start(task, starts) for name in ("fused", "reference")]
     gaps = []
     for epoch in (1, 2, 3):
         for engine in engines:
@@ -73,8 +73,8 @@ def agreement(setting, rounds):
         found, wanted = (engine.predict(dev, carry_on) for engine in engines)
         gaps += [mean_loss(found[k], dev.labels) - mean_loss(wanted[k], dev.labels) for k in found]
     errors = [
-        update_error(entrant.state, *(engine.state(key) for engine in engines))
-        for key, entrant in entrants.items()
+        update_error(start.state, *(engine.state(key) for engine in engines))
+        for key, start in starts.items()
     ]
     gap, error = np.abs(gaps).max(), np.max(errors)
     print(f"  largest gap in dev loss: {gap:.1e}")
@@ -94,7 +94,7 @@ def scaling(setting, rounds):
     )
     points = [cell for cell in cells() if cell["learning_rate"] == cells()[-1]["learning_rate"]]
     small, large = (
-        Backend("fused", device).start(each, fresh_entrants(each, points))
+        Backend("fused", device).start(each, fresh_starts(each, points))
         for each in (task, replace(task, data=replace(task.data, train=longer)))
     )
     shorts, longs = [], []
@@ -132,10 +132,10 @@ def mixed(setting, rounds):
     task, device = setting.task(), setting.enter()
     # The middles of the four quarters of the log range from 10 to 160.
     sizes = [round(10 * 16 ** ((quarter + 0.5) / 4)) for quarter in range(4)]
-    entrants = fresh_entrants(task, [{"hidden_size": size} for size in sizes])
+    starts = fresh_starts(task, [{"hidden_size": size} for size in sizes])
     seconds = {"reference": [], "fused": []}
     for name in list(seconds) * rounds:
-        engine = Backend(name, device).start(task, entrants)
+        engine = Backend(name, device).start(task, starts)
         seconds[name].append(setting.seconds(partial(engine.train, 1, carry_on)))
     plain, fused = map(median, seconds.values())
     print(f"  hidden sizes {sizes}: reference {plain:.1f} s, fused {fused:.2f} s an epoch")

@@ -1,9 +1,14 @@
+import itertools
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
 from nlitune import NlituneError
+from nlitune.training import cohort as cohort_module
 from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint, save_checkpoint
 from nlitune.training.cohort import Cohort, Roster
 from nlitune.training.engines import Backend
@@ -61,24 +66,120 @@ def test_a_damaged_or_a_newer_checkpoint_is_told_apart(tmp_path):
         load_checkpoint(path)
 
 
-def test_an_interrupted_epoch_leaves_no_trace():
+@pytest.fixture
+def clock(monkeypatch):
+    """The cohort's time, which passes only when a test moves it."""
+    clock = SimpleNamespace(now=1.0, sleep=lambda seconds: None)
+    clock.perf_counter = lambda: clock.now
+    monkeypatch.setattr(cohort_module, "time", clock)
+    return clock
+
+
+def tensors(member):
+    return vars(member.state), member.best_weights
+
+
+def assert_as_if_undisturbed(task, members):
+    for member in members:
+        alone = TrialProgress.fresh(task, member.key, member.parameters)
+        for _ in member.curve:  # a new engine for each epoch, from a copy of the last
+            train(task, [alone], 1)
+            tensors(alone)
+        assert member.curve == alone.curve
+        torch.testing.assert_close(tensors(member), tensors(alone), rtol=0, atol=0)
+
+
+def overshooting(task):
+    """Members at a learning rate at which some epochs are worse than the one before."""
+    return [
+        TrialProgress.fresh(task, key, point | {"learning_rate": 0.5})
+        for key, point in enumerate(POINTS)
+    ]
+
+
+def test_only_a_best_epoch_or_a_slow_one_is_copied(clock, monkeypatch):
+    copies, state = [], ReferenceEngine.state
+    monkeypatch.setattr(ReferenceEngine, "state", lambda *a: copies.append(a[1]) or state(*a))
     task = make_task()
+    members = [TrialProgress.fresh(task, 0, {"hidden_size": 3, "learning_rate": 0.0})]
+    cohort = Cohort(task, CPU, members)
+    cohort.advance(carry_on)
+    copies.clear()
+    for _ in range(3):
+        cohort.advance(carry_on)
+    assert (members[0].best_epoch, copies) == (1, [])
+    clock.now += cohort_module.COPY_SECONDS
+    cohort.advance(carry_on)
+    assert (members[0].copy.epochs, copies) == (5, [0])
+
+
+def test_an_interrupt_lets_a_short_epoch_end(clock):
+    def interrupt_from_the_second_poll():
+        if next(polls):
+            raise KeyboardInterrupt
+
+    task, polls = make_task(), itertools.count()
     members = fresh(task)
     cohort = Cohort(task, CPU, members)
     cohort.advance(carry_on)
-    polls = iter(range(8))
-    with pytest.raises(StopIteration):
-        cohort.advance(lambda: next(polls))
+    cohort.advance(interrupt_from_the_second_poll)
+    with pytest.raises(KeyboardInterrupt):
+        cohort.advance(interrupt_from_the_second_poll)
+    snapshots = [member.snapshot() for member in members]
+    assert [snapshot.epochs for snapshot in snapshots] == [2, 2, 2]
+    assert_as_if_undisturbed(task, snapshots)
+
+
+@pytest.mark.parametrize("then", ["train on", "save"])
+def test_an_epoch_cut_short_leaves_no_trace(clock, monkeypatch, then):
+    task = make_task()
+    members = overshooting(task)
+    cohort = Cohort(task, CPU, members)
     cohort.advance(carry_on)
-    assert [member.curve for member in members] == train(task, fresh(task), 2)
+    cohort.copy_out()
+    for _ in range(5):
+        cohort.advance(carry_on)
+    assert any(1 < member.best_epoch < 6 for member in members)
+    with monkeypatch.context() as patch:
+        patch.setattr(ReferenceEngine, "predict", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            cohort.advance(carry_on)
+    snapshots = [member.snapshot() for member in members]
+    assert [snapshot.epochs for snapshot in snapshots] == [1, 1, 1]
+    if then == "train on":
+        cohort.advance(carry_on)
+    assert_as_if_undisturbed(task, [*snapshots, *members])
+
+
+@pytest.mark.parametrize("failure", [RuntimeError, SystemExit])
+def test_a_member_that_fails_late_is_cornered_and_the_rest_lose_nothing(clock, failure):
+    class Faulty(ReferenceEngine):
+        def train(self, epoch, poll):
+            losses = super().train(epoch, poll)
+            if epoch == 4 and 1 in losses:
+                raise failure
+            return losses
+
+    class Broken(Backend):
+        def start(self, task, starts):
+            return Faulty(task, starts, self.device)
+
+    task = make_task()
+    members = overshooting(task)
+    roster = Roster(task, Broken("reference", CPU.device))
+    roster.add(members)
+    turns = [roster.step(carry_on) for _ in range(6)]
+    assert [(t.members[0].key, type(t.error)) for t in turns if t.error] == [(1, failure)]
+    assert [member.epochs for member in members] == [4, 3, 4]
+    assert_as_if_undisturbed(task, members)
 
 
 def test_a_cohort_that_runs_out_of_memory_is_split():
     class Cramped(Backend):
-        def start(self, task, entrants):
-            if len(entrants) > 2:
+        def start(self, task, starts):
+            if len(starts) > 2:
                 raise torch.OutOfMemoryError
-            return ReferenceEngine(task, entrants, self.device)
+            return ReferenceEngine(task, starts, self.device)
 
     task = make_task()
     members = fresh(task)

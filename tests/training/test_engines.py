@@ -8,9 +8,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from nlitune.errors import NlituneError
 from nlitune.models.lstm import SimpleLSTM
+from nlitune.training import engines
 from nlitune.training.engines import Backend, choose_backend, choose_device, use_threads
 from tests.comparisons import CPU
-from tests.tasks import fresh_entrants, make_task
+from tests.tasks import fresh_starts, make_task
 
 POINTS = [{"hidden_size": 4, "learning_rate": 0.01, "dropout": 0.1, "l2": 0.1, "patience": 2}]
 
@@ -31,7 +32,7 @@ def test_the_named_engine_is_the_one_that_starts(engine, built):
     task = make_task()
     backend = choose_backend(engine, CPU, task, POINTS)
     assert backend.fallback_reason is None
-    assert type(backend.start(task, fresh_entrants(task, POINTS))).__name__ == built
+    assert type(backend.start(task, fresh_starts(task, POINTS))).__name__ == built
 
 
 def variant_task():
@@ -81,6 +82,14 @@ def test_a_missing_device_is_named(name, gpus, message, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     with pytest.raises(NlituneError, match=message):
         choose_device(name)
+
+
+def test_a_gpu_is_made_current_before_anything_is_put_on_it(monkeypatch):
+    calls, gpu = [], torch.device("cuda", 1)
+    monkeypatch.setattr(torch.cuda, "set_device", calls.append)
+    monkeypatch.setattr(engines, "ReferenceEngine", lambda *_: calls.append("engine"))
+    Backend("reference", gpu).start(make_task(), {})
+    assert calls == [gpu, "engine"]
 
 
 def test_threads_govern_torch_and_blas():

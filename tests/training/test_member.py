@@ -11,8 +11,8 @@ def follow(epochs, parameters=None, **protocol):
     """Feed a member these epochs until its protocol stops it."""
     protocol = Protocol(name="test", **protocol)
     member = TrialProgress(0, parameters or {}, State({}))
-    for number, epoch in enumerate(epochs, 1):
-        member.record(epoch, State({"epoch": number}), protocol)
+    for epoch in epochs:
+        member.record(epoch, protocol)
         if reason := member.stop_reason(protocol):
             return member, reason
     return member, None
@@ -25,7 +25,6 @@ def dev_losses(*losses):
 def test_patience_counts_from_the_best_epoch_and_a_tie_is_no_gain():
     member, reason = follow(dev_losses(5, 6, 4, 4, 7, 1), patience=2)
     assert (reason, member.epochs, member.best_epoch) == ("patience", 5, 3)
-    assert member.best_weights == {"epoch": 3}
     assert member.converged(reason)
 
 

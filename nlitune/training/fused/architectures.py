@@ -41,8 +41,8 @@ class Architecture:
         """How many final outputs the head sees for each pair."""
         return 2 if self.reads == "side by side" else 1
 
-    def hidden_size(self, entrant: TrialStart) -> int:
-        return entrant.state.weights[f"{self.lstms[0]}.weight_hh_l0"].shape[1]
+    def hidden_size(self, start: TrialStart) -> int:
+        return start.state.weights[f"{self.lstms[0]}.weight_hh_l0"].shape[1]
 
     def sequences(self, split: EncodedSplit, rows: Indices) -> list[Indices]:
         """For each LSTM, its word ids padded with END: (sides * pairs, time)."""

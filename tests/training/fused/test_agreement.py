@@ -13,7 +13,7 @@ from nlitune.training.fused.cpu import engine as cpu_engine
 from nlitune.training.fused.cpu import layers
 from nlitune.training.fused.cuda.engine import CudaEngine
 from tests.comparisons import CPU, carry_on, relative_error, update_error
-from tests.tasks import fresh_entrants, generated_data, make_task
+from tests.tasks import fresh_starts, generated_data, make_task
 
 MODELS = ("simple", "cnn", "dual", "concat")
 # Sizes below, at and across the padding, two of them in one stack.
@@ -30,7 +30,7 @@ reference = Backend("reference", CPU).start
 @pytest.fixture(params=["cpu", "cuda code on a cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def fused(request):
     if request.param == "cuda code on a cpu":
-        return lambda task, entrants: CudaEngine(task, entrants, CPU)
+        return lambda task, starts: CudaEngine(task, starts, CPU)
     return Backend("fused", torch.device(request.param)).start
 
 
@@ -46,10 +46,10 @@ def assert_same_epoch(engine, expected, epoch, split):
 def test_every_gradient_matches_autograd(fused, model):
     """After one step, Adam's first moment is a tenth of the gradient."""
     task = make_task(model, generated_data(pairs=120, width=21, longest=12), batch_size=500)
-    entrants = fresh_entrants(task, POINTS)
-    engine, expected = fused(task, entrants), reference(task, entrants)
+    starts = fresh_starts(task, POINTS)
+    engine, expected = fused(task, starts), reference(task, starts)
     assert_same_epoch(engine, expected, 1, task.data.dev)
-    for key in entrants:
+    for key in starts:
         found, wanted = engine.state(key).first_moments, expected.state(key).first_moments
         assert found.keys() == wanted.keys()
         for name in wanted:
@@ -60,11 +60,11 @@ def test_every_gradient_matches_autograd(fused, model):
 @pytest.mark.parametrize("model", MODELS)
 def test_epochs_match_while_members_leave(fused, model):
     task = make_task(model, DATA)
-    entrants = fresh_entrants(task, POINTS)
-    engine, expected = fused(task, entrants), reference(task, entrants)
+    starts = fresh_starts(task, POINTS)
+    engine, expected = fused(task, starts), reference(task, starts)
     for epoch, leaver in enumerate([1, 0, 2], 1):
         assert_same_epoch(engine, expected, epoch, DATA.dev)
-        start = entrants[leaver].state
+        start = starts[leaver].state
         assert update_error(start, engine.state(leaver), expected.state(leaver)) < 0.01
         engine.remove(leaver)
         expected.remove(leaver)
@@ -80,11 +80,11 @@ def test_a_skipped_update_escapes_the_losses_but_not_the_weights(monkeypatch):
 
     monkeypatch.setattr(layers, "adam", skipping)
     task = make_task("concat", DATA)
-    entrants = fresh_entrants(task, POINTS)
-    engine, expected = cpu_engine.CpuEngine(task, entrants), reference(task, entrants)
+    starts = fresh_starts(task, POINTS)
+    engine, expected = cpu_engine.CpuEngine(task, starts), reference(task, starts)
     for epoch in (1, 2, 3):
         assert_same_epoch(engine, expected, epoch, DATA.dev)
-    errors = [update_error(entrants[k].state, engine.state(k), expected.state(k)) for k in entrants]
+    errors = [update_error(starts[k].state, engine.state(k), expected.state(k)) for k in starts]
     assert [error < 0.01 for error in errors] == [True, True, False]
 
 
@@ -101,14 +101,14 @@ def test_awkward_sentences(fused, model, sentences):
         np.arange(2 * len(sentences)) % 3,
     )
     task = make_task(model, replace(DATA, train=split), batch_size=len(split) - 1)
-    entrants = fresh_entrants(task, POINTS[:1])
-    assert_same_epoch(fused(task, entrants), reference(task, entrants), 1, split)
+    starts = fresh_starts(task, POINTS[:1])
+    assert_same_epoch(fused(task, starts), reference(task, starts), 1, split)
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_either_engine_continues_from_the_others_state(fused, model):
     task = make_task(model, DATA)
-    fresh = fresh_entrants(task, POINTS)
+    fresh = fresh_starts(task, POINTS)
     for writer, reader in [(fused, reference), (reference, fused)]:
         first = writer(task, fresh)
         first.train(1, carry_on)
@@ -124,13 +124,13 @@ def test_either_engine_continues_from_the_others_state(fused, model):
 
 def test_states_are_copies(fused):
     task = make_task("dual", DATA)
-    entrants = fresh_entrants(task, POINTS)
-    engine = fused(task, entrants)
+    starts = fresh_starts(task, POINTS)
+    engine = fused(task, starts)
     before = engine.state(1)
     engine.train(1, carry_on)
     initial = task.build(POINTS[1]).state_dict()
     assert before.first_moments == before.second_moments == {}
-    for state in (before, entrants[1].state):
+    for state in (before, starts[1].state):
         torch.testing.assert_close(state.weights, initial, rtol=0, atol=0, check_device=False)
 
 
@@ -138,7 +138,7 @@ def test_states_are_copies(fused):
 @pytest.mark.parametrize("poison", [float("nan"), float("inf")])
 def test_a_diverged_member_touches_no_other(fused, model, poison):
     task = make_task(model, DATA)
-    healthy = fresh_entrants(task, POINTS)
+    healthy = fresh_starts(task, POINTS)
     weights = {name: weight * poison for name, weight in healthy[2].state.weights.items()}
     engine = fused(task, healthy | {2: TrialStart(POINTS[2], State(weights))})
     losses, wanted = engine.train(1, carry_on), fused(task, healthy).train(1, carry_on)
@@ -149,36 +149,36 @@ def test_a_diverged_member_touches_no_other(fused, model, poison):
 
 def test_saturated_gates_match(fused):
     task = make_task("simple", replace(DATA, vectors=DATA.vectors * 300))
-    entrants = fresh_entrants(task, POINTS[2:])
-    assert_same_epoch(fused(task, entrants), reference(task, entrants), 1, DATA.dev)
+    starts = fresh_starts(task, POINTS[2:])
+    assert_same_epoch(fused(task, starts), reference(task, starts), 1, DATA.dev)
 
 
 def test_a_models_options_and_a_points_batch_size_apply(fused):
     task = make_task("concat", DATA, batching="buckets")
     options = {"hidden_size": 5, "dropout": 0.1}
     task = replace(task, model=task.model.model_copy(update={"options": options}))
-    entrants = fresh_entrants(task, [{"batch_size": 7}, {"batch_size": 7, "dropout": 0.7}])
-    assert_same_epoch(fused(task, entrants), reference(task, entrants), 1, DATA.dev)
+    starts = fresh_starts(task, [{"batch_size": 7}, {"batch_size": 7, "dropout": 0.7}])
+    assert_same_epoch(fused(task, starts), reference(task, starts), 1, DATA.dev)
 
 
 def test_a_long_split_is_taken_in_parts(fused, monkeypatch):
     monkeypatch.setattr(cpu_engine, "PLANNED_PAIRS", 200)
     task = make_task("concat", generated_data(pairs=1100, longest=3), batch_size=128)
-    entrants = fresh_entrants(task, POINTS[:1])
-    assert_same_epoch(fused(task, entrants), reference(task, entrants), 1, task.data.train)
+    starts = fresh_starts(task, POINTS[:1])
+    assert_same_epoch(fused(task, starts), reference(task, starts), 1, task.data.train)
 
 
 def test_members_must_agree_on_the_batch_size(fused):
     task = make_task("concat", DATA)
-    entrants = fresh_entrants(task, [{"hidden_size": 4, "batch_size": size} for size in (4, 8)])
+    starts = fresh_starts(task, [{"hidden_size": 4, "batch_size": size} for size in (4, 8)])
     with pytest.raises(ValueError, match=r"one batch size, not \[4, 8\]"):
-        fused(task, entrants).train(1, carry_on)
+        fused(task, starts).train(1, carry_on)
 
 
 def test_another_models_weights_are_refused(fused):
-    entrants = fresh_entrants(make_task("cnn", DATA), POINTS)
+    starts = fresh_starts(make_task("cnn", DATA), POINTS)
     with pytest.raises(ValueError, match="not those of this model"):
-        fused(make_task("simple", DATA), entrants)
+        fused(make_task("simple", DATA), starts)
 
 
 def test_an_interrupt_stops_training_and_prediction(fused):
@@ -186,8 +186,8 @@ def test_an_interrupt_stops_training_and_prediction(fused):
         raise KeyboardInterrupt
 
     task = make_task("concat", DATA)
-    entrants = fresh_entrants(task, POINTS)
+    starts = fresh_starts(task, POINTS)
     with pytest.raises(KeyboardInterrupt):
-        fused(task, entrants).train(1, interrupt)
+        fused(task, starts).train(1, interrupt)
     with pytest.raises(KeyboardInterrupt):
-        fused(task, entrants).predict(DATA.dev, interrupt)
+        fused(task, starts).predict(DATA.dev, interrupt)

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from nlitune.training.fused.cuda.engine import CudaEngine
 from nlitune.training.fused.cuda.graphs import GraphStream
 from tests.comparisons import CPU, carry_on
-from tests.tasks import fresh_entrants, generated_data, make_task
+from tests.tasks import fresh_starts, generated_data, make_task
 
 MODELS = ("simple", "cnn", "dual", "concat")
 POINTS = [{"hidden_size": size, "learning_rate": 0.01} for size in (5, 6, 7)]
@@ -44,7 +44,7 @@ class Recording(TorchDispatchMode):
 
 def train_with_a_leaver(model, device, capturing):
     task = make_task(model, DATA, batch_size=8)
-    engine = CudaEngine(task, fresh_entrants(task, POINTS), device)
+    engine = CudaEngine(task, fresh_starts(task, POINTS), device)
     (stack,) = engine._stacks
     stack.lane.capturing = capturing
     losses = [engine.train(1, carry_on)]
@@ -106,7 +106,7 @@ def test_cuda_graphs_equal_eager_steps(model, caplog):
 @pytest.mark.cuda
 def test_no_step_waits_for_the_gpu():
     task = make_task("concat", DATA, batch_size=8)
-    engine = CudaEngine(task, fresh_entrants(task, POINTS), torch.device("cuda", 0))
+    engine = CudaEngine(task, fresh_starts(task, POINTS), torch.device("cuda", 0))
     engine.train(1, carry_on)  # captures a graph for each shape that this epoch has
     (stack,) = engine._stacks
     stack.begin_epoch(1)

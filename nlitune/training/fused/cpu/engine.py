@@ -38,13 +38,13 @@ PREDICTION_BATCH = 128
 class _Learner:
     """One member's weights and optimiser."""
 
-    def __init__(self, task: Task, entrant: TrialStart, shape: Shape) -> None:
-        self.parameters, self.shape, self.steps = entrant.parameters, shape, entrant.state.steps
-        self._learning_rate, self._l2 = entrant.learning_rate, entrant.l2
-        self._dropout = dropout_rate(task, entrant.parameters)
+    def __init__(self, task: Task, start: TrialStart, shape: Shape) -> None:
+        self.parameters, self.shape, self.steps = start.parameters, shape, start.state.steps
+        self._learning_rate, self._l2 = start.learning_rate, start.l2
+        self._dropout = dropout_rate(task, start.parameters)
         self._state = aligned_zeros(3, shape.size)
         self._weights = shape.views(self._state[0])
-        write_state(entrant.state, shape.places, torch.from_numpy(self._state))
+        write_state(start.state, shape.places, torch.from_numpy(self._state))
 
     def state(self) -> State:
         return read_state(torch.from_numpy(self._state), self.shape.places, self.steps)
@@ -78,7 +78,7 @@ class _Learner:
 class CpuEngine:
     """Trains the thesis's four models with compiled kernels, a member to a thread."""
 
-    def __init__(self, task: Task, entrants: Mapping[int, TrialStart]) -> None:
+    def __init__(self, task: Task, starts: Mapping[int, TrialStart]) -> None:
         self._task = task
         self._architecture = architecture_of(task)
 
@@ -88,8 +88,8 @@ class CpuEngine:
             return Shape(self._architecture, width, hidden_size, classes)
 
         self._learners = {
-            key: _Learner(task, entrant, shape(self._architecture.hidden_size(entrant)))
-            for key, entrant in entrants.items()
+            key: _Learner(task, start, shape(self._architecture.hidden_size(start)))
+            for key, start in starts.items()
         }
 
     def train(self, epoch: int, poll: Poll) -> dict[int, float]:

@@ -20,15 +20,13 @@ PREDICTION_BATCH = 256
 class CudaEngine:
     """Stacks the members whose hidden sizes are within a factor of two, a stack to a stream."""
 
-    def __init__(
-        self, task: Task, entrants: Mapping[int, TrialStart], device: torch.device
-    ) -> None:
+    def __init__(self, task: Task, starts: Mapping[int, TrialStart], device: torch.device) -> None:
         self._task, self._device = task, device
         self._architecture = architecture_of(task)
         self._residents: dict[EncodedSplit, ResidentSplit] = {}
         octaves: dict[int, dict[int, TrialStart]] = defaultdict(dict)
-        for key, entrant in entrants.items():
-            octaves[(self._architecture.hidden_size(entrant) - 1).bit_length()][key] = entrant
+        for key, start in starts.items():
+            octaves[(self._architecture.hidden_size(start) - 1).bit_length()][key] = start
         vectors = torch.from_numpy(task.data.vectors).to(device)
         self._stacks = [Stack(task, group, vectors) for group in octaves.values()]
 

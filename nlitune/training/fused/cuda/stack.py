@@ -34,27 +34,27 @@ class _Member:
 class Stack:
     """Every tensor has a row for each member, in the order of `members`."""
 
-    def __init__(self, task: Task, entrants: Mapping[int, TrialStart], vectors: Tensor) -> None:
+    def __init__(self, task: Task, starts: Mapping[int, TrialStart], vectors: Tensor) -> None:
         self._task, self._vectors = task, vectors
         self._architecture = architecture_of(task)
         self.members = {
             key: _Member(
-                entrant.parameters,
-                self._architecture.hidden_size(entrant),
-                dropout_rate(task, entrant.parameters),
-                entrant.learning_rate,
-                entrant.l2,
-                entrant.state.steps,
+                start.parameters,
+                self._architecture.hidden_size(start),
+                dropout_rate(task, start.parameters),
+                start.learning_rate,
+                start.l2,
+                start.state.steps,
             )
-            for key, entrant in entrants.items()
+            for key, start in starts.items()
         }
         sizes = {member.hidden_size for member in self.members.values()}
         classes = len(task.data.label_names)
         self._shape = StackShape(self._architecture, vectors.shape[1], max(sizes), classes)
         self._places = {size: self._shape.places(size, vectors.device) for size in sizes}
-        self._state = vectors.new_zeros(len(entrants), 3, self._shape.size)
+        self._state = vectors.new_zeros(len(starts), 3, self._shape.size)
         for row, (key, member) in zip(self._state, self.members.items(), strict=True):
-            write_state(entrants[key].state, self._places[member.hidden_size], row)
+            write_state(starts[key].state, self._places[member.hidden_size], row)
         self.lane = GraphStream(vectors.device)
         self._allocate()
 
