@@ -41,15 +41,15 @@ class CellStatus:
     trial: int | None
     parameters: Parameters
     worker: str | None
-    epochs: int
-    best_epoch: int
+    epochs: float  # whole, unless the protocol evaluates within an epoch
+    best_epoch: float
     dev_loss: float | None
     dev_accuracy: float | None
     test_accuracy: float | None
     stop_reason: str | None
     converged: bool | None
     seconds: float
-    pace: float | None  # of this attempt's own epochs, which a checkpoint's may not have had
+    pace: float  # of this attempt's own epochs, which a checkpoint's may not have had
     error: str | None
     is_abandoned: bool  # its worker went away without releasing it
 
@@ -80,11 +80,7 @@ class StudyStatus:
         last = self.crew[0] if self.crew else None
         match self.state:
             case "running" if silent := self._silent:
-                return (
-                    f"{_named(silent)} has been silent for "
-                    f"{phrases.duration(silent.quiet_seconds)}. Other workers can take its cells "
-                    f"in {phrases.duration(silent.lease_left)}."
-                )
+                return f"{_named(silent)} has missed a renewal of its lease, and may be dead."
             case "queued":
                 return "It waits for a worker that is busy or still starting."
             case "stalled" if last:
@@ -92,7 +88,7 @@ class StudyStatus:
             case "stalled":
                 return "Its workers died."
             case "stopped" if last:
-                return f"{_named(last)} stopped {phrases.duration(last.quiet_seconds)} ago."
+                return f"{_named(last)} was stopped, or left it."
             case "stopped":
                 return "No worker is on it."
             case "failed" if errors := [c.error for c in self.cells if c.state == "failed"]:
@@ -121,6 +117,13 @@ class StudyStatus:
         return sum(cell.stop_reason == "pruned" for cell in self.cells)
 
     @property
+    def tally(self) -> str:
+        """`12 of 20 done (5 pruned), 4 running, 1 failed`."""
+        pruned = f" ({self.pruned} pruned)" if self.pruned else ""
+        rest = [f"{n} {state}" for state in ("running", "failed") if (n := self.counts[state])]
+        return ", ".join([f"{self.counts['done']} of {len(self.cells)} done{pruned}", *rest])
+
+    @property
     def is_complete(self) -> bool:
         return self.counts["done"] == len(self.cells)
 
@@ -135,7 +138,7 @@ class StudyStatus:
         return {cell.worker for cell in self.cells if cell.state == "running"}
 
     @property
-    def epoch(self) -> int:
+    def epoch(self) -> float:
         """The epochs that its furthest running cell has finished."""
         return max((cell.epochs for cell in self.cells if cell.state == "running"), default=0)
 
@@ -157,7 +160,7 @@ class StudyStatus:
         return sum(pace.get(cell, usual) * epochs for cell, epochs in self.epochs_left.items())
 
     @cached_property
-    def epochs_left(self) -> dict[int, int]:
+    def epochs_left(self) -> dict[int, float]:
         """The fewest epochs that each unfinished cell has yet to train."""
         protocol = self.study.settings.protocol
         left = [cell for cell in self.cells if cell.state in ("running", "waiting")]
@@ -266,7 +269,7 @@ def _measure(
     cells = read_cells(connection, studies, _ATTRIBUTES)
     points = read_parameters(connection, list(cells))
     return [
-        StudyStatus(s, [_describe(c, live, points) for c in cells[s.id]], crews[s.uuid], options)
+        StudyStatus(s, [_describe(s, c, live, points) for c in cells[s.id]], crews[s.uuid], options)
         for s in studies
     ]
 
@@ -304,24 +307,31 @@ def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:
     return pace * study.record.pairs["train"] * sum(epochs.values())
 
 
-def _describe(cell: Cell, live: Collection[str], points: dict[int, Parameters]) -> CellStatus:
+def _describe(
+    study: Study, cell: Cell, live: Collection[str], points: dict[int, Parameters]
+) -> CellStatus:
     last = cell.attempts[-1] if cell.attempts else None
-    state = cell.state(live)
+    state, per_epoch = cell.state(live), study.settings.protocol.evaluations
+
+    def in_epochs(key: str) -> float:
+        evaluations = cell.latest(key, 0)
+        return evaluations if per_epoch == 1 else round(evaluations / per_epoch, 2)
+
     return CellStatus(
         index=cell.index,
         state=state,
         trial=last.number if last else None,
         parameters=points[last.id] if last else {},
         worker=cell.latest("worker"),
-        epochs=cell.latest("epochs", 0),
-        best_epoch=cell.latest("best_epoch", 0),
+        epochs=in_epochs("epochs"),
+        best_epoch=in_epochs("best_epoch"),
         dev_loss=cell.latest("dev_loss"),
         dev_accuracy=cell.latest("dev_accuracy"),
         test_accuracy=cell.latest("test_accuracy"),
         stop_reason=cell.latest("stop_reason"),
         converged=cell.latest("converged"),
         seconds=cell.latest("seconds", 0.0),
-        pace=cell.latest("pace"),
+        pace=(cell.latest("pace") or 0) * per_epoch,
         error=cell.latest("error"),
         is_abandoned=bool(cell.open_attempt)
         and state == "waiting"
@@ -329,8 +339,8 @@ def _describe(cell: Cell, live: Collection[str], points: dict[int, Parameters]) 
     )
 
 
-def _epochs_left(cell: CellStatus, protocol: Protocol) -> int:
+def _epochs_left(cell: CellStatus, protocol: Protocol) -> float:
     protocol = protocol.overridden_by(cell.parameters)
     waits_until = cell.best_epoch + protocol.patience if protocol.stop == "patience" else 0
-    last = max(protocol.least_epochs, waits_until, cell.epochs + 1)
+    last = max(protocol.least_epochs, waits_until, cell.epochs + 1 / protocol.evaluations)
     return max(0, min(last, protocol.max_epochs or last) - cell.epochs)
