@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from nlitune.analysis.result import Analysis
     from nlitune.api import Optimization, optimize
     from nlitune.errors import NlituneError
+    from nlitune.evaluation.leaderboard import Comparison, compare
+    from nlitune.evaluation.scoring import Evaluation, evaluate
     from nlitune.models.contract import Sentences
     from nlitune.report.api import analyze
     from nlitune.results.loading import load_trials
@@ -19,11 +21,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Analysis",
+    "Comparison",
+    "Evaluation",
     "NlituneError",
     "Optimization",
     "Sentences",
     "TrainedModel",
     "analyze",
+    "compare",
+    "evaluate",
     "export",
     "load_model",
     "load_trials",
@@ -33,11 +39,15 @@ __all__ = [
 
 _MODULES = {
     "Analysis": "analysis.result",
+    "Comparison": "evaluation.leaderboard",
+    "Evaluation": "evaluation.scoring",
     "NlituneError": "errors",
     "Optimization": "api",
     "Sentences": "models.contract",
     "TrainedModel": "serving.model",
     "analyze": "report.api",
+    "compare": "evaluation.leaderboard",
+    "evaluate": "evaluation.scoring",
     "export": "serving.exporting",
     "load_model": "serving.model",
     "load_trials": "results.loading",

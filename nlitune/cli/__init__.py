@@ -10,9 +10,11 @@ import typer
 
 from nlitune.cli import (
     analyze,
+    compare,
     dashboard,
     data,
     demo,
+    evaluate,
     export,
     listing,
     optimize,
@@ -29,10 +31,12 @@ app.command("list")(listing.list_catalog)
 app.command()(status.status)
 app.command()(trials.trials)
 app.command()(analyze.analyze)
+app.command()(compare.compare)
 app.command()(dashboard.dashboard)
 app.command()(export.export)
 app.command()(export.retrain)
 app.command()(predict.predict)
+app.command()(evaluate.evaluate)
 app.command()(demo.demo)
 app.add_typer(data.app, name="data")
 

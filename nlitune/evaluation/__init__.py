@@ -1,1 +1,1 @@
-"""From a winner to a paper: repeats over seeds, scores on other data, and comparisons."""
+"""From a winner to a paper's tables: new seeds, other test sets, and comparisons."""

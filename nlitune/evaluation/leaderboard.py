@@ -1,0 +1,256 @@
+"""`nlitune.compare`: systems × datasets, whatever spaces and protocols they were tuned in."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nlitune import phrases
+from nlitune.analysis.baselines import holm
+from nlitune.analysis.setups import FAMILY, split_setups
+from nlitune.analysis.setups import _tidy as tidy
+from nlitune.errors import NlituneError
+from nlitune.evaluation.display import Table, Tabulated, mean_and_sd, p_value, points, span
+from nlitune.evaluation.statistics import LEVEL, PackedAnswers, paired_test
+from nlitune.results.reading import read_results, select_results
+from nlitune.results.tables import Results
+
+ENTRY_COLUMNS = [
+    *("dataset", "system", "model", "embedding", "study", "point", "confirmed", "seeds"),
+    *("test_accuracy", "test_accuracy_sd", "test_f1", "test_f1_sd", "dev_loss"),
+    *("trials", "epochs", "search_seconds", "seconds", "weights", "leads", "behind"),
+]
+DIFFERENCE_COLUMNS = [
+    *("dataset", "system", "rival", "difference", "low", "high", "p", "p_holm", "significant"),
+]
+# By these a winner finds its confirmation, so that a study may be renamed.
+_SAME_TRAINING = [*FAMILY, "protocol", "max_epochs", "tag", "data_fingerprint", "point"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Tabulated):
+    """What `compare` returns.
+
+    Attributes:
+        entries: A row for each search: its winner's mean and SD over seeds, and what it cost.
+        differences: A row for each two entries on one dataset that have several seeds, with the
+            paired test of their accuracies.
+    """
+
+    entries: pd.DataFrame
+    differences: pd.DataFrame
+
+    def tables(self) -> list[Table]:
+        return [table for table in (self.grid(), self.tests(), self.costs()) if table.rows]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            name: table.astype(object).where(table.notna(), None).to_dict("records")
+            for name, table in (("entries", self.entries), ("differences", self.differences))
+        }
+
+    def grid(self) -> Table:
+        cells = {
+            (row.system, row.dataset): mean_and_sd(row.test_accuracy, row.test_accuracy_sd)
+            + "†" * row.behind
+            for row in self.entries.itertuples()
+        }
+        systems, datasets = (sorted(set(self.entries[key])) for key in ("system", "dataset"))
+        caption = (
+            "Mean ± SD over seeds. †: significantly below the best mean of its column that has "
+            "an SD."
+        )
+        if (self.entries["seeds"] == 1).any():
+            caption += " A figure with no SD is one seed's, and is not tested: confirm its study."
+        return Table(
+            "Test accuracy (%)",
+            caption,
+            ["model", *datasets],
+            [[system, *(cells.get((system, d), "–") for d in datasets)] for system in systems],
+        )
+
+    def tests(self) -> Table:
+        return Table(
+            "Differences in accuracy (points)",
+            "A paired test over seeds and test pairs. The p-values, and not the intervals, have "
+            f"Holm's correction within each dataset. Significant means p < {LEVEL}.",
+            ["dataset", "model", "rival", "difference", "95% interval", "p", "significant"],
+            [
+                [
+                    *(row.dataset, row.system, row.rival, points(row.difference)),
+                    *(span((row.low, row.high)), p_value(row.p_holm)),
+                    "yes" if row.significant else "no",
+                ]
+                for row in self.differences.itertuples()
+            ],
+            text_columns=3,
+        )
+
+    def costs(self) -> Table:
+        def shown(number: float, form: Any = "{:,.0f}".format) -> str:
+            return "–" if pd.isna(number) else form(number)
+
+        return Table(
+            "What each entry cost",
+            "Trials, epochs and time are the whole search's. One run is the time to train the "
+            "winner once, and weights counts those that it trains.",
+            ["study", "seeds", "macro F1 (%)", "trials", "epochs", "time", "one run", "weights"],
+            [
+                [
+                    *(row.study, str(row.seeds), mean_and_sd(row.test_f1, row.test_f1_sd)),
+                    *map(shown, (row.trials, row.epochs)),
+                    *(shown(time, phrases.duration) for time in (row.search_seconds, row.seconds)),
+                    shown(row.weights),
+                ]
+                for row in self.entries.itertuples()
+            ],
+        )
+
+
+def compare(
+    studies: str | Iterable[str] | None = None,
+    *,
+    from_csv: str | os.PathLike[str] | None = None,
+    storage: str | None = None,
+    config: str | os.PathLike[str] | None = None,
+) -> Comparison:
+    """Set the winners of some studies side by side, and test their differences. Trains nothing.
+
+    Args:
+        studies: Names, globs or groups; the default is every study. What `confirm` has trained
+            for their winners is found without being named.
+        from_csv: Read recorded trials, as `analyze` does, instead of a database.
+        storage: The database's URL. The default is $NLITUNE_STORAGE, else the local SQLite file.
+        config: The TOML file that defines the groups, if it is not the default one.
+    """
+    if from_csv is None:
+        from nlitune.results.loading import load_results
+
+        results = load_results(storage=storage, config=config, curves=False)
+    else:
+        results = read_results(from_csv)
+    trials = results.trials
+    chosen = trials.index.isin(select_results(results, studies, config).trials.index)
+    comparison = leaderboard(replace(results, trials=trials[chosen | _confirms(trials)]))
+    if comparison.entries.empty:
+        raise NlituneError(
+            "There is nothing to compare: no selected search has a finished trial with a dev "
+            "score. Name studies that `nlitune optimize` ran."
+        )
+    return comparison
+
+
+def leaderboard(results: Results) -> Comparison:
+    """An entry for each search that has a winner, and the tests between the entries."""
+    packed = PackedAnswers(results.predictions)
+    rows = list(_entries(results.trials, packed))
+    entries = pd.DataFrame(rows, columns=[*ENTRY_COLUMNS, "setup", "test_set", "answers"])
+    if rows:
+        entries["dataset"] = _columns(entries)
+        entries["system"] = _systems(entries)
+    entries = entries.sort_values(["dataset", "test_accuracy"], ascending=[True, False])
+    tested = entries.dropna(subset="answers")
+    differences = pd.DataFrame(
+        [row for _, rivals in tested.groupby("dataset") for row in _differences(rivals)],
+        columns=DIFFERENCE_COLUMNS,
+    )
+    leaders = tested.drop_duplicates("dataset")
+    beaten = differences.merge(leaders[["dataset", "system"]]).query("significant")
+    entries["leads"] = entries.index.isin(leaders.index)
+    entries["behind"] = pd.MultiIndex.from_frame(entries[["dataset", "system"]]).isin(
+        list(zip(beaten["dataset"], beaten["rival"], strict=True))
+    )
+    return Comparison(entries[ENTRY_COLUMNS].reset_index(drop=True), differences)
+
+
+def _confirms(trials: pd.DataFrame) -> pd.Series:
+    return trials.reindex(columns=["confirms"])["confirms"].fillna("") != ""
+
+
+def _entries(trials: pd.DataFrame, packed: PackedAnswers) -> Iterator[dict[str, Any]]:
+    confirms = _confirms(trials)
+    if confirms.all():
+        return
+    repeats = tidy(trials[confirms]) if confirms.any() else tidy(trials[:1])[:0]
+    repeats = repeats[repeats["state"] == "COMPLETE"]
+    if "premises" in repeats:
+        repeats = repeats[repeats["premises"] != 0]
+    for setup in split_setups(trials[~confirms]):
+        budgets = setup.trials.groupby(FAMILY)
+        for family, search in setup.finished.dropna(subset="dev_score").groupby(FAMILY):
+            winner, runs, confirmed = _runs(search, repeats, is_grid=setup.sampler == "grid")
+            spent = budgets.get_group(family)
+            yield winner[[*FAMILY, "study", "point"]].to_dict() | {
+                "confirmed": confirmed,
+                "seeds": len(runs),
+                **runs.reindex(columns=["test_accuracy", "test_f1", "dev_loss"]).mean(),
+                **runs.reindex(columns=["seconds", "weights"]).mean(),
+                **runs[["test_accuracy", "test_f1"]].std().add_suffix("_sd"),
+                "trials": len(spent),
+                "epochs": spent["epochs"].sum(min_count=1),
+                "search_seconds": spent["seconds"].sum(min_count=1),
+                "setup": setup.name,
+                "test_set": packed.test_set(winner["study"]) or f"{winner['test_pairs']:.0f}:",
+                "answers": packed.of(runs),
+            }
+
+
+def _runs(
+    search: pd.DataFrame, repeats: pd.DataFrame, *, is_grid: bool
+) -> tuple[pd.Series, pd.DataFrame, bool]:
+    """A search's winner, the trials whose scores stand for it, and whether `confirm` ran those."""
+    winners = search.sort_values("dev_score", kind="stable").drop_duplicates("seed")
+    for at in winners.index if len(repeats) else ():
+        runs = repeats.merge(winners.loc[[at], _SAME_TRAINING]).drop_duplicates("seed")
+        if len(runs):
+            return winners.loc[at], runs, True
+    # The seeds of a grid share their cells, and choose one together. A sampler's share none.
+    shared = search[search.groupby("point")["seed"].transform("nunique") == len(winners)]
+    if is_grid and len(shared):
+        best = shared.groupby("point")["dev_score"].mean().idxmin()
+        winners = shared[shared["point"] == best].drop_duplicates("seed")
+    return winners.iloc[0], winners, False
+
+
+def _columns(entries: pd.DataFrame) -> list[str]:
+    """Each entry's dataset. Where one name stood for several test sets, they are numbered."""
+    test_sets: dict[str, list[str]] = {}
+    columns = {}
+    # An entry with no recorded answers is known by its number of pairs, and so comes last.
+    for row in sorted(entries.itertuples(), key=lambda row: -len(row.test_set)):
+        known = test_sets.setdefault(row.dataset, [])
+        if not any(each.startswith(row.test_set) for each in known):
+            known.append(row.test_set)
+        number = [each.startswith(row.test_set) for each in known].index(True) + 1
+        columns[row.Index] = row.dataset + f" (test set {number})" * (number > 1)
+    return [columns[at] for at in entries.index]
+
+
+def _systems(entries: pd.DataFrame) -> pd.Series:
+    """The shortest of three names that tells an entry from the others of its model."""
+    base = entries["model"] + "-" + entries["embedding"]
+    # A study's name without its dataset and its seed is the same in every column.
+    variant = entries["study"].map(lambda name: re.sub(r"^\w+-|\.seed\d+(?=\.|$)", "", name))
+    names = base
+    for longer in (variant, base + " (" + entries["setup"] + ")"):
+        clashes = entries.assign(name=names).duplicated(["dataset", "name"])
+        names = names.mask(base.isin(base[clashes]), longer)
+    return names
+
+
+def _differences(ranked: pd.DataFrame) -> list[dict[str, Any]]:
+    """Every two entries are tested, because which one leads is itself a result of the test set."""
+    rows = []
+    for better, worse in itertools.combinations(ranked.itertuples(), 2):
+        names = {"dataset": better.dataset, "system": better.system, "rival": worse.system}
+        if len(better.answers.by_pair) == len(worse.answers.by_pair):
+            rows.append(names | asdict(paired_test(better.answers, worse.answers)))
+    adjusted = holm(np.array([row["p"] for row in rows], float))
+    return [
+        row | {"p_holm": p, "significant": p < LEVEL} for row, p in zip(rows, adjusted, strict=True)
+    ]

@@ -1,0 +1,222 @@
+"""`nlitune.evaluate`: an exported model's scores on any labelled pairs."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from sklearn import metrics
+
+from nlitune.data.corpora.pairs import Pair, label_name
+from nlitune.data.labels import in_order
+from nlitune.data.splits import count_trained_on, read_splits
+from nlitune.errors import NlituneError, suggest
+from nlitune.evaluation.display import Table, Tabulated, points
+from nlitune.home import Home
+from nlitune.serving.model import TrainedModel, load_model
+from nlitune.serving.pair_files import labelled_pairs, read_new_pairs
+from nlitune.specs.loading import Catalog, load_catalog
+
+logger = logging.getLogger(__name__)
+
+ONE_CLASS = 0.9
+"""A model that gives one label to this share of the pairs is probably not reading them."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(Tabulated):
+    """What `evaluate` returns. Every score is a fraction.
+
+    Attributes:
+        pairs: How many labelled pairs were scored.
+        macro_f1: The mean F1 over the labels that occur as gold or as predicted.
+        classes: `precision`, `recall`, `f1` and `support`, by label.
+        confusion: Counts, with a row for each gold label and a column for each predicted one.
+        slices: `pairs` and `accuracy` for each value of the column `by`; empty without one.
+        predictions: Each pair's `premise`, `hypothesis`, `label` and `prediction`.
+    """
+
+    pairs: int
+    accuracy: float
+    macro_f1: float
+    classes: pd.DataFrame
+    confusion: pd.DataFrame
+    slices: pd.DataFrame
+    predictions: pd.DataFrame
+
+    @classmethod
+    def of(cls, pairs: Sequence[Pair], predicted: Sequence[str], by: str | None) -> "Evaluation":
+        table = pd.DataFrame([pair[:3] for pair in pairs], columns=Pair._fields[:3])
+        table["prediction"] = predicted
+        gold = [pair.label for pair in pairs]
+        labels = list(in_order({*gold, *predicted}))
+        scores = metrics.precision_recall_fscore_support(
+            gold, predicted, labels=labels, zero_division=0
+        )
+        classes = pd.DataFrame(
+            dict(zip(("precision", "recall", "f1", "support"), scores, strict=True)), labels
+        ).astype({"support": int})
+        confusion = pd.crosstab(table["label"], table["prediction"])
+        right = table["label"] == table["prediction"]
+        groups = pd.Series([pair.group if by else None for pair in pairs], name=by)
+        return cls(
+            pairs=len(pairs),
+            accuracy=float(metrics.accuracy_score(gold, predicted)),
+            macro_f1=float(classes["f1"].mean()),
+            classes=classes,
+            confusion=confusion.reindex(index=labels, columns=labels, fill_value=0),
+            slices=right.groupby(groups).agg(pairs="size", accuracy="mean"),
+            predictions=table,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        scores = {"pairs": self.pairs, "accuracy": self.accuracy, "macro_f1": self.macro_f1}
+        tables = {"classes": self.classes, "confusion": self.confusion, "slices": self.slices}
+        return scores | {name: table.to_dict("index") for name, table in tables.items()}
+
+    def tables(self) -> list[Table]:
+        by_class = [
+            [label, *map(points, scores), f"{support:,}"]
+            for label, *scores, support in self.classes.itertuples()
+        ]
+        means = map(points, self.classes[["precision", "recall", "f1"]].mean())
+        tables = [
+            Table(
+                f"Accuracy {self.accuracy:.1%} and macro F1 {self.macro_f1:.1%}",
+                "Scores are in percent. A class that is never predicted has a precision of 0.",
+                ["class", "precision", "recall", "F1", "pairs"],
+                [*by_class, ["macro average", *means, f"{self.pairs:,}"]],
+            ),
+            Table(
+                "Confusion matrix",
+                "A row for each gold label, and a column for each predicted one.",
+                ["gold", *self.confusion.columns],
+                [[label, *(f"{n:,}" for n in row)] for label, *row in self.confusion.itertuples()],
+            ),
+            Table(
+                f"Accuracy by {self.slices.index.name}",
+                "Accuracy is in percent.",
+                [str(self.slices.index.name), "pairs", "accuracy"],
+                [
+                    [value or "(blank)", f"{pairs:,}", points(accuracy)]
+                    for value, pairs, accuracy in self.slices.itertuples()
+                ],
+            ),
+        ]
+        return [table for table in tables if table.rows]
+
+
+def evaluate(
+    model: TrainedModel | str | os.PathLike[str],
+    data: str | os.PathLike[str] | pd.DataFrame,
+    *,
+    map: Mapping[str, str] | None = None,
+    by: str | int | None = None,
+    columns: Mapping[str, str | int] | None = None,
+    encoding: str | None = None,
+    device: str = "cpu",
+    trust_code: bool = False,
+    config: str | os.PathLike[str] | None = None,
+) -> Evaluation:
+    """Score a model on labelled pairs. Warnings go to the `nlitune` logger.
+
+    Args:
+        model: A `TrainedModel`, or a folder that `load_model` then opens with `device`,
+            `trust_code` and `config`.
+        data: A file in any format that a dataset may have, a DataFrame, or the name of a
+            dataset, which stands for its test split.
+        map: Renames predicted labels to the data's, such as `{"neutral": "non-entailment"}`.
+        by: A column. Each of its values gets an accuracy of its own.
+        columns: The file's `premise`, `hypothesis` and `label` columns, where they are neither
+            the training data's nor the usual ones.
+        encoding: The file's, where it is not to be detected.
+    """
+    catalog = load_catalog(config)
+    if not isinstance(model, TrainedModel):
+        model = load_model(model, device=device, trust_code=trust_code, config=config)
+    renamed = _renaming(model, map or {})
+    manifest = model._manifest
+    if isinstance(data, str) and not Path(data).expanduser().is_file():
+        if columns or encoding:
+            raise NlituneError(f'Columns and an encoding describe a file, and "{data}" is none.')
+        pairs = _test_split(data, catalog, by)
+    else:
+        source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
+        file = read_new_pairs(
+            source, columns, manifest.columns, encoding, needs_labels=True, group_column=by
+        )
+        # A label that `map` names is the file's own, whatever the training data meant by it.
+        own = {label_name(str(label)) for label in (map or {}).values()}
+        meant = {key: to for key, to in manifest.label_map.items() if label_name(key) not in own}
+        pairs = labelled_pairs(file, meant)
+    _check_labels({pair.label for pair in pairs}, set(renamed.values()))
+    _warn_of_leaks(pairs, model.provenance["dataset"], catalog)
+    answers = model.predict([pair.premise for pair in pairs], [pair.hypothesis for pair in pairs])
+    predicted = [renamed[label] for label in answers["prediction"]]
+    evaluation = Evaluation.of(pairs, predicted, None if by is None else str(by))
+    _warn_of_one_class(evaluation.confusion)
+    return evaluation
+
+
+def _renaming(model: TrainedModel, given: Mapping[str, str]) -> dict[str, str]:
+    """What each of the model's labels is called in the data."""
+    renamed = {label: label for label in model.labels}
+    for old, new in given.items():
+        if (label := label_name(str(old))) not in renamed:
+            raise NlituneError(
+                f'--map {old}={new}: the model has no label "{old}". The left side is one of '
+                f"{', '.join(model.labels)}, and the right side is what the data calls it."
+            )
+        renamed[label] = label_name(str(new))
+    return renamed
+
+
+def _test_split(name: str, catalog: Catalog, by: Any) -> list[Pair]:
+    if name not in catalog.datasets:
+        raise NlituneError(f'"{name}" is no file and no dataset. {suggest(name, catalog.datasets)}')
+    return read_splits(catalog.datasets[name], Home.locate(), group_column=by).parts["test"].pairs
+
+
+def _check_labels(gold: set[str], possible: set[str]) -> None:
+    """Refuse labels that look like other names for the model's, which would all count as wrong."""
+    unknown, unused = in_order(gold - possible), in_order(possible - gold)
+    if unknown and unused:
+        raise NlituneError(
+            f"The data has labels that the model never gives: {', '.join(unknown)}. The model "
+            f"gives labels that the data lacks: {', '.join(unused)}. Rename the model's, for "
+            f'instance with --map "{unused[0]}={unknown[0]}".'
+        )
+    if unknown:
+        logger.warning("The model never gives %s, so those pairs are wrong.", ", ".join(unknown))
+
+
+def _warn_of_leaks(pairs: list[Pair], trained_on: str, catalog: Catalog) -> None:
+    try:
+        seen = count_trained_on(pairs, catalog.datasets[trained_on], Home.locate())
+    except NlituneError as error:
+        logger.info("Not checked for training pairs: %s", str(error).partition(". ")[0])
+        return
+    if seen:
+        logger.warning(
+            "%s of the %s pairs also occur in the training split of %s, as they are or with the "
+            "sentences swapped. The scores may be too high.",
+            f"{seen:,}",
+            f"{len(pairs):,}",
+            trained_on,
+        )
+
+
+def _warn_of_one_class(confusion: pd.DataFrame) -> None:
+    predicted, gold = (confusion.sum(axis=axis) / confusion.to_numpy().sum() for axis in (0, 1))
+    label = predicted.idxmax()
+    if gold[label] < ONE_CLASS <= predicted[label]:
+        logger.warning(
+            'Nearly all predictions are one class: "%s" is given to %.1f%% of the pairs, and is '
+            "right for %.1f%%.",
+            label,
+            100 * predicted[label],
+            100 * gold[label],
+        )

@@ -1,0 +1,118 @@
+"""Means over seeds, and the test of whether two systems differ."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from nlitune.results.tables import unpack_flags
+
+LEVEL = 0.05
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One score under several seeds. With one seed, only the mean is known."""
+
+    values: tuple[float, ...]
+    mean: float
+    sd: float | None = None  # the sample standard deviation
+    interval: tuple[float, float] | None = None  # Student's, at 95%, for the mean over seeds
+
+    @classmethod
+    def of(cls, scores: Iterable[float]) -> "Estimate":
+        values = tuple(map(float, scores))
+        mean = float(np.mean(values))
+        if len(values) == 1:
+            return cls(values, mean)
+        sd = float(np.std(values, ddof=1))
+        margin = float(stats.t.isf(LEVEL / 2, len(values) - 1)) * sd / math.sqrt(len(values))
+        return cls(values, mean, sd, (max(mean - margin, 0.0), min(mean + margin, 1.0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """Which test pairs a system got right under each of its seeds."""
+
+    right: NDArray[np.bool_]  # (seeds, pairs), at least two of each
+
+    @cached_property
+    def by_pair(self) -> NDArray[np.float64]:
+        return self.right.mean(axis=0)
+
+    @cached_property
+    def seed_variance(self) -> float:
+        """The variance that the choice of seeds gives the mean accuracy."""
+        return float(self.right.mean(axis=1).var(ddof=1)) / len(self.right)
+
+    @cached_property
+    def flip_variance(self) -> float:
+        """The part of that which comes from single answers that flip with the seed."""
+        seeds, pairs = self.right.shape
+        residuals = self.right - self.by_pair
+        residuals -= residuals.mean(axis=1, keepdims=True)
+        mean_square = float((residuals**2).sum()) / ((seeds - 1) * (pairs - 1))
+        return min(mean_square / (seeds * pairs), self.seed_variance)
+
+
+class PackedAnswers:
+    """The table of predictions, by study and trial."""
+
+    def __init__(self, predictions: pd.DataFrame | None) -> None:
+        rows = () if predictions is None else predictions.itertuples()
+        self._flags = {(row.study, str(row.system)): row.test_correct for row in rows}
+
+    def of(self, runs: pd.DataFrame) -> Answers | None:
+        """The answers of some trials, one for each seed, if they are enough for a test."""
+        keys = list(zip(runs["study"], runs["trial"].astype(str), strict=True))
+        if len(keys) < 2 or not all(key in self._flags for key in keys):
+            return None
+        right = [unpack_flags(self._flags[key]) for key in keys]
+        sizes = set(map(len, right))
+        return Answers(np.array(right)) if len(sizes) == 1 and sizes != {1} else None
+
+    def test_set(self, study: str) -> str | None:
+        """What tells test sets apart: their size, and which pairs have the majority class."""
+        return self._flags.get((study, "majority"))
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One system's mean accuracy less another's, with its 95% interval and two-sided p-value."""
+
+    difference: float
+    low: float
+    high: float
+    p: float
+
+
+def paired_test(first: Answers, second: Answers) -> Difference:
+    """Would the difference in accuracy last with new seeds and new test pairs?
+
+    A t-test in which both are random. Its variance has a term for each system's seeds, and one
+    for the test pairs, which the systems share. Flipped answers show in both kinds of term, so
+    they are taken out of the last. The degrees of freedom are Satterthwaite's.
+    """
+    gaps = first.by_pair - second.by_pair
+    flips = first.flip_variance + second.flip_variance
+    terms = [
+        (first.seed_variance, len(first.right) - 1),
+        (second.seed_variance, len(second.right) - 1),
+        (max(float(gaps.var(ddof=1)) / len(gaps) - flips, 0.0), len(gaps) - 1),
+    ]
+    difference, variance = float(gaps.mean()), sum(term for term, _ in terms)
+    if variance == 0:
+        return Difference(difference, difference, difference, float(difference == 0))
+    freedom = variance**2 / sum(term**2 / degrees for term, degrees in terms)
+    if min(len(first.right), len(second.right)) == 2:
+        # Two seeds often agree by luck, and Satterthwaite's rule then errs in up to 9% of runs.
+        freedom = variance / sum(term / degrees for term, degrees in terms)
+    error = math.sqrt(variance)
+    margin = float(stats.t.isf(LEVEL / 2, freedom)) * error
+    p = 2 * float(stats.t.sf(abs(difference) / error, freedom))
+    return Difference(difference, difference - margin, difference + margin, p)

@@ -1,0 +1,111 @@
+"""`evaluate`, on a model of the toy corpus."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import nlitune
+from nlitune.data.corpora.pairs import Pair
+from nlitune.evaluation.scoring import Evaluation
+from tests.toy import STUDY
+
+AWKWARD = ["a_b & c%", r"\end{tabular} #$^~", "[x] <b>", "ação «ð»", "중립", "\x1b[31mred"]
+
+
+@pytest.fixture
+def model(project):
+    nlitune.optimize(STUDY)
+    return nlitune.export(STUDY, out="model")
+
+
+def scored(gold, predicted, groups=None):
+    pairs = [Pair("p", "h", label, at) for at, label in enumerate(gold)]
+    pairs = [pair._replace(group=g) for pair, g in zip(pairs, groups or gold, strict=True)]
+    return Evaluation.of(pairs, list(predicted), groups and "genre")
+
+
+def test_scores_worked_out_on_paper():
+    found = scored("aaaabbc", "aaabbdb", groups="xxxyyyy").to_dict()
+    assert (found["pairs"], found["accuracy"]) == (7, pytest.approx(4 / 7))
+    assert found["classes"] == {
+        "a": pytest.approx({"precision": 1, "recall": 3 / 4, "f1": 6 / 7, "support": 4}),
+        "b": pytest.approx({"precision": 1 / 3, "recall": 1 / 2, "f1": 2 / 5, "support": 2}),
+        "c": {"precision": 0, "recall": 0, "f1": 0, "support": 1},
+        "d": {"precision": 0, "recall": 0, "f1": 0, "support": 0},
+    }
+    assert found["macro_f1"] == pytest.approx((6 / 7 + 2 / 5) / 4)
+    assert found["confusion"]["b"] == {"a": 0, "b": 1, "c": 0, "d": 1}
+    assert found["slices"] == {
+        "x": {"pairs": 3, "accuracy": 1},
+        "y": {"pairs": 4, "accuracy": 0.25},
+    }
+
+
+def test_a_users_text_stays_text(compiles):
+    evaluation = scored(AWKWARD, AWKWARD[::-1], groups=AWKWARD)
+    assert compiles(evaluation.to_latex())
+    assert "&lt;b&gt;" in evaluation._repr_html_()
+    assert "<b>" not in evaluation._repr_html_()
+    assert "\x1b" not in str(evaluation)
+
+
+def test_the_test_split_gives_the_trials_own_scores(model, nlitune_cli):
+    trained = model.provenance["results"]
+    found = nlitune_cli("evaluate", "model", "tiny", "--format", "json").json
+    assert found["accuracy"] == pytest.approx(trained["test_accuracy"])
+    assert found["macro_f1"] == pytest.approx(trained["test_f1"])
+    assert found["slices"] == {}
+    for data in ("test.csv", Path("test.csv"), pd.read_csv("test.csv")):
+        assert nlitune.evaluate(model, data).to_dict() == found
+
+
+def test_a_challenge_set_with_other_labels(model, nlitune_cli):
+    pairs = pd.read_csv("test.csv")
+    given = model.predict(pairs["premise"], pairs["hypothesis"])["prediction"]
+    right = (given == "both") == (pairs["label"] == "both")
+    pairs["label"] = pairs["label"].where(pairs["label"] == "both", "Not-Both")
+    pairs["heuristic"] = ["overlap", "subsequence", "constituent"] * 8
+    pairs.to_csv("challenge.tsv", sep="\t", index=False)
+
+    refused = nlitune_cli("evaluate", "model", "challenge.tsv")
+    assert refused.status == 1
+    assert '--map "neither=not-both"' in refused.err
+    options = ["--map", "Neither=not-both", "--map", "one = NOT-BOTH", "--by", "heuristic"]
+    found = nlitune_cli("evaluate", "model", "challenge.tsv", *options, "--format", "json").json
+    assert list(found["classes"]) == ["both", "not-both"]
+    by_heuristic = {name: each["accuracy"] for name, each in found["slices"].items()}
+    assert by_heuristic == pytest.approx(right.groupby(pairs["heuristic"]).mean().to_dict())
+
+
+def test_warnings(model, caplog):
+    nlitune.evaluate(model, "tiny")
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    swapped = pd.read_csv("train.csv")[:5].set_axis(["hypothesis", "premise", "label"], axis=1)
+    nlitune.evaluate(model, pd.concat([pd.read_csv("test.csv"), swapped]))
+    assert "5 of the 29 pairs also occur in the training split of tiny" in caplog.text
+    nlitune.evaluate(model, "tiny", map={"both": "one", "neither": "one"})
+    assert '"one" is given to 100.0% of the pairs' in caplog.text
+    assert "never gives both, neither" in caplog.text
+
+
+def test_a_model_is_scored_without_its_training_data(model, nlitune_cli):
+    Path("train.csv").unlink()
+    status, out, err = nlitune_cli("evaluate", "model", "test.csv")
+    assert (status, "Confusion matrix" in out) == (0, True)
+    assert "Not checked for training pairs" in err
+
+
+def test_mistakes_are_named(model, nlitune_cli):
+    pd.read_csv("test.csv").drop(columns="label").to_csv("bare.csv", index=False)
+    for arguments, cause in [
+        (["tinny"], 'Did you mean "tiny"?'),
+        (["bare.csv"], "label"),
+        (["test.csv", "--by", "genre"], "genre"),
+        (["test.csv", "--map", "one"], "FROM=TO"),
+        (["test.csv", "--map", "two=one"], 'no label "two"'),
+        (["test.csv", "--map", "one=a", "--map", "One=b"], "two names"),
+        (["tiny", "--label-column", "gold"], "describe a file"),
+    ]:
+        status, _, err = nlitune_cli("evaluate", "model", *arguments)
+        assert (status, cause in err) == (1, True), err
