@@ -13,9 +13,12 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import psycopg
+from sqlalchemy import make_url
 
 SCRIPT = Path(__file__).parents[1] / "storage" / "postgres.sh"
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 # Each process is forked from one that has done the imports, which take seconds.
 forks = multiprocessing.get_context("forkserver")
@@ -82,11 +85,15 @@ def wait_until(condition, seconds=120):
     return found
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 class Postgres:
     def __init__(self, folder):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self._environment = os.environ | {"PORT": str(probe.getsockname()[1])}
+        self._environment = os.environ | {"PORT": str(free_port())}
         self._environment.pop("LISTEN", None)
         self._folder = folder
         self.url = self.control("start")
@@ -94,6 +101,10 @@ class Postgres:
     @staticmethod
     def is_installed():
         return shutil.which("pg_ctl") or any(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"))
+
+    @property
+    def process(self):
+        return psutil.Process(int(Path(self._folder, "data/postmaster.pid").read_text().split()[0]))
 
     def control(self, verb):
         command = [SCRIPT, verb, self._folder]
@@ -115,3 +126,23 @@ def postgres_server():
             yield server
         finally:
             server.control("stop")
+
+
+@contextmanager
+def pgbouncer(database_url):
+    """The database's URL through a pooler that shares four sessions out by transaction."""
+    url, port = make_url(database_url), free_port()
+    Path("users.txt").write_text(f'"{url.username}" "{url.password}"\n')
+    Path("pgbouncer.ini").write_text(
+        f"[databases]\n{url.database} = host={url.host} port={url.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = scram-sha-256\nauth_file = users.txt\n"
+        "pool_mode = transaction\ndefault_pool_size = 4\n"
+    )
+    as_user = ["--user", "nobody"] if os.geteuid() == 0 else []  # it refuses to run as root
+    with subprocess.Popen([PGBOUNCER, "--quiet", *as_user, "pgbouncer.ini"]) as pooler:
+        try:
+            wait_until(lambda: psutil.Process(pooler.pid).net_connections(), 30)
+            yield url.set(port=port).render_as_string(hide_password=False)
+        finally:
+            pooler.kill()

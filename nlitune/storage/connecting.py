@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from nlitune.errors import NlituneError
 from nlitune.storage import schema
-from nlitune.storage.database import BRIEF_PATIENCE, Database
+from nlitune.storage.database import BRIEF_PATIENCE, Database, require_writable
 from nlitune.storage.studies import read_studies
 from nlitune.storage.url import network_file_system, storage_url
 
@@ -58,6 +58,7 @@ def _prepare_sqlite(path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise NlituneError(f"Cannot create {path.parent}: {error.strerror}.") from None
+    require_writable(path)
     if kind := network_file_system(path):
         logger.warning(
             "%s is on a network file system (%s), where SQLite's locks are not reliable. Run "

@@ -1,17 +1,21 @@
 """The connection to SQLite or PostgreSQL, whose transactions wait out an outage."""
 
 import logging
+import os
 import random
+import sqlite3
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sql
 from optuna.storages import RDBStorage
 from sqlalchemy import URL, Connection
-from sqlalchemy.exc import DBAPIError, IntegrityError, InterfaceError, OperationalError
+from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from nlitune.errors import NlituneError
+from nlitune.storage import postgresql
 from nlitune.storage.optuna_tables import delete_study
 from nlitune.storage.url import label
 
@@ -22,11 +26,8 @@ T = TypeVar("T")
 
 SQLITE_BUSY_SECONDS = 60
 BRIEF_PATIENCE = 2
-# Faults that waiting does not mend, as the two drivers word them.
-_LASTING = (
-    "authentication failed", "no password supplied", "does not exist", "no pg_hba.conf entry",
-    "disk is full", "No space left", "disk I/O error", "unable to open", "readonly", "no such",
-)  # fmt: skip
+BRIEF_SILENCE = 5
+"""How long a worker that has been asked to stop waits for one answer, in seconds."""
 
 
 class Database:
@@ -36,15 +37,24 @@ class Database:
         """Outages are waited out for `patience` seconds.
 
         PostgreSQL ends a transaction of ours that stalls for `stall_seconds`, so that a paused
-        worker cannot keep a lock.
+        worker cannot keep a lock. A server that is silent for half as long counts as an outage.
         """
         self.url = url
         self.label = label(url)
         self.patience = patience
         self.should_give_up: Callable[[], bool] = lambda: False  # cuts the patience to a moment
         self._unreachable_since: float | None = None
+        self._final_failure: NlituneError | None = None
+        self._stall_seconds = stall_seconds
         self.is_sqlite = url.get_backend_name() == "sqlite"
-        self._engine = _sqlite(url) if self.is_sqlite else _postgresql(url, stall_seconds)
+        if self.is_sqlite:
+            self._engine = _sqlite(url)
+            self._optuna_options: dict[str, Any] = {
+                "connect_args": {"timeout": SQLITE_BUSY_SECONDS}
+            }
+        else:
+            self._optuna_options = postgresql.engine_options(url, self._longest_silence)
+            self._engine = postgresql.create_engine(url, self._optuna_options, stall_seconds)
 
     def read(
         self, work: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -72,9 +82,16 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
+    def _longest_silence(self) -> float:
+        if self.should_give_up():
+            return BRIEF_SILENCE
+        usual = SQLITE_BUSY_SECONDS if self.is_sqlite else self._stall_seconds / 2
+        return max(BRIEF_SILENCE, usual)
+
     def _transact(self, options: dict[str, Any], work: Callable[[Connection], T]) -> T:
         conflicts = 0
-        while True:
+        started = time.monotonic()
+        while self._final_failure is None:
             try:
                 with self._engine.connect() as link, link.execution_options(**options).begin():
                     result = work(link)
@@ -82,14 +99,15 @@ class Database:
                 # A conflict means that another worker got there first; the next try sees that.
                 conflicts += isinstance(error, IntegrityError)
                 if not (isinstance(error, IntegrityError) and conflicts <= 5):
-                    self._wait_out(error)
+                    self._wait_out(error, started)
             else:
                 if self._unreachable_since is not None:
                     logger.info("The database answers again.")
                 self._unreachable_since = None
                 return result
+        raise self._final_failure
 
-    def _wait_out(self, error: DBAPIError) -> None:
+    def _wait_out(self, error: DBAPIError, started: float) -> None:
         """Sleep a little, with jitter, or raise if the fault will not pass or has lasted too long.
 
         Patience runs from the start of the outage, so a worker that has given up and is tidying
@@ -97,26 +115,27 @@ class Database:
         """
         cause = str(error.orig).strip().partition("\n")[0]
         failure = NlituneError(f"Cannot use the database {self.label}: {cause}")
-        may_pass = error.connection_invalidated or isinstance(
-            error, OperationalError | InterfaceError
-        )
-        if not may_pass or any(words in cause for words in _LASTING):
+        if not (_is_locked(error) if self.is_sqlite else postgresql.may_pass(error)):
+            if self.is_sqlite:
+                require_writable(Path(str(self.url.database)))
             raise failure from None
-        since = self._unreachable_since
-        if since is None:
-            since = self._unreachable_since = time.monotonic()
-            logger.warning("Waiting for the database %s: %s", self.label, cause)
-        waited = time.monotonic() - since
-        if waited > (BRIEF_PATIENCE if self.should_give_up() else self.patience):
-            raise failure from None
+        waited = time.monotonic() - (self._unreachable_since or started)
+        is_queueing = self.is_sqlite and waited < self._longest_silence()
+        if not is_queueing:
+            if self._unreachable_since is None:
+                self._unreachable_since = started
+                logger.warning("Waiting for the database %s: %s", self.label, cause)
+            if self.should_give_up() and waited > BRIEF_PATIENCE:
+                self._final_failure = failure  # each further try could take seconds
+            if self._final_failure or waited > self.patience:
+                raise failure from None
         time.sleep(random.SystemRandom().uniform(0.5, 1) * min(0.1 + waited / 2, 2))
 
 
 class _OptunaStorage(RDBStorage):
     def __init__(self, database: Database) -> None:
-        connect = {"timeout": SQLITE_BUSY_SECONDS} if database.is_sqlite else {}
-        options = {"pool_pre_ping": True, "connect_args": connect}
-        super().__init__(database.url.render_as_string(hide_password=False), engine_kwargs=options)
+        url = database.url.render_as_string(hide_password=False)
+        super().__init__(url, engine_kwargs=dict(database._optuna_options))
         self._database = database
 
     def delete_study(self, study_id: int) -> None:
@@ -136,8 +155,26 @@ def now(connection: Connection) -> float:
     return float(connection.exec_driver_sql(f"SELECT {clock}").scalar_one())
 
 
+def require_writable(path: Path) -> None:
+    """Refuse a SQLite file that cannot be written to, or whose folder cannot."""
+    for place in (path.parent, path):
+        if os.path.lexists(place) and not os.access(place, os.W_OK):
+            raise NlituneError(
+                f"{place} is read-only for you, and SQLite must write there even to read "
+                f"{path.name}. Set NLITUNE_HOME to a folder of your own; `nlitune merge "
+                f"{path.parent}` then copies these studies into it."
+            )
+
+
+def _is_locked(error: DBAPIError) -> bool:
+    """Whether another process holds SQLite's lock, the one fault there that waiting mends."""
+    primary_code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+    return primary_code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+
+
 def _sqlite(url: URL) -> sql.Engine:
-    engine = sql.create_engine(url, connect_args={"timeout": SQLITE_BUSY_SECONDS})
+    # SQLite waits for a lock in compiled code, deaf to signals, so it does so in short spells.
+    engine = sql.create_engine(url, connect_args={"timeout": BRIEF_SILENCE})
 
     @sql.event.listens_for(engine, "connect")
     def configure(driver: Any, _: object) -> None:
@@ -150,23 +187,5 @@ def _sqlite(url: URL) -> sql.Engine:
         # A writer takes the lock before it reads, so that what it read still holds.
         writes = connection.get_execution_options().get("writes")
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
-
-    return engine
-
-
-def _postgresql(url: URL, stall_seconds: float) -> sql.Engine:
-    try:
-        engine = sql.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
-    except (ImportError, sql.exc.NoSuchModuleError) as error:
-        raise NlituneError(
-            f"PostgreSQL needs a driver ({error}). Install nlitune with its postgres extra: "
-            'pip install ".[postgres]" in its folder.'
-        ) from None
-
-    @sql.event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        if connection.get_execution_options().get("writes"):
-            limit = round(1000 * stall_seconds)
-            connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = {limit}")
 
     return engine
