@@ -1,6 +1,8 @@
 """What the commands share: the two output streams and the common options."""
 
+import io
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -10,13 +12,24 @@ import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# Markup is off, so that brackets in a user's text are printed and not interpreted.
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+class _PlainConsole(Console):
+    """Prints a user's text as text. Neither its brackets nor its escape codes are obeyed."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, **options)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
+
+
+out = _PlainConsole(soft_wrap=True)
+err = _PlainConsole(soft_wrap=True, stderr=True)
 
 Config = Annotated[
     Path | None,
@@ -37,6 +50,15 @@ class Format(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
+
+
+def set_output_encoding() -> None:
+    """Write UTF-8 to files and pipes, whatever the locale. A terminal keeps its own encoding, and
+    gets an escape such as \\ud55c for a letter that it lacks."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def number_or_word(text: str) -> Any:
@@ -86,4 +108,4 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 
 def _unbounded() -> Console:
-    return Console(markup=False, emoji=False, width=10_000)
+    return _PlainConsole(width=10_000)
