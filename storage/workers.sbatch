@@ -32,6 +32,7 @@ wait "$worker"
 status=$?
 
 if $out_of_time; then
-    scontrol requeue "$SLURM_JOB_ID"
+    # In one task of an array, $SLURM_JOB_ID is the whole array's.
+    scontrol requeue "${SLURM_ARRAY_JOB_ID}_${SLURM_ARRAY_TASK_ID}"
 fi
 exit "$status"

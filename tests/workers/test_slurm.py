@@ -24,6 +24,8 @@ def test_the_worker_saves_before_the_job_ends(tmp_path, number):
     slurm = {
         "PATH": f"{tmp_path}:{os.environ['PATH']}",
         "SLURM_JOB_ID": "7",
+        "SLURM_ARRAY_JOB_ID": "7",
+        "SLURM_ARRAY_TASK_ID": "16",
         "NLITUNE_STORAGE": "x",
     }
     job = subprocess.Popen(["bash", SCRIPT], env=os.environ | slurm)
@@ -32,4 +34,4 @@ def test_the_worker_saves_before_the_job_ends(tmp_path, number):
     assert job.wait(60) == 143
     assert Path("saved").exists()
     requeued = Path("requeued").read_text() if Path("requeued").exists() else None
-    assert requeued == ("requeue 7\n" if number == signal.SIGUSR1 else None)
+    assert requeued == ("requeue 7_16\n" if number == signal.SIGUSR1 else None)
