@@ -22,7 +22,7 @@ from nlitune.cli import (
     status,
     trials,
 )
-from nlitune.cli.console import err, out
+from nlitune.cli.console import err, out, set_output_encoding
 from nlitune.errors import NlituneError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -68,6 +68,7 @@ class _Notes(logging.Handler):
 
 def main() -> None:
     """Run a command. A user's mistake ends it with one message and status 1."""
+    set_output_encoding()
     # By default torch's idle threads spin for milliseconds, which makes small models tens of
     # times slower whenever another process wants a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
