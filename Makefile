@@ -6,8 +6,10 @@ CANDIDATES := python3 python3.13 python3.12 python3.11
 PYTHON ?= $(firstword $(foreach p,$(CANDIDATES),$(shell $(call suits,$(p)) && echo $(p))) python3)
 BIN := .venv/bin
 READY := .venv/ready
+LOWEST := .venv/lowest
+ON_LOWEST := PYTHONPATH='$(CURDIR)/$(LOWEST)' $(BIN)
 
-.PHONY: demo test lint bench soak constraints
+.PHONY: demo test lint lowest bench soak constraints
 
 demo: $(READY)
 	$(BIN)/nlitune demo
@@ -20,6 +22,16 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The main path on the lowest versions that pyproject.toml allows, torch aside. They are installed
+# in a folder of their own, which comes before the environment's packages.
+lowest: $(READY)
+	rm -rf $(LOWEST)
+	echo torch | $(BIN)/uv pip install --quiet --python $(BIN)/python --target $(LOWEST) \
+		--resolution lowest-direct --excludes - --requirements pyproject.toml --extra postgres
+	$(ON_LOWEST)/nlitune demo --out $(LOWEST)/demo
+	$(ON_LOWEST)/nlitune analyze --from-csv studies/results --out $(LOWEST)/report > /dev/null
+	$(ON_LOWEST)/pytest --quiet tests/cli tests/storage/test_database.py
+
 # Options go in ARGS, as in: make bench ARGS="--models concat"
 bench: $(READY)
 	$(BIN)/python -m tests.benchmarks.engine $(ARGS)
@@ -27,9 +39,10 @@ bench: $(READY)
 soak: $(READY)
 	$(BIN)/python -m tests.benchmarks.soak $(ARGS)
 
-# Pin whatever is installed in the environment now.
+# Pin what pyproject.toml now asks for. Pins that still fit stay, unless ARGS=--upgrade.
 constraints:
-	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --all-extras pyproject.toml \
+		--output-file constraints.txt $(ARGS)
 
 $(READY): pyproject.toml constraints.txt
 	@$(call suits,$(PYTHON)) || { echo "make needs Python 3.11, 3.12 or 3.13, and $(PYTHON) is none of them." \
