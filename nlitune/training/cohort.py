@@ -15,7 +15,15 @@ from dataclasses import dataclass
 
 import torch
 
-from nlitune.training.engine import Engine, Epoch, Poll, QueuedEngine, TrialStart, Weights
+from nlitune.training.engine import (
+    NAP_SECONDS,
+    Engine,
+    Epoch,
+    Poll,
+    QueuedEngine,
+    TrialStart,
+    Weights,
+)
 from nlitune.training.engines import Backend
 from nlitune.training.member import Copy, TrialProgress
 from nlitune.training.scoring import accuracy, mean_loss
@@ -27,8 +35,6 @@ FAILURES = (Exception, SystemExit)
 """What counts against a member. Anything else that is raised interrupts the worker."""
 
 COPY_SECONDS = 2.0
-NAP_SECONDS = 0.0002
-"""How long the host sleeps when no cohort is ready."""
 
 
 class _Blocking:

@@ -20,6 +20,9 @@ Poll = Callable[[], None]
 
 DEFAULT_LEARNING_RATE = 1e-3
 
+NAP_SECONDS = 0.0002
+"""How long the host sleeps between two looks at a busy device."""
+
 
 class Epoch(NamedTuple):
     """One point of a curve."""

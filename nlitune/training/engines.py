@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -11,11 +11,16 @@ from nlitune.errors import NlituneError, suggest
 from nlitune.specs.spec import Parameters
 from nlitune.training.engine import Engine, TrialStart
 from nlitune.training.fused.architectures import find_obstacle
+from nlitune.training.fused.cuda import graphs
 from nlitune.training.fused.cuda.engine import CudaEngine
+from nlitune.training.fused.triton import support
 from nlitune.training.reference import ReferenceEngine
 from nlitune.training.task import Task
 
-ENGINES = ("auto", "reference", "fused")
+ENGINES = ("auto", "reference", "fused", "triton")
+
+MOST_STREAMS = 24
+"""A study starts only while fewer streams than this train, which leaves some for its cohorts."""
 
 
 def choose_device(name: str) -> torch.device:
@@ -66,20 +71,31 @@ class Backend:
         self.activate()
         if self.engine == "reference":
             return ReferenceEngine(task, starts, self.device)
+        # Two engines are imported only here, because they load Triton or Numba.
+        if self.engine == "triton":
+            from nlitune.training.fused.triton.engine import TritonEngine
+
+            return TritonEngine(task, starts, support.Settings.on(self.device, self.precision))
         if self.device.type == "cuda":
             return CudaEngine(task, starts, self.device)
-        # Imported here because it loads Numba and the compiled kernels.
         from nlitune.training.fused.cpu.engine import CpuEngine
 
         return CpuEngine(task, starts)
 
     def is_narrow(self, task: Task, parameters: Parameters) -> bool:
         """Whether this point trains more quickly in a cohort of narrow members alone."""
-        return False
+        if self.engine != "triton":
+            return False
+        size = int((task.model.options | parameters)["hidden_size"])
+        return size <= support.Settings.on(self.device, self.precision).narrow_units
 
     def has_room(self, studies: int) -> bool:
         """Whether a worker that has `studies` studies going should start this one beside them."""
-        return not studies
+        if not studies or (self.engine, self.device.type) != ("triton", "cuda"):
+            return not studies
+        free, total = torch.cuda.mem_get_info(self.device)
+        free += torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return len(graphs.owners) < MOST_STREAMS and free > total / 2
 
 
 def choose_backend(
@@ -88,14 +104,40 @@ def choose_backend(
     """The backend that `--engine` names, for a study that will try points like these."""
     if engine not in ENGINES:
         raise NlituneError(f'There is no engine "{engine}". {suggest(engine, ENGINES)}')
-    if engine == "reference":
-        return Backend("reference", device)
-    obstacle = find_obstacle(task, points)
-    if obstacle is None:
-        return Backend("fused", device)
-    if engine == "fused":
+    plain = _with_precision(Backend("reference", device), task.precision)
+    if engine == "reference" or (engine == "auto" and task.model.reads != "vectors"):
+        return plain
+    if obstacle := find_obstacle(task, points):
+        if engine == "auto":
+            return replace(plain, fallback_reason=obstacle)
         raise NlituneError(
-            f"--engine fused cannot train this study: {obstacle}. "
+            f"--engine {engine} cannot train this study: {obstacle}. "
             "Use --engine auto or --engine reference."
         )
-    return Backend("reference", device, obstacle)
+    if engine == "fused" or (engine == "auto" and device.type == "cpu"):
+        return replace(plain, engine="fused")
+    plain.activate()
+    obstacle = support.find_obstacle(task, support.Settings.on(device, plain.precision))
+    if obstacle is None:
+        return replace(plain, engine="triton")
+    if engine == "triton":
+        raise NlituneError(f"--engine triton cannot run here: {obstacle}. Use --engine fused.")
+    note = f"The triton engine cannot run here, so the slower fused engine trains: {obstacle}."
+    return replace(plain, engine="fused", notes=(*plain.notes, note))
+
+
+def _with_precision(backend: Backend, precision: str) -> Backend:
+    """Float32 can stand in for TF32, which only permits a coarser rounding. Bfloat16 it cannot."""
+    device = backend.device
+    has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    if precision == "tf32" and not has_tensor_cores:
+        note = f"tf32 needs a GPU of compute capability 8.0, so {device} trains in float32."
+        return replace(backend, notes=(note,))
+    if precision == "bfloat16" and not (
+        has_tensor_cores or (device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    ):
+        raise NlituneError(
+            f"--precision bfloat16 cannot run on this machine's {device}. It needs a GPU of "
+            "compute capability 8.0, or a processor with AVX-512 or bfloat16 instructions."
+        )
+    return replace(backend, precision=precision)

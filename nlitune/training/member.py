@@ -92,21 +92,21 @@ class TrialProgress:
             self.best_epoch = self.epochs
 
     def stop_reason(self, protocol: Protocol) -> str | None:
-        """`diverged`, `patience`, `train_loss` or `max_epochs`; None to train on."""
-        protocol = protocol.overridden_by(self.parameters)
+        """`diverged`, `patience`, `train_loss`, `max_epochs` or `schedule`; None to train on."""
+        protocol = protocol.overridden_by(self.parameters).in_evaluations()
         if self.curve and self.curve[-1].diverged:
             return "diverged"
         if self.epochs >= protocol.min_epochs and self._has_stalled(protocol):
             return protocol.stop
         if protocol.max_epochs and self.epochs >= protocol.max_epochs:
-            return "max_epochs"
+            return "max_epochs" if protocol.continuable else "schedule"
         return None
 
     def converged(self, stop_reason: str) -> bool:
         """Whether the stopping rule was met, or a capped run's last fifth brought no gain."""
         if stop_reason == "max_epochs":
             return self.epochs - self.best_epoch >= max(3, self.epochs / 5)
-        return stop_reason in ("patience", "train_loss")
+        return stop_reason in ("patience", "train_loss", "schedule")
 
     def _newest(self) -> Copy:
         if self.trainer:

@@ -65,6 +65,7 @@ def gaps(study, hidden_size, engine="fused", config=None, nudge_seed=None):
     again = pd.DataFrame(member.curve, curve.index, Epoch._fields)
     return {
         "dev_loss": (again["dev_loss"] - curve["dev_loss"]).abs().max(),
+        "train_loss": (again["train_loss"] - curve["train_loss"]).abs().max(),
         "best_epoch": abs(member.best_epoch - recorded.best_epoch),
         "test_accuracy": abs(scores.test_accuracy - recorded.test_accuracy),
     }

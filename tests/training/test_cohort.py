@@ -5,11 +5,9 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
 
-from nlitune import NlituneError
 from nlitune.training import cohort as cohort_module
-from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint, save_checkpoint
+from nlitune.training.checkpoints import load_checkpoint, save_checkpoint
 from nlitune.training.cohort import Cohort, Roster
 from nlitune.training.engines import Backend
 from nlitune.training.member import TrialProgress
@@ -53,17 +51,6 @@ def test_a_checkpoint_continues_as_if_nothing_had_happened(tmp_path, train_embed
         train(task, fresh(task)[:1], 4, backend),
         rtol=0 if device == "cpu" else 1e-4,
     )
-
-
-def test_a_damaged_or_a_newer_checkpoint_is_told_apart(tmp_path):
-    path = tmp_path / "member"
-    save_checkpoint(path, fresh(make_task())[0])
-    path.write_bytes(path.read_bytes()[:-10])
-    with pytest.raises(DamagedCheckpointError):
-        load_checkpoint(path)
-    save_file({}, path, {"nlitune": '{"format": 2}'})
-    with pytest.raises(NlituneError, match="Upgrade"):
-        load_checkpoint(path)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,6 +71,38 @@ ARCHITECTURES: dict[type[nn.Module], Architecture] = {
 }
 
 
+@dataclass(frozen=True)
+class Sequences:
+    """What one LSTM reads in a whole split, end to end."""
+
+    ids: NDArray[np.int32]  # (tokens,)
+    offsets: Indices  # (pairs, sides)
+    lengths: Indices  # (pairs, sides)
+
+
+_packed: WeakKeyDictionary[EncodedSplit, dict[Architecture, list[Sequences]]] = WeakKeyDictionary()
+
+
+def packed_sequences(architecture: Architecture, split: EncodedSplit) -> list[Sequences]:
+    """The sequences of each LSTM. They are kept, since every cohort and scoring needs them."""
+    known = _packed.setdefault(split, {})
+    if architecture not in known:
+        # Some rows at a time, or one long pair would pad them all.
+        groups = np.split(np.arange(len(split)), range(1024, len(split), 1024))
+        pieces = [
+            [(ids[ids != END], (ids != END).sum(1)) for ids in architecture.sequences(split, rows)]
+            for rows in groups
+        ]
+        known[architecture] = [_join(lstm, len(split)) for lstm in zip(*pieces, strict=True)]
+    return known[architecture]
+
+
+def _join(pieces: Iterable[tuple[Indices, Indices]], pairs: int) -> Sequences:
+    ids, lengths = map(np.concatenate, zip(*pieces, strict=True))
+    offsets = lengths.cumsum() - lengths
+    return Sequences(ids.astype(np.int32), offsets.reshape(pairs, -1), lengths.reshape(pairs, -1))
+
+
 def architecture_of(task: Task) -> Architecture:
     return ARCHITECTURES[model_class(task.model)]
 
@@ -83,6 +116,10 @@ def find_obstacle(task: Task, points: Iterable[Parameters]) -> str | None:
     """Why the fused engine cannot train these points, or None if it can."""
     if model_class(task.model) not in ARCHITECTURES:
         return f'the fused engine trains simple, cnn, dual and concat, not "{task.model.name}"'
+    if not task.protocol.is_plain_adam:
+        return "the fused engine needs plain Adam at a constant rate, evaluated once an epoch"
+    if task.precision == "bfloat16":
+        return "the fused engine does not compute in bfloat16"
     known = TRAINING_PARAMETERS | {"hidden_size", "dropout"}
     for point in list(points) or [{}]:
         if task.protocol.overridden_by(point).train_embeddings:

@@ -1,8 +1,11 @@
 """Moving a member's state between torch's named tensors and an engine's flat buffer."""
 
 from collections.abc import Mapping
+from typing import TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nlitune.training.engine import State, Weights
@@ -10,8 +13,17 @@ from nlitune.training.engine import State, Weights
 # torch.optim.Adam's defaults, which the reference engine uses.
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
+BIASES = 2
+"""An LSTM's input ends in two ones, so that its two biases are two more rows of its weights."""
+
+Count = TypeVar("Count", int, NDArray[np.int64])
+
 Places = Mapping[str, Tensor]
 """For each named tensor, and in its shape, where each of its elements lies in a flat buffer."""
+
+
+def round_up(count: Count, multiple: int) -> Count:
+    return -(-count // multiple) * multiple
 
 
 def write_state(state: State, places: Places, buffer: Tensor) -> None:

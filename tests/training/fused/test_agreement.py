@@ -27,11 +27,16 @@ DATA = generated_data(pairs=53, width=21, longest=12)  # the last batch is short
 reference = Backend("reference", CPU).start
 
 
-@pytest.fixture(params=["cpu", "cuda code on a cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+ON_A_GPU = [pytest.param(engine, marks=pytest.mark.cuda) for engine in ("fused", "triton")]
+
+
+@pytest.fixture(params=["cpu", "cuda code on a cpu", *ON_A_GPU])
 def fused(request):
+    if request.param == "cpu":
+        return Backend("fused", CPU).start
     if request.param == "cuda code on a cpu":
         return lambda task, starts: CudaEngine(task, starts, CPU)
-    return Backend("fused", torch.device(request.param)).start
+    return Backend(request.param, torch.device("cuda", 0)).start
 
 
 def assert_same_epoch(engine, expected, epoch, split):

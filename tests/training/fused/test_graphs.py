@@ -46,7 +46,7 @@ def train_with_a_leaver(model, device, capturing):
     task = make_task(model, DATA, batch_size=8)
     engine = CudaEngine(task, fresh_starts(task, POINTS), device)
     (stack,) = engine._stacks
-    stack.lane.capturing = capturing
+    stack.stream.capturing = capturing
     losses = [engine.train(1, carry_on)]
     engine.remove(1)
     return [*losses, engine.train(2, carry_on)]
@@ -116,5 +116,5 @@ def test_no_step_waits_for_the_gpu():
             stack.queue_step(engine._resident(DATA.train), rows)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-        stack.lane.close()
+        stack.stream.close()
     assert stack.losses.isfinite().all()

@@ -13,10 +13,10 @@ from nlitune.training.fused.cpu.compiling import (
     Table,
     kernel,
 )
-from nlitune.training.fused.cpu.panels import LANES, PANEL, round_up
+from nlitune.training.fused.cpu.panels import LANES, PANEL
 from nlitune.training.fused.cpu.prefix_tree import BIASES
 from nlitune.training.fused.cpu.simd import add, load, splat, store
-from nlitune.training.fused.layout import BETA1, BETA2, EPSILON
+from nlitune.training.fused.layout import BETA1, BETA2, EPSILON, round_up
 
 TAP = round_up(CHANNELS, LANES)
 """The columns that each tap of the convolution takes."""

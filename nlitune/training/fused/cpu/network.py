@@ -8,10 +8,11 @@ from nlitune.models.lstm import CHANNELS, KERNEL
 from nlitune.training.fused.cpu import layers, recurrence
 from nlitune.training.fused.cpu.compiling import IndexTable, Matrix, Table
 from nlitune.training.fused.cpu.panels import aligned_zeros, matrix_shape
-from nlitune.training.fused.cpu.prefix_tree import BIASES, Batch
+from nlitune.training.fused.cpu.prefix_tree import Batch
 from nlitune.training.fused.cpu.products import multiply, multiply_transposed, transpose
 from nlitune.training.fused.cpu.recurrence import Nodes, clear
 from nlitune.training.fused.cpu.weights import Shape, Views
+from nlitune.training.fused.layout import BIASES
 
 
 def _matrix(rows: int, columns: int) -> Matrix:

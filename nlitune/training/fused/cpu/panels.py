@@ -10,6 +10,8 @@ import numpy as np
 from numba.core.registry import cpu_target
 from numpy.typing import DTypeLike, NDArray
 
+from nlitune.training.fused.layout import round_up
+
 LANES = 8
 """The floats that the elementwise kernels handle at once. Hidden sizes are padded to this."""
 
@@ -20,10 +22,6 @@ PANEL = 32 if "+avx512f" in PROCESSOR[2] else 16
 """Two of the processor's widest registers."""
 
 _CACHE_LINE = 64
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
 
 
 def matrix_shape(rows: int, columns: int) -> tuple[int, int, int]:

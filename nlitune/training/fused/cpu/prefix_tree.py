@@ -16,9 +16,7 @@ from nlitune.models.lstm import KERNEL
 from nlitune.training.fused.architectures import AFTER, BEFORE, END, Architecture
 from nlitune.training.fused.cpu.compiling import IndexTable, Indices, Matrix
 from nlitune.training.fused.cpu.panels import to_panels
-
-BIASES = 2
-"""An LSTM's input ends in two ones, so that its two biases are two more rows of its weights."""
+from nlitune.training.fused.layout import BIASES
 
 
 class Tree(NamedTuple):

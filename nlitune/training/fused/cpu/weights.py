@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from nlitune.models.lstm import CHANNELS, KERNEL
 from nlitune.training.fused.architectures import CONVOLUTION, HEAD, Architecture
 from nlitune.training.fused.cpu.layers import TAP
-from nlitune.training.fused.cpu.panels import LANES, PANEL, from_panels, matrix_shape, round_up
-from nlitune.training.fused.cpu.prefix_tree import BIASES
-from nlitune.training.fused.layout import Places
+from nlitune.training.fused.cpu.panels import LANES, PANEL, from_panels, matrix_shape
+from nlitune.training.fused.layout import BIASES, Places, round_up
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class CudaEngine:
                     stack.queue_step(split, rows)
         finally:
             for stack in self._stacks:
-                stack.lane.close()
+                stack.stream.close()
         return {
             key: loss / len(train)
             for stack in self._stacks

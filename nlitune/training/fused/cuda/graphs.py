@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
+from weakref import WeakSet
 
 import torch
 from numpy.typing import NDArray
@@ -12,13 +13,26 @@ logger = logging.getLogger(__name__)
 
 Step = Callable[[], None]
 
+STREAMS = 32
+"""How many streams torch has for a GPU. It hands them out in turn."""
+
+owners: WeakSet["GraphStream"] = WeakSet()
+"""The live GraphStreams that have a CUDA stream to themselves."""
+
 
 class GraphStream:
     """A CUDA stream and the graphs captured on it. On a CPU it simply runs each step."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self.capturing = self._stream is not None
+        self._stream, self.capturing = None, False
+        # Freeing a graph frees its stream's cuBLAS workspace, which every other graph of that
+        # stream still writes to. So a stream's graphs have one owner, and are dropped together.
+        for _ in range(STREAMS if device.type == "cuda" else 0):
+            self._stream = torch.cuda.Stream(device)
+            if self._stream not in [owner._stream for owner in owners]:
+                self.capturing = True
+                owners.add(self)
+                break
         self.forget()
 
     def forget(self) -> None:
@@ -27,24 +41,24 @@ class GraphStream:
         self._pool = torch.cuda.graph_pool_handle() if self._stream else None
 
     def open(self) -> None:
-        """Make this lane's later work wait for what the caller has queued so far."""
+        """Make this stream's later work wait for what the caller has queued so far."""
         if self._stream:
             self._stream.wait_stream(torch.cuda.current_stream(self._stream.device))
 
     def close(self) -> None:
-        """Make the caller's later work wait for this lane's. The host does not wait."""
+        """Make the caller's later work wait for this stream's. The host does not wait."""
         if self._stream:
             torch.cuda.current_stream(self._stream.device).wait_stream(self._stream)
 
     def feed(self, target: Tensor, values: NDArray) -> None:
         """Queue a copy from the host. Only a copy from pinned memory lets the host run ahead."""
         source = torch.from_numpy(values)
-        with self._current():
+        with self.current():
             target.copy_(source.pin_memory() if self._stream else source, non_blocking=True)
 
     def run(self, shapes: Hashable, step: Step) -> None:
         """Queue `step`, which must launch the same work whenever `shapes` is the same."""
-        with self._current():
+        with self.current():
             if replay := self._replays.get(shapes):
                 replay()
                 return
@@ -58,6 +72,7 @@ class GraphStream:
                 raise
             except RuntimeError as error:
                 self.capturing = False
+                self.forget()
                 logger.warning(
                     "A CUDA graph could not be captured, so training goes on without, more "
                     "slowly: %s",
@@ -65,11 +80,11 @@ class GraphStream:
                 )
 
     def _capture(self, step: Step) -> Step:
-        # A lane's graphs never overlap and keep no results, so they can share their memory.
+        # A stream's graphs never overlap and keep no results, so they can share their memory.
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             step()
         return graph.replay
 
-    def _current(self) -> AbstractContextManager[object]:
+    def current(self) -> AbstractContextManager[object]:
         return torch.cuda.stream(self._stream) if self._stream else nullcontext()

@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from nlitune.data.encoded import BLANK, EncodedSplit
-from nlitune.training.fused.architectures import END, Architecture, Indices
+from nlitune.training.fused.architectures import Architecture, Indices, packed_sequences
 
 DEPTH_STEP = 8
 """Batches are padded to a multiple of this many words, so that a few graphs cover them all."""
-
-_ROWS_AT_ONCE = 1024
 
 Depths = tuple[int, ...]
 """For each LSTM, the padded length of a batch's sequences."""
@@ -30,19 +28,12 @@ class ResidentSplit:
     """The sequences that an architecture reads, end to end."""
 
     def __init__(self, architecture: Architecture, split: EncodedSplit, device: torch.device):
-        groups = np.split(np.arange(len(split)), range(_ROWS_AT_ONCE, len(split), _ROWS_AT_ONCE))
-        pieces = [
-            [(ids[ids != END], (ids != END).sum(1)) for ids in architecture.sequences(split, rows)]
-            for rows in groups
+        lstms = packed_sequences(architecture, split)
+        self._sequences = [
+            [torch.from_numpy(x).to(device, torch.int64) for x in (s.ids, s.offsets, s.lengths)]
+            for s in lstms
         ]
-        self._sequences, longest = [], []
-        for lstm in zip(*pieces, strict=True):
-            ids, lengths = map(np.concatenate, zip(*lstm, strict=True))
-            starts = (np.cumsum(lengths) - lengths).reshape(len(split), -1)
-            lengths = lengths.reshape(len(split), -1)
-            longest.append(lengths.max(1))
-            self._sequences.append([torch.from_numpy(x).to(device) for x in (ids, starts, lengths)])
-        self._longest = np.column_stack(longest)  # (pairs, lstms), on the host
+        self._longest = np.column_stack([s.lengths.max(1) for s in lstms])  # on the host
         self.labels = torch.from_numpy(split.labels).to(device)
 
     def by_length(self) -> Indices:

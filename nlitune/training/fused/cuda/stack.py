@@ -55,7 +55,7 @@ class Stack:
         self._state = vectors.new_zeros(len(starts), 3, self._shape.size)
         for row, (key, member) in zip(self._state, self.members.items(), strict=True):
             write_state(starts[key].state, self._places[member.hidden_size], row)
-        self.lane = GraphStream(vectors.device)
+        self.stream = GraphStream(vectors.device)
         self._allocate()
 
     def state(self, key: int) -> State:
@@ -66,7 +66,7 @@ class Stack:
         row = list(self.members).index(key)
         del self.members[key]
         self._state = torch.cat([self._state[:row], self._state[row + 1 :]])
-        self.lane.forget()
+        self.stream.forget()
         if self.members:
             self._allocate()
 
@@ -80,7 +80,7 @@ class Stack:
             for member in self.members.values()
         ]
         self.losses.zero_()
-        self.lane.open()
+        self.stream.open()
 
     def queue_step(self, split: ResidentSplit, rows: Indices) -> None:
         """Train on one batch, without waiting for the device."""
@@ -89,11 +89,11 @@ class Stack:
             shape = len(rows), self._architecture.sides, member.hidden_size
             row[: len(rows), :, : member.hidden_size] = draw_keep(masks, shape, member.dropout)
             member.steps += 1
-        self.lane.feed(self._keep, keep)
-        self.lane.feed(self._rows, np.pad(rows, (0, len(self._rows) - len(rows)), "edge"))
-        self.lane.feed(self._real, np.arange(len(self._rows)) < len(rows))
+        self.stream.feed(self._keep, keep)
+        self.stream.feed(self._rows, np.pad(rows, (0, len(self._rows) - len(rows)), "edge"))
+        self.stream.feed(self._real, np.arange(len(self._rows)) < len(rows))
         depths = split.depths(rows)
-        self.lane.run(depths, partial(self._step, split, depths))
+        self.stream.run(depths, partial(self._step, split, depths))
 
     def _allocate(self) -> None:
         """Make the tensors that a step reads and writes. A graph holds their addresses."""

@@ -1,0 +1,179 @@
+"""The Triton engine. The host uploads one plan an epoch, and reads back three numbers a member."""
+
+import time
+from collections import deque
+from collections.abc import Collection, Mapping
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nlitune.data.encoded import EncodedSplit
+from nlitune.training.engine import NAP_SECONDS, Epoch, Poll, State, TrialStart, Weights
+from nlitune.training.fused.architectures import shared_batches
+from nlitune.training.fused.cuda.graphs import Step
+from nlitune.training.fused.triton.dropout import Masks, generator_states
+from nlitune.training.fused.triton.layer import WideLayer
+from nlitune.training.fused.triton.network import Network
+from nlitune.training.fused.triton.plans import Plan, plan_pass
+from nlitune.training.fused.triton.stream import PacedStream
+from nlitune.training.fused.triton.support import Settings
+from nlitune.training.task import Task
+
+PREDICTION_BATCH = 512
+
+NARROW_STEPS = 16
+"""A narrow cohort's step is so short that a graph holds this many."""
+
+WIDE_TURN, NARROW_TURN = 32, 8
+"""How many graphs are launched at a time."""
+
+REBUILD_SHARE = 0.25
+"""Members that have left train on, unread, until they make up this share of the units."""
+
+
+class TritonEngine:
+    """Both an `Engine` and a `QueuedEngine`. All that it allocates belongs to its own stream."""
+
+    def __init__(self, task: Task, starts: Mapping[int, TrialStart], settings: Settings) -> None:
+        self._task, self._settings, self._keys = task, settings, list(starts)
+        self._stream = PacedStream(settings.device)
+        with self._stream.awaited():
+            self._vectors = torch.from_numpy(task.data.vectors).to(settings.device)
+            self._layer = WideLayer(task, starts, settings.device)
+        self._epochs: _Epochs | None = None
+        self._jobs: deque[Step] = deque()
+        self._is_running = False
+
+    def ready(self, epoch: int) -> bool:
+        if not self._is_running:
+            with self._stream.current():
+                self._jobs.extend(self._prepare().jobs(epoch))
+            self._is_running = True
+        assert self._epochs
+        turn = NARROW_TURN if self._epochs.is_narrow else WIDE_TURN
+        is_done = self._stream.supply(self._jobs, turn)
+        self._epochs.plan(epoch + 1)  # while the device works
+        return is_done
+
+    def finish(self, epoch: int, poll: Poll) -> dict[int, Epoch]:
+        while not self.ready(epoch):
+            poll()
+            time.sleep(NAP_SECONDS)
+        assert self._epochs
+        self._is_running = False
+        results = self._epochs.collect()
+        return {key: results[key] for key in self._keys}
+
+    def train(self, epoch: int, poll: Poll) -> dict[int, float]:
+        poll()
+        return {key: result.train_loss for key, result in self.finish(epoch, poll).items()}
+
+    def predict(self, split: EncodedSplit, poll: Poll) -> dict[int, NDArray[np.float32]]:
+        with self._stream.awaited():
+            network, plan = _reader(self._layer, self._vectors, split, self._settings)
+            for shape, steps in plan.runs(1):
+                poll()
+                network.run(shape, steps)
+            scores = dict(zip(self._layer.points, network.scores.cpu().numpy(), strict=True))
+        return {key: scores[key] for key in self._keys}
+
+    def keep_best(self, keys: Collection[int]) -> None:
+        if keys:
+            with self._stream.current():
+                self._layer.keep_best(keys)
+
+    def best_weights(self, key: int) -> Weights:
+        with self._stream.awaited():
+            return self._layer.best_weights(key)
+
+    def state(self, key: int) -> State:
+        with self._stream.awaited():
+            return self._layer.state(key)
+
+    def remove(self, key: int) -> None:
+        self._keys.remove(key)
+
+    def _prepare(self) -> "_Epochs":
+        layer = self._layer
+        has_left = [key not in self._keys for key in layer.points]
+        if self._keys and layer.widths[has_left].sum() >= REBUILD_SHARE * layer.units:
+            self._stream.forget()
+            self._epochs = None  # frees its buffers first
+            self._layer = layer.only(self._task, self._keys)
+        if self._epochs is None:
+            self._epochs = _Epochs(
+                self._task, self._layer, self._vectors, self._settings, self._stream
+            )
+        return self._epochs
+
+
+class _Epochs:
+    """What a layer needs to train: a network for each of two splits, and the next epoch's plan."""
+
+    def __init__(
+        self, task: Task, layer: WideLayer, vectors: Tensor, settings: Settings, stream: PacedStream
+    ) -> None:
+        self._task, self._layer, self._stream = task, layer, stream
+        train, point = task.data.train, next(iter(layer.points.values()))
+        self._masks = Masks(layer, len(train))
+        batch_size = task.protocol.overridden_by(point).batch_size
+        self._training = Network(layer, vectors, train, batch_size, settings, self._masks)
+        self._batches = -(-len(train) // batch_size)
+        self._dev, self._dev_plan = _reader(layer, vectors, task.data.dev, settings)
+        self.is_narrow = bool(self._training.narrow_width)
+        self._planned: dict[int, tuple[Plan, NDArray[np.uint64]]] = {}
+        pinned = layer.device.type == "cuda"
+        self._results = torch.zeros(len(layer.points), 3, dtype=torch.float64, pin_memory=pinned)
+
+    def plan(self, epoch: int) -> tuple[Plan, NDArray[np.uint64]]:
+        """An epoch's batches, and the states of its dropout generators."""
+        if epoch not in self._planned:
+            task, points, network = self._task, self._layer.points.values(), self._training
+            plan = plan_pass(network.sequences, shared_batches(task, points, epoch), network.pairs)
+            seeds = generator_states([task.member_seed(point, epoch) for point in points])
+            self._planned = {epoch: (plan, seeds)}
+        return self._planned[epoch]
+
+    def jobs(self, epoch: int) -> list[Step]:
+        plan, seeds = self.plan(epoch)
+        return [
+            partial(self._masks.draw, seeds),
+            partial(self._training.load, plan),
+            *self._pass(self._training, plan),
+            *self._pass(self._dev, self._dev_plan),
+            self._download,
+        ]
+
+    def collect(self) -> dict[int, Epoch]:
+        """Once the jobs have run."""
+        results = {}
+        for key, row in zip(self._layer.points, self._results.tolist(), strict=True):
+            self._layer.steps[key] += self._batches
+            results[key] = Epoch(row[0], row[1], row[2] / len(self._dev.split))
+        return results
+
+    def _pass(self, network: Network, plan: Plan) -> list[Step]:
+        return [network.rewind] + [
+            partial(self._stream.run, (network is self._dev, *run), partial(network.run, *run))
+            for run in plan.runs(NARROW_STEPS if self.is_narrow else 1)
+        ]
+
+    def _download(self) -> None:
+        dev = self._dev
+        hits = (dev.scores.argmax(2) == dev.labels).sum(1, dtype=torch.float64)
+        results = torch.stack([self._training.mean_losses(), dev.mean_losses(), hits], 1)
+        self._results.copy_(results, non_blocking=True)
+
+
+def _reader(
+    layer: WideLayer, vectors: Tensor, split: EncodedSplit, settings: Settings
+) -> tuple[Network, Plan]:
+    """A network that predicts a split in its own order."""
+    network = Network(layer, vectors, split, PREDICTION_BATCH, settings)
+    cuts = range(PREDICTION_BATCH, len(split), PREDICTION_BATCH)
+    plan = plan_pass(network.sequences, np.split(np.arange(len(split)), cuts), network.pairs)
+    network.load(plan)
+    return network, plan
