@@ -8,7 +8,6 @@ from scipy import stats
 from nlitune.analysis.correlation import Z_95
 from nlitune.analysis.curves import Floats
 from nlitune.analysis.setups import Setup
-from nlitune.analysis.winners import ranked
 from nlitune.results.tables import unpack_flags
 
 RUNNERS_UP = 4
@@ -18,7 +17,7 @@ BASELINES = {"majority": "majority class", "hypothesis_only": "hypothesis only"}
 def baselines(setup: Setup) -> pd.DataFrame:
     """Each dataset's winner, with Wilson's 95% interval, beside the two trivial systems."""
     rows = []
-    for winner in ranked(setup).drop_duplicates("dataset").sort_values("dataset").itertuples():
+    for winner in setup.ranked.drop_duplicates("dataset").sort_values("dataset").itertuples():
         trials = setup.finished[setup.finished["dataset"] == winner.dataset]
         row = {
             "dataset": winner.dataset,
@@ -40,21 +39,21 @@ def baselines(setup: Setup) -> pd.DataFrame:
 
 
 def paired_tests(setup: Setup, predictions: pd.DataFrame | None) -> pd.DataFrame:
-    """McNemar's exact test of each dataset's winner against the next trials and the baselines."""
+    """McNemar's exact test of each dataset's winner against the next cells and the baselines."""
     if predictions is None:
         return pd.DataFrame()
     keys = zip(predictions["study"], predictions["system"].astype(str), strict=True)
     packed = dict(zip(keys, predictions["test_correct"], strict=True))
     rows = []
-    for dataset, trials in ranked(setup).groupby("dataset"):
+    for dataset, trials in setup.ranked.groupby("dataset"):
         winner, *others = trials.head(1 + RUNNERS_UP).itertuples()
-        if (winner.study, str(winner.trial)) not in packed:
+        if (winner.stored_in, str(winner.trial)) not in packed:
             continue
-        right = unpack_flags(packed[winner.study, str(winner.trial)])
-        rivals = {(t.study, str(t.trial)): f"{t.study}, trial {t.trial}" for t in others}
-        rivals |= {(winner.study, system): name for system, name in BASELINES.items()}
+        right = unpack_flags(packed[winner.stored_in, str(winner.trial)])
+        rivals = {(t.stored_in, str(t.trial)): f"{t.stored_in}, trial {t.trial}" for t in others}
+        rivals |= {(winner.stored_in, system): name for system, name in BASELINES.items()}
         tests = [
-            {"dataset": dataset, "winner": f"{winner.study}, trial {winner.trial}", "rival": name}
+            {"dataset": dataset, "winner": f"{winner.stored_in}, trial {winner.trial}", "rival": name}
             | mcnemar(right, unpack_flags(packed[key]))
             for key, name in rivals.items()
             if key in packed

@@ -1,5 +1,7 @@
 """How much search is enough: the expected best of n trials (Dodge et al. 2019)."""
 
+from functools import lru_cache
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -8,6 +10,7 @@ from nlitune.analysis.curves import Floats
 from nlitune.analysis.setups import STUDY, Setup
 
 
+@lru_cache(maxsize=4)
 def best_of_n_weights(total: int) -> Floats:
     """The chance that the i-th worst of `total` is the best of n drawn without replacement.
 

@@ -6,15 +6,17 @@ from nlitune.analysis.setups import SETTINGS, STUDY, Setup
 
 
 def coverage(setup: Setup) -> pd.DataFrame:
-    """Each study's trials by state, and the cells that it has yet to start."""
+    """Each study's trials by state, and the cells that it has yet to start or go on with."""
     trials = setup.trials
-    state, complete = trials["state"], trials.index.isin(setup.complete.index)
+    state = trials["state"]
+    complete = (state == "COMPLETE") & trials["test_accuracy"].notna()
     counted = pd.DataFrame(
         {
             "complete": complete,
             "pruned": state == "PRUNED",
             "failed": (state == "FAIL") | ((state == "COMPLETE") & ~complete),
             "running": state == "RUNNING",
+            "waiting": state == "WAITING",
             "stopped_by_cap": complete & (trials["capped"] == 1),
             "not_converged": complete & (trials["converged"] == 0),
             "diverged": trials["stop_reason"] == "diverged",
@@ -29,7 +31,7 @@ def coverage(setup: Setup) -> pd.DataFrame:
         seen = trials.groupby("model")["point"].nunique()
         planned = planned.fillna(studies["model"].first().map(seen))
     planned = planned.fillna(started).clip(lower=started)
-    return table.assign(planned=planned, missing=planned - started).reset_index()
+    return table.assign(planned=planned, missing=planned - started + table["waiting"]).reset_index()
 
 
 def overview(setup: Setup) -> pd.DataFrame:

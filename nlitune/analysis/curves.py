@@ -42,7 +42,7 @@ class Curves:
     def of(self, trials: pd.DataFrame) -> list[Curve | None]:
         """Each trial's curve, or None where it is missing or shorter than the trial was."""
         found = []
-        for study, trial, epochs in trials[["study", "trial", "epochs"]].itertuples(index=False):
+        for study, trial, epochs in trials[["stored_in", "trial", "epochs"]].to_numpy():
             curve = self._curves.get((study, trial))
             found.append(None if curve is None or len(curve.dev_loss) < epochs else curve)
         return found

@@ -3,11 +3,15 @@
 import pandas as pd
 
 from nlitune.analysis.pairs import ALL
-from nlitune.analysis.published import CORPORA
 from nlitune.analysis.setups import Setup
 
 LENGTH_RATIO_LIMIT = 2
 """Longer vectors act like a higher learning rate, so beyond this ratio the grids differ."""
+
+# The built-in datasets. Two with the same root share sentences, or translations of them.
+_ROOTS = dict.fromkeys(("assin2", "assin2clean", "sick", "sick2014"), "sick")
+_ROOTS |= dict.fromkeys(("snli", "rsnli"), "snli")
+_LANGUAGES = {name: "pt" if name.startswith("assin2") else "en" for name in _ROOTS}
 
 
 def languages(setup: Setup, spearman: pd.DataFrame, within: pd.DataFrame) -> pd.DataFrame:
@@ -16,7 +20,7 @@ def languages(setup: Setup, spearman: pd.DataFrame, within: pd.DataFrame) -> pd.
         return pd.DataFrame()
     trials = setup.trials
     stored = trials[trials["language"] != ""].groupby("dataset")["language"].first()
-    language = {name: corpus.language for name, corpus in CORPORA.items()} | stored.to_dict()
+    language = _LANGUAGES | stored.to_dict()
     lengths = trials.groupby(["embedding", "dataset"])["mean_vector_length"].mean().unstack()
     mean_within = within.groupby(["dataset_a", "dataset_b"])["rho"].mean()
     rows = []
@@ -29,7 +33,7 @@ def languages(setup: Setup, spearman: pd.DataFrame, within: pd.DataFrame) -> pd.
             "language_a": language.get(a, ""),
             "language_b": language.get(b, ""),
             "languages": kind,
-            "shared_content": a in CORPORA and b in CORPORA and CORPORA[a].root == CORPORA[b].root,
+            "shared_content": a in _ROOTS and _ROOTS[a] == _ROOTS.get(b),
             "rho_within": mean_within.get((a, b)),
             "length_ratio": pd.concat([lengths[a] / lengths[b], lengths[b] / lengths[a]]).max(),
         }

@@ -1,11 +1,12 @@
 """Points of a space: how one is named, and which parameters vary over several."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from nlitune.specs.axes import by_thesis_order
+from nlitune.specs.axes import THESIS_AXES, by_thesis_order
 from nlitune.specs.spec import Value
 
 
@@ -35,6 +36,12 @@ def point_text(values: Mapping[str, Value]) -> str:
     return ", ".join(
         f"{name}={value_text(values[name])}" for name in sorted(values, key=by_thesis_order)
     )
+
+
+def rule_score(values: Mapping[str, Value]) -> float:
+    """The logarithm of learning rate × hidden size, which ranks points with no training."""
+    factors = [value for name in THESIS_AXES if isinstance(value := values.get(name), int | float)]
+    return round(math.log(math.prod(factors)), 9) if min(factors, default=0) > 0 else math.nan
 
 
 def varying(rows: pd.DataFrame) -> pd.DataFrame:

@@ -22,7 +22,8 @@ def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:
     """
     trials = pd.concat(setup.trials.assign(setup=setup.name) for setup in setups)
     keys = ["setup", *STUDY]
-    trials = trials.assign(pruned=trials["state"] == "PRUNED", running=trials["state"] == "RUNNING")
+    state = trials["state"]
+    trials = trials.assign(pruned=state == "PRUNED", running=state.isin(["RUNNING", "WAITING"]))
     settings = ["sampler", "pruner", "space", "protocol", "max_epochs", "data_fingerprint"]
     studies = trials.groupby(keys).agg(
         **{name: (name, "first") for name in settings},
@@ -33,8 +34,8 @@ def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:
         running=("running", "any"),
     )
     studies["unfinished"] = studies["running"] | (studies["trials"] < studies["planned"])
-    scores = study_winners.dropna(subset="dev_loss").set_index(keys)[["dev_loss", "test_accuracy"]]
-    studies = studies.join(scores, how="inner").reset_index()
+    scores = study_winners.dropna(subset="dev_loss")[[*keys[:-1], "dev_loss", "test_accuracy"]]
+    studies = studies.reset_index().merge(scores)
     plain = studies["sampler"].isin(["", "grid"]) & studies["pruner"].isin(["", "none"])
     grids = studies[plain]
     alike = [*FAMILY, "protocol", "max_epochs", "data_fingerprint"]

@@ -18,10 +18,11 @@ ONE_SEED = "undefined: one seed only"
 
 
 def seed_noise(setup: Setup) -> pd.DataFrame:
-    """Each study's range, with Tukey's 95% interval from the spread between seeds.
+    """Each search's range, with Tukey's 95% interval from the spread between seeds.
 
     Tukey's intervals hold for every difference between cells at once, so they hold for the
     largest. `noise_range` is the half-width: a smaller range is within what seeds alone give.
+    `seed_sd` pools the cells, so a few erratic ones can raise it far above `median_sd`.
     """
     rows = []
     for names, runs in setup.runs.groupby(FAMILY):
@@ -35,7 +36,7 @@ def seed_noise(setup: Setup) -> pd.DataFrame:
             rows.append(row | {"note": ONE_SEED})
             continue
         deviation = math.sqrt(np.nansum(table.sub(means, axis=0) ** 2) / freedom)
-        row["seed_sd"] = deviation
+        row |= {"seed_sd": deviation, "median_sd": table.std(axis=1).median()}
         if len(table) < 2 or freedom < 2:
             rows.append(row | {"note": "undefined: too few repeated cells"})
             continue

@@ -5,12 +5,18 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse import csgraph
 
-from nlitune.analysis.points import canonical, point_text
-from nlitune.results.reading import COLUMNS, TEXTS
+from nlitune.analysis.points import canonical, point_text, rule_score
+from nlitune.results.reading import COLUMNS as _COLUMNS
+from nlitune.results.reading import TEXTS as _TEXTS
 
-SETTINGS = ["sampler", "space", "protocol", "pruner", "max_epochs", "tag"]
-FAMILY = ["dataset", "model", "embedding"]  # a study, over all its seeds
+TEXTS = (*_TEXTS, "confirms", "trial_key", "reused_from", "precision")
+COLUMNS = list(dict.fromkeys([*_COLUMNS, *TEXTS, "dev_pairs", "leaked_dev_pairs"]))
+
+SETTINGS = ["sampler", "space", "protocol", "pruner", "max_epochs", "tag", "precision"]
+FAMILY = ["dataset", "model", "embedding"]  # a search: a study, over all its seeds
 STUDY = [*FAMILY, "seed", "study"]
 CELL = [*FAMILY, "point"]
 
@@ -19,9 +25,10 @@ CELL = [*FAMILY, "point"]
 class Setup:
     """Trials that differ only in dataset, model, embedding, seed and parameters.
 
-    Beside the columns of `Results`, each trial has `values` (its parameters, as a mapping),
-    `point` (the same as text), `capped` and `converged` (1, 0 or unknown) and `dev_score`, by
-    which a winner is chosen: the dev loss, or failing that the dev accuracy negated.
+    Beside the columns of `Results`, each trial has `exact` (its parameters, as a mapping),
+    `values` (the same, rounded for matching), `point` (those as text), `capped` and `converged`
+    (1, 0 or unknown), `stored_in` (the study that holds its curve and predictions) and `dev_score`,
+    by which a winner is chosen: the dev loss, or failing that the dev accuracy negated.
     """
 
     name: str
@@ -40,16 +47,33 @@ class Setup:
     @cached_property
     def complete(self) -> pd.DataFrame:
         """The trials that ran to their end and were tested."""
-        trials = self.trials
-        return trials[(trials["state"] == "COMPLETE") & trials["test_accuracy"].notna()]
+        return self.finished[self.finished["state"] == "COMPLETE"]
 
     @cached_property
     def finished(self) -> pd.DataFrame:
-        """The trials that can win: the complete ones, and pruned ones at their best epoch."""
-        trials = self.trials
-        return trials[
-            trials["state"].isin(["COMPLETE", "PRUNED"]) & trials["test_accuracy"].notna()
-        ]
+        """The complete trials, and pruned ones at their best epoch. A reused one is here once."""
+        trials = self.trials.dropna(subset="test_accuracy")
+        trials = trials[trials["state"].isin(["COMPLETE", "PRUNED"])]
+        return trials[~trials.duplicated(["trial_key", "state"]) | (trials["trial_key"] == "")]
+
+    @cached_property
+    def ranked(self) -> pd.DataFrame:
+        """The cells that can win, by their mean dev score over seeds, each as its best trial.
+
+        A grid's seed has no say until it has most of the cells that its fullest seed has.
+        """
+        trials = self.finished.dropna(subset="dev_score").sort_values("dev_score", kind="stable")
+        if self.sampler == "grid":
+            sizes = trials.groupby([*FAMILY, "seed"])["point"].transform("size")
+            trials = trials[2 * sizes > trials.assign(n=sizes).groupby(FAMILY)["n"].transform("max")]
+        means = trials.groupby(CELL).agg(
+            seeds=("seed", "nunique"),
+            mean_dev_score=("dev_score", "mean"),
+            mean_dev_loss=("dev_loss", "mean"),
+            mean_accuracy=("test_accuracy", "mean"),
+        )
+        cells = trials.drop_duplicates(CELL).join(means, on=CELL)
+        return cells.sort_values("mean_dev_score", kind="stable")
 
     @cached_property
     def runs(self) -> pd.DataFrame:
@@ -59,7 +83,7 @@ class Setup:
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """One row for each cell that was started, with its mean over seeds if it has a result."""
+        """Each cell that was started, with its mean scores over seeds if it has a result."""
         scores = self.runs.groupby(CELL).agg(
             test_accuracy=("test_accuracy", "mean"),
             dev_score=("dev_score", "mean"),
@@ -70,6 +94,10 @@ class Setup:
         # Rounded, so that equal means tie whatever order their terms were added in.
         scores["test_accuracy"] = scores["test_accuracy"].round(12)
         started = self.trials.drop_duplicates(CELL)[[*CELL, "values"]]
+        majority = self.trials.groupby("dataset")["majority_test_accuracy"].mean()
+        started = started.assign(
+            rule=started["values"].map(rule_score), majority=started["dataset"].map(majority)
+        )
         return started.join(scores, on=CELL).sort_values(CELL, ignore_index=True)
 
     @cached_property
@@ -79,26 +107,36 @@ class Setup:
 
 
 def split_setups(trials: pd.DataFrame) -> list[Setup]:
-    """The setups among `trials`, by their complete trials and then their epoch cap, most first."""
-    tidy = _tidy(trials)
-    tidy["setup"] = [describe_setup(*row) for row in tidy[SETTINGS].itertuples(index=False)]
-    _set_apart(tidy, [], tidy["settings_fingerprint"], "settings")
-    corpus = tidy["data_fingerprint"].str.rpartition("-")[0]
-    _set_apart(tidy, ["dataset"], corpus, "corpus")
-    _set_apart(tidy, ["dataset", "embedding"], tidy["data_fingerprint"], "data")
-    _set_apart(tidy, [*FAMILY, "seed"], tidy["study"], "study")
+    """The setups among the trials of searches, from the one that can say most.
+
+    The trials of `confirm` are left out: they repeat a winner, and search nothing.
+    """
+    rows = tidy(trials)
+    rows = _join_extensions(rows[rows["confirms"] == ""])
+    rows["setup"] = [describe_setup(*row) for row in rows[SETTINGS].itertuples(index=False)]
+    _set_apart(rows, [], rows["settings_fingerprint"], "settings")
+    _set_apart(rows, ["dataset"], rows["corpus"], "corpus")
+    _set_apart(rows, ["dataset", "embedding"], rows["data_fingerprint"], "data")
+    _set_apart(rows, [*FAMILY, "seed"], rows["study"], "study")
     setups = []
-    for name, rows in tidy.groupby("setup"):
-        has_loss = rows["dev_loss"].notna().any()
-        dev_score = rows["dev_loss"] if has_loss else -rows["dev_accuracy"]
-        setups.append(Setup(name, rows.assign(dev_score=dev_score)))
-    return sorted(setups, key=lambda setup: (-len(setup.complete), -setup.cap, setup.name))
+    for name, own in rows.groupby("setup"):
+        dev_score = own["dev_loss"] if own["dev_loss"].notna().any() else -own["dev_accuracy"]
+        setups.append(Setup(name, own.assign(dev_score=dev_score)))
+    return sorted(setups, key=_reach, reverse=True)
 
 
-def _tidy(trials: pd.DataFrame) -> pd.DataFrame:
+def _reach(setup: Setup) -> tuple[float, ...]:
+    """The most datasets that share a search, then the searches, the cells, the cap, the trials."""
+    sizes = setup.scored.groupby(FAMILY).size()
+    searches = sizes[sizes > 1]
+    datasets = max(searches.groupby(["model", "embedding"]).size(), default=0)
+    return datasets, len(searches), sizes.sum(), setup.cap, len(setup.complete)
+
+
+def tidy(trials: pd.DataFrame) -> pd.DataFrame:
     """Every known column with a plain type, in an order that the input's does not affect."""
     trials = trials.reset_index(drop=True)
-    tidy = pd.DataFrame(
+    rows = pd.DataFrame(
         {
             name: column.astype(object).fillna("").astype(str)
             if name in TEXTS
@@ -107,29 +145,38 @@ def _tidy(trials: pd.DataFrame) -> pd.DataFrame:
         }
     )
     for column in ("seed", "trial"):
-        tidy[column] = tidy[column].fillna(0).astype(int)
+        rows[column] = rows[column].fillna(0).astype(int)
 
-    named = sorted({name for names in tidy["parameters"].unique() for name in names.split()})
+    named = sorted({name for names in rows["parameters"].unique() for name in names.split()})
     columns = {name: trials[name].astype(object).tolist() for name in named if name in trials}
-    tidy["values"] = [
+    rows["exact"] = [
         {
-            name: canonical(columns[name][row])
+            name: columns[name][row]
             for name in names.split()
             if name in columns and not pd.isna(columns[name][row])
         }
-        for row, names in enumerate(tidy["parameters"])
+        for row, names in enumerate(rows["parameters"])
     ]
-    tidy["point"] = tidy["values"].map(point_text).astype(str)
+    rows["values"] = [{name: canonical(point[name]) for name in point} for point in rows["exact"]]
+    rows["point"] = rows["values"].map(point_text).astype(str)
+    rows["corpus"] = rows["data_fingerprint"].str.rpartition("-")[0]
+    rows["stored_in"] = rows["study"]
 
-    reason = tidy["stop_reason"]
+    reason = rows["stop_reason"]
     capped = (reason == "max_epochs").astype(float).where(reason != "")
-    tidy["capped"] = capped.fillna(1 - tidy["converged"])
-    tidy["converged"] = tidy["converged"].fillna(1 - capped)
-    return tidy.sort_values([*STUDY, "point", "trial"], ignore_index=True)
+    rows["capped"] = capped.fillna(1 - rows["converged"])
+    rows["converged"] = rows["converged"].fillna(1 - capped)
+    return rows.sort_values([*STUDY, "point", "trial"], ignore_index=True)
 
 
 def describe_setup(
-    sampler: str, space: str, protocol: str, pruner: str, cap: float | None, tag: str
+    sampler: str,
+    space: str,
+    protocol: str,
+    pruner: str,
+    cap: float | None,
+    tag: str,
+    precision: str = "",
 ) -> str:
     """A setup's name, from the values of `SETTINGS`."""
     parts = (
@@ -139,18 +186,49 @@ def describe_setup(
         pruner not in ("", "none") and f"pruner {pruner}",
         pd.notna(cap) and f"cap {cap:.0f}",
         tag and f"tag {tag}",
+        precision != "float32" and precision,
     )
     return ", ".join(part for part in parts if part) or "default"
 
 
-def _set_apart(tidy: pd.DataFrame, within: list[str], version: pd.Series, word: str) -> None:
+def _join_extensions(rows: pd.DataFrame) -> pd.DataFrame:
+    """Make one grid of those that share a trial, as a grid and its extension do.
+
+    It goes by the name of its largest study, and has each trial once.
+    """
+    grids = rows[(rows["sampler"] == "grid") & (rows["trial_key"] != "")]
+
+    def codes(*names: str) -> pd.Series:
+        return grids.groupby(list(names), dropna=False).ngroup()
+
+    trial = codes("trial_key", "pruner", "max_epochs")
+    if trial.is_unique:
+        return rows.copy()
+    space = codes(*SETTINGS, "settings_fingerprint")
+    shared = sparse.csr_array((np.ones(len(grids)), (space, trial)))
+    grid = csgraph.connected_components(shared @ shared.T)[1][space]
+    joined = grids.assign(grid=grid, key=trial).sort_values(
+        ["planned", "reused_from"], ascending=[False, True]
+    )
+    by_grid = joined.groupby("grid")
+    joined = joined.assign(
+        space=by_grid["space"].transform(lambda names: " + ".join(names.unique()[::-1])),
+        settings_fingerprint=by_grid["settings_fingerprint"].transform("first"),
+        study=joined.groupby(["grid", *FAMILY, "seed"])["study"].transform("first"),
+    )
+    finished_first = joined.sort_values("test_accuracy", key=pd.isna, kind="stable")
+    kept = finished_first.drop_duplicates("key")[rows.columns]
+    return pd.concat([rows.drop(grids.index), kept]).sort_values([*STUDY, "point", "trial"])
+
+
+def _set_apart(trials: pd.DataFrame, within: list[str], version: pd.Series, word: str) -> None:
     """Where one thing has several versions, leave the fullest and give each other its own setup."""
     keys = ["setup", *within]
-    if version.groupby([tidy[key] for key in keys]).nunique().max() == 1:
+    if version.groupby([trials[key] for key in keys]).nunique().max() == 1:
         return
-    rows = tidy[keys].assign(version=version, complete=tidy["state"] == "COMPLETE")
+    rows = trials[keys].assign(version=version, complete=trials["state"] == "COMPLETE")
     sizes = rows.groupby([*keys, "version"], as_index=False)["complete"].sum()
     fullest = sizes.sort_values(["complete", "version"], ascending=[False, True])
     kept = rows.join(fullest.groupby(keys)["version"].first().rename("kept"), on=keys)["kept"]
     other = version != kept
-    tidy.loc[other, "setup"] += f", {word} " + version[other].replace("", "unknown")
+    trials.loc[other, "setup"] += f", {word} " + version[other].replace("", "unknown")

@@ -15,9 +15,18 @@ MOST_LEVELS = 10
 
 
 def ranges(setup: Setup) -> pd.DataFrame:
-    """The thesis's tables 5.1 to 5.3: the worst and best cell of each model × embedding."""
-    cells = setup.cells
-    cells = cells.assign(settled=cells["test_accuracy"].where(cells["converged"] == 1))
+    """The thesis's tables 5.1 to 5.3: the worst and best cell of each model × embedding.
+
+    `gain` is the dev winner's lead over the median cell. There and in `useful_range`, a cell below
+    the majority class counts as level with it, since anyone can have that score for nothing.
+    """
+    cells = setup.cells.sort_values("dev_score", kind="stable")
+    useful = cells["test_accuracy"].clip(lower=cells["majority"])
+    cells = cells.assign(
+        settled=cells["test_accuracy"].where(cells["converged"] == 1),
+        useful=useful,
+        chosen=useful.where(cells["dev_score"].notna()),
+    )
     table = cells.groupby(FAMILY, as_index=False).agg(
         worst=("test_accuracy", "min"),
         best=("test_accuracy", "max"),
@@ -26,10 +35,15 @@ def ranges(setup: Setup) -> pd.DataFrame:
         capped=("capped", "mean"),
         n_converged=("settled", "count"),
         range_converged=("settled", lambda scores: scores.max() - scores.min()),
+        useful_range=("useful", lambda scores: scores.max() - scores.min()),
+        median=("useful", "median"),
+        chosen=("chosen", "first"),
     )
     return table.assign(
         range_converged=table["range_converged"].round(12).where(table["n_converged"] > 1),
         range=(table["best"] - table["worst"]).round(12).where(table["n"] > 1),
+        useful_range=table["useful_range"].where(table["n"] > 1),
+        gain=(table["chosen"] - table["median"]).where(table["n"] > 1),
         left_out=table["started"] - table["n"],
         note=np.where(table["n"] > 1, "", "undefined: fewer than 2 complete cells"),
     )
@@ -42,6 +56,8 @@ def range_summary(setup: Setup, ranges: pd.DataFrame) -> pd.DataFrame:
         mean_range=("range", "mean"),
         median_range=("range", "median"),
         largest_range=("range", "max"),
+        useful_range=("useful_range", "mean"),
+        gain=("gain", "mean"),
         n_converged=("n_converged", "sum"),
         range_converged=("range_converged", "mean"),
     )

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from nlitune.analysis.budget import best_of_n_weights
 from nlitune.analysis.correlation import why_undefined
+from nlitune.analysis.curves import Floats
 from nlitune.analysis.pairs import Pair, Scope
 
 CAPPED_LIMIT = 0.2
@@ -16,7 +18,7 @@ CAPPED_LIMIT = 0.2
 def spearman_table(pairs: list[Pair]) -> pd.DataFrame:
     """The thesis's table 5.4: ρ for each pair and model, and for the cell means."""
     return pd.DataFrame(
-        pair.names | _correlation_row(scope) for pair in pairs for scope in pair.scopes()
+        pair.names | _correlation_row(scope) | (_against_rule(scope) if scope.pooled else {}) for pair in pairs for scope in pair.scopes()
     )
 
 
@@ -53,24 +55,43 @@ def regret(pairs: list[Pair]) -> pd.DataFrame:
     Both winners come from the cells that are complete on both datasets. Regret can be negative,
     because neither is chosen by test score.
     """
-    needed = ["test_accuracy_a", "test_accuracy_b", "dev_score_a", "dev_score_b"]
+    needed = ["test_accuracy_a", "test_accuracy_b", "dev_score_a", "dev_score_b", "rule_a"]
     rows = []
     for pair in pairs:
         for embedding, scope in pair.by_study():
             scores = scope.rows[needed].to_numpy(float)
-            tests, devs = np.split(scores[np.isfinite(scores).all(axis=1)].T, 2)
-            names = (pair.dataset_a, pair.dataset_b)
-            for source, target in ((0, 1), (1, 0)):
-                test = tests[target]
-                row = {"source": names[source], "target": names[target], "n": len(test)}
-                row |= {"model": scope.model, "embedding": embedding}
-                if len(test) < 2:
-                    rows.append(row | {"note": "undefined: fewer than 2 cells with dev scores"})
-                    continue
-                own, borrowed = test[devs[target].argmin()], test[devs[source].argmin()]
-                row |= {"own_accuracy": own, "borrowed_accuracy": borrowed}
-                rows.append(row | {"regret": own - borrowed, "random_regret": own - test.mean()})
+            known = scores[np.isfinite(scores[:, :4]).all(axis=1)].T
+            names, tests, devs = (pair.dataset_a, pair.dataset_b), known[:2], known[2:4]
+            rows += [
+                {"source": names[source], "target": names[target], "n": len(known.T)}
+                | {"model": scope.model, "embedding": embedding}
+                | _regrets(tests[target], devs[target], devs[source], known[4])
+                for source, target in ((0, 1), (1, 0))
+            ]
     return pd.DataFrame(rows)
+
+
+def _regrets(test: Floats, dev: Floats, source: Floats, rule: Floats) -> dict[str, object]:
+    """Borrowing, beside what needs no source: the largest rate and size, and random search."""
+    if len(test) < 2:
+        return {"note": "undefined: fewer than 2 cells with dev scores"}
+    own, borrowed = test[dev.argmin()], test[source.argmin()]
+    by_budget = best_of_n_weights(len(test)) @ test[np.argsort(dev, kind="stable")[::-1]]
+    return {
+        "own_accuracy": own,
+        "borrowed_accuracy": borrowed,
+        "regret": own - borrowed,
+        "rule_regret": own - test[rule == rule.max()].mean() if np.ptp(rule) > 0 else np.nan,
+        "random_regret": own - test.mean(),
+        "random_trials": np.argmax(by_budget >= min(borrowed, own) - 1e-9) + 1,
+    }
+
+
+def _against_rule(scope: Scope) -> dict[str, float]:
+    """Each dataset's ρ with learning rate × hidden size, over the cells that both have."""
+    a, b = scope.scores("test_accuracy")
+    rule = np.where(np.isfinite(a + b), scope.scores("rule")[0], np.nan)
+    return {"rho_rule_a": scope.correlate(a, rule).rho, "rho_rule_b": scope.correlate(b, rule).rho}
 
 
 def _correlation_row(scope: Scope) -> dict[str, object]:

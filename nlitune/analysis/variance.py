@@ -9,6 +9,7 @@ from nlitune.analysis.pairs import ALL
 from nlitune.analysis.points import varying
 from nlitune.analysis.setups import CELL, FAMILY, Setup
 
+INTERACTIONS = "interactions"
 HIGHER = "higher interactions"
 NOISE = "seed noise"
 
@@ -28,6 +29,12 @@ def variance(setup: Setup) -> pd.DataFrame:
         for names, rows in (*groups, *cells.groupby(FAMILY))
         for term in _split(rows)
     )
+
+
+def pooled(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of `variance` with all interactions as one term."""
+    term = table["term"].mask(table["term"].str.contains(f" × |^{HIGHER}$"), INTERACTIONS)
+    return table.assign(term=term).groupby([*FAMILY, "term"], as_index=False)["share"].sum(min_count=1)
 
 
 def _split(cells: pd.DataFrame) -> list[dict[str, object]]:

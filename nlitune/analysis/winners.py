@@ -1,9 +1,12 @@
 """Winners, which are chosen by dev score and never by test score."""
 
+from collections import defaultdict
+
 import pandas as pd
 
-from nlitune.analysis.points import numeric, varying
-from nlitune.analysis.setups import CELL, Setup
+from nlitune.analysis.edges import Axes, edges
+from nlitune.analysis.setups import FAMILY, Setup
+from nlitune.specs.spec import Value
 
 NO_DEV_SCORES = "undefined: no dev scores, and a winner is never chosen by test score"
 ABLATION_MODELS = (
@@ -12,26 +15,63 @@ ABLATION_MODELS = (
 )
 
 
-def ranked(setup: Setup) -> pd.DataFrame:
-    """The finished trials that have a dev score, best first."""
-    return setup.finished.dropna(subset="dev_score").sort_values("dev_score", kind="stable")
-
-
 def winners(setup: Setup, within: list[str]) -> pd.DataFrame:
-    """The best trial of each group, and the parameters in which it is on the grid's edge."""
+    """Each group's best cell, and the parameters in which it is on the grid's edge.
+
+    The best is by the mean over seeds, unless the groups are single seeds.
+    """
     counts = setup.finished.groupby(within).size().rename("n").reset_index()
-    best = ranked(setup).drop_duplicates(within)
-    over_seeds = setup.cells.set_index(CELL)[["seeds", "test_accuracy"]]
-    best = best.join(over_seeds.rename(columns={"test_accuracy": "seed_mean"}), on=CELL)
-    grids = {model: numeric(varying(rows)) for model, rows in setup.trials.groupby("model")}
-    best["edge"] = [
-        _edges(values, grids[model]) if setup.sampler == "grid" else ""
-        for model, values in zip(best["model"], best["values"], strict=True)
-    ]
+    best = setup.ranked
+    if "seed" in within:
+        best = setup.finished.dropna(subset="dev_score").sort_values("dev_score", kind="stable")
+    else:
+        best = best.assign(seed_mean=best["mean_accuracy"].where(best["seeds"] > 1))
+    best = best.drop_duplicates(within)
+    grids = searched(setup) if setup.sampler == "grid" else {}
+    best = best.assign(
+        edge=[
+            ", ".join(f"{end} {name}" for name, end in edges(point, grids.get((*key,), {})).items())
+            for *key, point in best[[*FAMILY, "exact"]].to_numpy()
+        ]
+    )
     table = counts.merge(best, how="left", on=within)
     return table.assign(
-        seed_mean=table["seed_mean"].where(table["seeds"] > 1),
+        study=table["stored_in"].fillna(table["study"]),
         note=table["dev_score"].isna().map({True: NO_DEV_SCORES, False: ""}),
+    )
+
+
+def searched(setup: Setup) -> dict[tuple[str, ...], Axes]:
+    """The values that each search tried for each parameter."""
+    grids: dict[tuple[str, ...], dict[str, set[Value]]] = defaultdict(lambda: defaultdict(set))
+    for *key, point in setup.trials[[*FAMILY, "exact"]].to_numpy():
+        for name, value in point.items():
+            grids[*key][name].add(value)
+    return dict(grids)
+
+
+def contenders(setup: Setup, setups: list[Setup]) -> pd.DataFrame:
+    """Each search's winner with its mean scores over seeds, best first within each dataset.
+
+    Models that are only ever tuned in other spaces stand here too, where the corpus is the same.
+    """
+    space = setup.trials["space"].iloc[0]
+    alike = [other for other in setups if other.trials["space"].iloc[0] == space]
+    here = {model for other in alike for model in other.trials["model"].unique()}
+    corpora = setup.trials[["dataset", "corpus"]].drop_duplicates()
+    guests = [
+        other.ranked.dropna(subset="dev_loss").merge(corpora).assign(other_setup=other.name)
+        for other in setups
+        if other not in alike
+    ]
+    rows = pd.concat([setup.ranked, *(each[~each["model"].isin(here)] for each in guests)])
+    best = rows.sort_values(["dataset", "mean_dev_score"]).drop_duplicates(FAMILY)
+    return best.assign(
+        study=best["stored_in"],
+        dev_loss=best["mean_dev_loss"],
+        test_accuracy=best["mean_accuracy"],
+        majority=best["majority_test_accuracy"],
+        hypothesis_only=best["hypothesis_only_test_accuracy"],
     )
 
 
@@ -53,15 +93,3 @@ def ablation(study_winners: pd.DataFrame) -> pd.DataFrame:
         change=(rows["test_accuracy"] - rows["whole"]).where(rows["model"] != "calypso"),
         order=rows["model"].map(ABLATION_MODELS.index),
     ).sort_values(["dataset", "order", "embedding", "setup"])
-
-
-def _edges(values: dict[str, object], grid: pd.DataFrame) -> str:
-    edges = []
-    for name, searched in grid.items():
-        value = values.get(name)
-        # No grid can go below a dropout or a penalty of 0.
-        if value == searched.min() != 0:
-            edges.append(f"lowest {name}")
-        elif value == searched.max():
-            edges.append(f"highest {name}")
-    return ", ".join(edges)
