@@ -53,7 +53,11 @@ def paired_tests(setup: Setup, predictions: pd.DataFrame | None) -> pd.DataFrame
         rivals = {(t.stored_in, str(t.trial)): f"{t.stored_in}, trial {t.trial}" for t in others}
         rivals |= {(winner.stored_in, system): name for system, name in BASELINES.items()}
         tests = [
-            {"dataset": dataset, "winner": f"{winner.stored_in}, trial {winner.trial}", "rival": name}
+            {
+                "dataset": dataset,
+                "winner": f"{winner.stored_in}, trial {winner.trial}",
+                "rival": name,
+            }
             | mcnemar(right, unpack_flags(packed[key]))
             for key, name in rivals.items()
             if key in packed

@@ -11,7 +11,7 @@ Axes = Mapping[str, Collection[Any]]
 
 
 def edges(point: Parameters, axes: Axes) -> dict[str, str]:
-    """`lowest` or `highest`, for each number of `point` that is at an end of its searched values."""
+    """`lowest` or `highest`, for each number of `point` that is at an end of its axis."""
     ends = {}
     for name in sorted(point.keys() & axes.keys(), key=by_thesis_order):
         values = axes[name]

@@ -16,7 +16,9 @@ def rho_by_cap(setup: Setup, pairs: list[Pair], curves: Curves) -> pd.DataFrame:
     A cell's score is its dev accuracy at its lowest dev loss within the cap: no test score is
     stored for other epochs. `improving` is the share of cells whose best epoch was yet to come.
     """
-    found = curves.of(setup.complete)
+    if (setup.complete["stop_reason"] == "schedule").any():
+        return pd.DataFrame()  # under a schedule, a shorter run is not the start of a longer one
+    found = [c if c and c.epochs[0] == 1 else None for c in curves.of(setup.complete)]
     trials = setup.complete[[curve is not None for curve in found]]
     known = [curve for curve in found if curve is not None]
     if not known or not pairs:

@@ -12,7 +12,7 @@ from nlitune.analysis.points import canonical, point_text, rule_score
 from nlitune.results.reading import COLUMNS as _COLUMNS
 from nlitune.results.reading import TEXTS as _TEXTS
 
-TEXTS = (*_TEXTS, "confirms", "trial_key", "reused_from", "precision")
+TEXTS = (*_TEXTS, "confirms", "trial_key", "reused_from", "precision", "cautions")
 COLUMNS = list(dict.fromkeys([*_COLUMNS, *TEXTS, "dev_pairs", "leaked_dev_pairs"]))
 
 SETTINGS = ["sampler", "space", "protocol", "pruner", "max_epochs", "tag", "precision"]
@@ -65,12 +65,15 @@ class Setup:
         trials = self.finished.dropna(subset="dev_score").sort_values("dev_score", kind="stable")
         if self.sampler == "grid":
             sizes = trials.groupby([*FAMILY, "seed"])["point"].transform("size")
-            trials = trials[2 * sizes > trials.assign(n=sizes).groupby(FAMILY)["n"].transform("max")]
+            trials = trials[
+                2 * sizes > trials.assign(n=sizes).groupby(FAMILY)["n"].transform("max")
+            ]
         means = trials.groupby(CELL).agg(
             seeds=("seed", "nunique"),
             mean_dev_score=("dev_score", "mean"),
             mean_dev_loss=("dev_loss", "mean"),
             mean_accuracy=("test_accuracy", "mean"),
+            sd_accuracy=("test_accuracy", "std"),
         )
         cells = trials.drop_duplicates(CELL).join(means, on=CELL)
         return cells.sort_values("mean_dev_score", kind="stable")
@@ -167,6 +170,9 @@ def tidy(trials: pd.DataFrame) -> pd.DataFrame:
     rows["capped"] = capped.fillna(1 - rows["converged"])
     rows["converged"] = rows["converged"].fillna(1 - capped)
     return rows.sort_values([*STUDY, "point", "trial"], ignore_index=True)
+
+
+_tidy = tidy
 
 
 def describe_setup(

@@ -66,11 +66,12 @@ def _grids(setup: Setup, curves: Curves) -> Iterator[tuple[tuple, Grid, list[int
         return
     for names, trials in setup.complete.groupby(STUDY):
         trials = trials.drop_duplicates("point")
-        lowest = [curve.lowest for curve in curves.of(trials) if curve is not None]
+        found = [curve for curve in curves.of(trials) if curve is not None]
+        lowest = [curve.lowest for curve in found]
         if not FEWEST_CELLS <= len(lowest) == len(trials):
             continue
         cap = trials["max_epochs"].iloc[0]
-        horizon = min(map(len, lowest)) if math.isnan(cap) else int(cap)
+        horizon = min(map(len, lowest)) if math.isnan(cap) else round(cap / found[0].epochs[0])
         grid = Grid(varying(trials), lowest, horizon)
         if math.isfinite(grid.best):
             yield names, grid, np.lexsort((trials["trial"], trials["cell"])).tolist()

@@ -18,7 +18,9 @@ CAPPED_LIMIT = 0.2
 def spearman_table(pairs: list[Pair]) -> pd.DataFrame:
     """The thesis's table 5.4: ρ for each pair and model, and for the cell means."""
     return pd.DataFrame(
-        pair.names | _correlation_row(scope) | (_against_rule(scope) if scope.pooled else {}) for pair in pairs for scope in pair.scopes()
+        pair.names | _correlation_row(scope) | (_against_rule(scope) if scope.pooled else {})
+        for pair in pairs
+        for scope in pair.scopes()
     )
 
 

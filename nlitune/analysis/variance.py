@@ -34,7 +34,9 @@ def variance(setup: Setup) -> pd.DataFrame:
 def pooled(table: pd.DataFrame) -> pd.DataFrame:
     """A table of `variance` with all interactions as one term."""
     term = table["term"].mask(table["term"].str.contains(f" × |^{HIGHER}$"), INTERACTIONS)
-    return table.assign(term=term).groupby([*FAMILY, "term"], as_index=False)["share"].sum(min_count=1)
+    return (
+        table.assign(term=term).groupby([*FAMILY, "term"], as_index=False)["share"].sum(min_count=1)
+    )
 
 
 def _split(cells: pd.DataFrame) -> list[dict[str, object]]:

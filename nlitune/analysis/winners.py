@@ -50,10 +50,11 @@ def searched(setup: Setup) -> dict[tuple[str, ...], Axes]:
     return dict(grids)
 
 
-def contenders(setup: Setup, setups: list[Setup]) -> pd.DataFrame:
+def contenders(setup: Setup, setups: list[Setup], confirmed: pd.DataFrame | None) -> pd.DataFrame:
     """Each search's winner with its mean scores over seeds, best first within each dataset.
 
     Models that are only ever tuned in other spaces stand here too, where the corpus is the same.
+    A winner that was `confirmed` has the test accuracy of its new seeds, which chose nothing.
     """
     space = setup.trials["space"].iloc[0]
     alike = [other for other in setups if other.trials["space"].iloc[0] == space]
@@ -66,13 +67,20 @@ def contenders(setup: Setup, setups: list[Setup]) -> pd.DataFrame:
     ]
     rows = pd.concat([setup.ranked, *(each[~each["model"].isin(here)] for each in guests)])
     best = rows.sort_values(["dataset", "mean_dev_score"]).drop_duplicates(FAMILY)
-    return best.assign(
+    best = best.assign(
         study=best["stored_in"],
         dev_loss=best["mean_dev_loss"],
         test_accuracy=best["mean_accuracy"],
         majority=best["majority_test_accuracy"],
         hypothesis_only=best["hypothesis_only_test_accuracy"],
-    )
+        test_accuracy_sd=best["sd_accuracy"],
+    ).set_index(["study", "point"])
+    if confirmed is not None:
+        scores = ["seeds", "test_accuracy", "test_accuracy_sd"]
+        best.update(
+            confirmed.drop_duplicates(["study", "point"]).set_index(best.index.names)[scores]
+        )
+    return best.reset_index()
 
 
 def ablation(study_winners: pd.DataFrame) -> pd.DataFrame:

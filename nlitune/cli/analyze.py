@@ -47,10 +47,10 @@ def analyze(
     config: console.Config = None,
     storage: console.Storage = None,
 ) -> None:
-    """Report how much tuning matters, and whether the best settings transfer."""
-    from nlitune.report import api
+    """Report which model won, how much tuning mattered, and whether the settings transfer."""
+    from nlitune import reporting
 
-    analysis = api.analyze(
+    analysis = reporting.analyze(
         studies or None,
         out=out,
         from_csv=from_csv,
@@ -66,8 +66,9 @@ def analyze(
     )
     width = min(100, shutil.get_terminal_size().columns)
     for line in _encodable(analysis.summary, console.out.encoding).splitlines():
-        folded = textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False)
-        console.out.print(folded if console.out.is_terminal else line)
+        if console.out.is_terminal and not line.startswith("    "):  # a command is never folded
+            line = textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False)
+        console.out.print(line)
     if analysis.report:
         console.out.print(f"\nReport: {analysis.report}")
     else:

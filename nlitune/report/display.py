@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from nlitune.analysis.points import value_text
-from nlitune.analysis.schema import COLUMNS, SCHEMAS, Column
 from nlitune.phrases import signed
+from nlitune.report.schema import COLUMNS, SCHEMAS, Column
 
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "text": str,
-    "count": str,
+    "count": lambda number: f"{round(number, 2):.12g}",
     "flag": lambda flag: "yes" if flag else "no",
     "percent": lambda share: signed(100 * share, 1),
     "points": lambda difference: signed(100 * difference, 1),
@@ -28,16 +28,14 @@ _SHOWN_IF_VARIED = ("setup", "seed")
 
 @dataclass(frozen=True)
 class DisplayTable:
-    name: str
     title: str
     caption: str
     headings: list[str]
     is_text: list[bool]
     rows: list[tuple[str, ...]]
-    total: int  # the number of rows before any were cut
 
 
-def display(name: str, table: pd.DataFrame, *, most_rows: int | None = None) -> DisplayTable:
+def display(name: str, table: pd.DataFrame) -> DisplayTable:
     """Format a table, without the columns that would say nothing."""
     shown = {}
     for key, values in table.drop(columns=list(SCHEMAS[name].unshown)).items():
@@ -49,22 +47,20 @@ def display(name: str, table: pd.DataFrame, *, most_rows: int | None = None) -> 
             shown[key] = column
     if name == "setups":
         shown = {"setup": COLUMNS["setup"]} | shown
-    cells = [
-        [_cell(value, key, column) for value in table[key].iloc[:most_rows].tolist()]
-        for key, column in shown.items()
-    ]
+    cells = [_cells(table[key], key, column) for key, column in shown.items()]
     return DisplayTable(
-        name,
         SCHEMAS[name].title,
         SCHEMAS[name].caption,
-        [column.heading + _UNITS.get(column.kind, "") for column in shown.values()],
+        [
+            SCHEMAS[name].headings.get(key, column.heading) + _UNITS.get(column.kind, "")
+            for key, column in shown.items()
+        ],
         [column.kind in ("text", "flag") for column in shown.values()],
         list(zip(*cells, strict=True)),
-        len(table),
     )
 
 
-def _cell(value: object, key: str, column: Column) -> str:
-    if pd.isna(value):
-        return "undefined" if key in _STATISTICS else "–"
-    return _FORMATS[column.kind](value)
+def _cells(values: pd.Series, key: str, column: Column) -> list[str]:
+    form, unknown = _FORMATS[column.kind], "undefined" if key in _STATISTICS else "–"
+    cells = zip(values.tolist(), values.isna().tolist(), strict=True)
+    return [unknown if is_unknown else form(value) for value, is_unknown in cells]

@@ -1,28 +1,37 @@
 """A report on some results: its findings, its page and its files."""
 
 import io
-from collections.abc import Iterator, Sequence
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import jinja2
+import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from nlitune.analysis.curves import Curves
 from nlitune.analysis.points import numeric, varying
-from nlitune.analysis.result import Analysis
 from nlitune.analysis.setups import Setup, split_setups
-from nlitune.analysis.tables import Tables, compute_tables
 from nlitune.errors import NlituneError, suggest
+from nlitune.evaluation.latex import latex_table
+from nlitune.evaluation.leaderboard import Comparison, leaderboard
 from nlitune.home import atomic_write
 from nlitune.phrases import count
-from nlitune.report import sections
+from nlitune.report import opening, sections
+from nlitune.report.advice import EXTEND
 from nlitune.report.display import display
 from nlitune.report.figures.style import Figure
 from nlitune.report.findings import Finding, findings_across, findings_of
-from nlitune.report.latex import latex_table
+from nlitune.report.findings.finding import listing
+from nlitune.report.result import Analysis
+from nlitune.report.tables import Tables, compute_tables
+from nlitune.results.status import Status, StudyStatus
 from nlitune.results.tables import Results
 from nlitune.spreadsheet import write_csv
 
@@ -37,6 +46,9 @@ templates = jinja2.Environment(
 )
 templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 templates.filters["counted"] = count
+templates.filters["slug"] = lambda name: name.replace(", ", ",").replace(" ", "-")
+templates.globals["EXTEND"] = EXTEND
+templates.tests["known"] = math.isfinite
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +56,8 @@ class Report:
     setups: list[Setup]
     curves: Curves
     tables: Tables
+    board: Comparison
+    unfinished: Sequence[StudyStatus] = ()
     surface: Sequence[str] | None = None
     attention: Figure | None = None
 
@@ -52,34 +66,45 @@ class Report:
         cls,
         results: Results,
         *,
+        status: Status | None = None,
         replay_seeds: int | None = None,
         surface: Sequence[str] | None = None,
         attention: Figure | None = None,
     ) -> "Report":
-        if results.trials.empty:
+        """`status` says which trials really run. Without it, their recorded states are believed."""
+        trials = results.trials if status is None else _with_live_states(results.trials, status)
+        if trials.empty:
             raise NlituneError("There are no trials to analyse yet. Run `nlitune optimize` first.")
-        setups, curves = split_setups(results.trials), Curves(results.curves)
+        setups, curves = split_setups(trials), Curves(results.curves)
+        if not setups:
+            raise NlituneError("These trials only confirm a winner. Select its search as well.")
         if surface is not None:
             _check_surface(surface, setups)
-        tables = compute_tables(setups, curves, results.predictions, replay_seeds=replay_seeds)
-        return cls(setups, curves, tables, surface, attention)
+        board = leaderboard(results)
+        confirmed = board.entries[board.entries["confirmed"].astype(bool)]
+        tables = compute_tables(
+            setups, curves, results.predictions, replay_seeds=replay_seeds, confirmed=confirmed
+        )
+        unfinished = [study for study in status.studies if study.state != "done"] if status else []
+        return cls(setups, curves, tables, board, unfinished, surface, attention)
 
     @cached_property
-    def findings(self) -> dict[str, list[Finding]]:
-        """Each setup's findings."""
-        return {setup.name: findings_of(setup, self.tables) for setup in self.setups}
+    def own(self) -> dict[str, Tables]:
+        """Each setup's rows of the tables."""
+        return {setup.name: self.tables.of(setup) for setup in self.setups}
 
     @cached_property
-    def across(self) -> list[Finding]:
-        return findings_across(self.tables)
+    def findings(self) -> list[Finding]:
+        each = [found for s in self.setups for found in findings_of(s, self.own[s.name])]
+        return [*each, *findings_across(self.tables)]
 
     def analysis(self, page: Path | None = None) -> Analysis:
-        def label(setup: str) -> str:
-            return f"[{setup}] " if len(self.setups) > 1 else ""
-
-        every = [label(name) + f.text for name, found in self.findings.items() for f in found]
-        every += [finding.text for finding in self.across]
-        return Analysis(self._summary(), tuple(every), dict(self.tables), page)
+        several = len(self.setups) > 1
+        texts = tuple(f"[{f.setup}] " * (several and f.setup != "") + f.text for f in self.findings)
+        inline = templates.get_template("inline.html").render(
+            screen=self._first_screen(self.setups[0])
+        )
+        return Analysis(self._summary(), texts, dict(self.tables), page, (*self.findings,), inline)
 
     def file(self, name: str) -> str | None:
         """The text of one of the report's files, or None if there is no such file."""
@@ -96,48 +121,78 @@ class Report:
     def write(self, folder: Path) -> Path:
         """Write every file, empty tables too, so that none is left over from an earlier report."""
         try:
-            for name in self._file_names():
+            for name in (PAGE, *(f"{t}.{kind}" for t in self.tables for kind in ("csv", "tex"))):
                 with atomic_write(folder / name) as scratch:
                     scratch.write_text(self.file(name) or "", "utf-8", newline="\n")
         except OSError as error:
             raise NlituneError(f"Cannot write the report to {folder}: {error.strerror}.") from None
         return folder / PAGE
 
-    def _file_names(self) -> Iterator[str]:
-        yield PAGE
-        yield from (f"{name}.{kind}" for name in self.tables for kind in ("csv", "tex"))
+    def _first_screen(self, setup: Setup) -> dict[str, Any]:
+        findings = [found for found in self.findings if found.setup == setup.name]
+        return {
+            "name": setup.name,
+            "findings": findings,
+            "answers": opening.answers(findings),
+            "panels": opening.panels(setup, self.own[setup.name]),
+            "extension": opening.extension(setup),
+        }
 
     def _summary(self) -> str:
-        """The largest setup's main findings and cautions, and a line for each other setup."""
-        (name, main), *others = self.findings.items()
-        lines = [f"Setup: {name}"]
-        lines += [
-            ("! " if f.kind == "caution" else "- ") + f.text for f in main if f.kind != "detail"
-        ]
+        """The first screen in words. A leak is always named, whatever else is wrong."""
+        setup, *others = self.setups
+        findings = [found for found in self.findings if found.setup == setup.name]
+        lines = [f"{findings[0].text} Setup: {setup.name}."]
+        lines += [f"! {found.text}" for found in findings if found.code == "unfinished"]
+        if states := Counter(study.state for study in self.unfinished):
+            tally = listing(f"{count(n, 'study')} {state}" for state, n in states.items())
+            lines.append(f"! {tally}. `nlitune status` says more.")
+        for answer in opening.answers(findings):
+            found = answer.finding
+            lines += ["", " ".join([answer.question, *found.headline]).strip(), f"  {found.text}"]
+            lines += [
+                f"  ! {f.text}"
+                for f in findings
+                if f is answer.caveat or (f.topic, f.code) == (found.topic, "leak")
+            ]
+        if extension := opening.extension(setup):
+            lines += ["", EXTEND, "", textwrap.indent(extension, "    ")]
         if others:
-            lines += ["", "Other setups, each analysed apart:"]
-            lines += [f"- {name}: {found[0].text}" for name, found in others]
-        if shared := [f"- {f.text}" for f in self.across if f.kind == "main"]:
-            lines += ["", "Side by side:", *shared]
+            lines += ["", f"The report has {count(len(others), 'more setup')}, analysed apart."]
         return "\n".join(lines)
 
     @cached_property
     def _page(self) -> str:
+        screens = [
+            self._first_screen(s)
+            | {"sections": sections.setup_sections(s, self.own[s.name], self.curves, self.surface)}
+            for s in self.setups
+        ]
         return templates.get_template("report.html").render(
-            setups=self.setups,
+            screens=screens,
             short_names=_distinguishing([setup.name for setup in self.setups]),
-            findings=self.findings,
-            across_findings=self.across,
-            sections={
-                setup.name: sections.setup_sections(setup, self.tables, self.curves, self.surface)
-                for setup in self.setups
-            },
-            across=sections.across_blocks(self.setups, self.tables, self.curves, self.attention),
+            unfinished=self.unfinished,
+            across=[found for found in self.findings if not found.setup],
+            shared=sections.shared_sections(
+                self.setups, self.tables, self.curves, self.board, self.attention
+            ),
             titles=sections.TITLES,
-            datasets=sorted(self.tables["coverage"]["dataset"].unique()),
             version=version("nlitune"),
             plotly=get_plotlyjs(),
         )
+
+
+def _with_live_states(trials: pd.DataFrame, status: Status) -> pd.DataFrame:
+    """A trial that no live worker holds is waiting, whatever its row says."""
+    running = {
+        (found.study.name, cell.trial)
+        for found in status.studies
+        for cell in found.cells
+        if cell.state == "running"
+    }
+    is_held = pd.MultiIndex.from_frame(trials[["study", "trial"]]).isin(running)
+    state = trials["state"]
+    return trials.assign(state=state.mask((state == "RUNNING") & ~is_held, "WAITING"))
 
 
 def _distinguishing(names: Sequence[str]) -> list[str]:

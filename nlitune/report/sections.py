@@ -1,30 +1,37 @@
-"""What the report shows, and in what order."""
+"""What folds away beneath the first screen, and in what order."""
 
+import io
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pandas as pd
+
 from nlitune.analysis.curves import Curves
 from nlitune.analysis.setups import Setup
-from nlitune.analysis.tables import Tables
-from nlitune.analysis.winners import ranked
-from nlitune.report.display import DisplayTable, display
-from nlitune.report.figures import search, style, training, transfer, tuning
+from nlitune.evaluation.latex import Printable, latex_table
+from nlitune.evaluation.leaderboard import Comparison
+from nlitune.report.display import display
+from nlitune.report.figures import cost, search, style, training, transfer, tuning
 from nlitune.report.figures.style import Figure, Panels
+from nlitune.report.schema import SCHEMAS, read_toml
+from nlitune.report.tables import Tables
+from nlitune.spreadsheet import write_csv
 
-# These bound the page's size. The CSV files have every row.
-MOST_PANELS = 36
-MOST_ROWS = 120
+MOST_PANELS = 36  # which bounds the page's size
 SIDE_BY_SIDE = 6
 
 TITLES = {
-    "tuning": "How much does tuning matter?",
-    "transfer": "Do the best settings transfer?",
+    "winners": "The winners, and whether they learned the task",
+    "tuning": "Tuning: ranges, seed noise and factors",
+    "transfer": "Transfer: regret, ranks and languages",
     "search": "How much search is enough?",
-    "winners": "Which trial won, and did it learn the task?",
     "extent": "What was run",
-    "across": "Side by side",
+    "leaderboard": "Leaderboard of every search",
+    "across": "Setups side by side",
+    "attention": "Attention",
 }
+_FIGURES = read_toml("figures.toml")
 
 
 @dataclass(frozen=True)
@@ -39,177 +46,106 @@ class Figures:
 
 @dataclass(frozen=True)
 class Shown:
-    """A table, open or folded."""
+    """A table, open or folded, with the files that it downloads as."""
 
-    table: DisplayTable
+    name: str
+    table: Printable
     open: bool
+    files: dict[str, str]
+
+    @classmethod
+    def of(cls, name: str, table: Printable, rows: pd.DataFrame, *, open: bool) -> "Shown":
+        write_csv(rows, text := io.StringIO())
+        return cls(name, table, open, {"csv": text.getvalue(), "tex": latex_table(table)})
 
 
-Block = Figures | Shown
-Sections = dict[str, list[Block]]
+Sections = dict[str, list[Figures | Shown]]
 
 
 def setup_sections(
     setup: Setup, tables: Tables, curves: Curves, surface: Sequence[str] | None
 ) -> Sections:
-    """One setup's part of the report, by topic."""
-    own = tables.of(setup)
+    """One setup's part of the report, from its own tables."""
     colours = style.colours(setup.trials["model"])
     repeated = setup.trials["seed"].nunique() > 1
-    sections = {
+    return {
+        "winners": [
+            *_tables(tables, "winners", "baselines", "contenders", "paired_tests"),
+            *_tables(tables, "study_winners", "published"),
+            *_figures("loss_curves", training.loss_curves(setup.ranked, curves)),
+        ],
         "tuning": [
-            *_figures(
-                "Every cell's test accuracy",
-                "One dot for each cell, averaged over its seeds. The ring is the cell that the "
-                "dev set would choose.",
-                tuning.ranges(setup),
-            ),
-            *_tables(own, "range_summary", open=True),
-            *_tables(own, "ranges"),
-            *(_tables(own, "seed_noise", open=True) if repeated else []),
-            *_figures(
-                "Mean test accuracy of each cell (%)",
-                "Averaged over models, embeddings, seeds and any further parameters. Yellow is "
-                "each dataset's highest, and purple its lowest.",
-                tuning.heatmaps(setup),
-                side_by_side=True,
-            ),
-            *_tables(own, "cell_means"),
-            *_figures(
-                "The search's surface",
-                "A piecewise cubic through the complete trials, which are the dots. A peak or pit "
-                "with no dot in it is only the cubic's guess, and other parameters vary too.",
-                search.surfaces(setup, surface),
-            ),
-            *_figures(
-                "Which factor matters",
-                "The exact split of the full grid's variance into main effects and interactions. "
-                "With one seed, the interactions hold most of the seed noise too.",
-                tuning.variance(own["variance"]),
-            ),
-            *_tables(own, "variance"),
-            *_figures(
-                "Where the best and the worst cells lie",
-                "Each ribbon is one cell, and each label has its count. This ranks by test "
-                "accuracy to describe the results; no winner is chosen that way.",
-                tuning.parallel_categories(setup),
-            ),
-            *_tables(own, "factor_counts"),
+            *_figures("ranges", tuning.ranges(setup)),
+            *_tables(tables, "range_summary", "ranges", *["seed_noise"] * repeated),
+            *_figures("heatmaps", tuning.heatmaps(setup)),
+            *_tables(tables, "cell_means"),
+            *_figures("surfaces", search.surfaces(setup, surface)),
+            *_figures("variance", tuning.variance(tables["variance"])),
+            *_tables(tables, "variance"),
+            *_figures("categories", tuning.parallel_categories(setup)),
+            *_tables(tables, "factor_counts"),
         ],
         "transfer": [
-            *_figures(
-                "Rank correlation between datasets",
-                "1 means that two datasets rank the cells alike, and 0 that they are unrelated. "
-                "Lines are nominal 95% intervals, and n is in brackets. A diamond may rest on "
-                "very few cells; the table has their number.",
-                transfer.correlations(own["spearman"]),
-                side_by_side=True,
-            ),
-            *_tables(own, "spearman", open=True),
-            *_tables(own, "spearman_within", "languages"),
-            *(_tables(own, "ceilings", open=True) if repeated else []),
-            *_figures(
-                "The same cell on two datasets",
-                "Each dot is one model, embedding and point of the space, with each model's "
-                "least-squares line.",
-                transfer.scatters(setup, own["regression"]),
-                side_by_side=True,
-            ),
-            *_tables(own, "regression"),
-            *_figures(
-                "Transfer, or training speed?",
-                "ρ of dev accuracy had training stopped at each epoch. The shaded area is the "
-                "share of cells still improving; while it is high, every dataset ranks the cells "
-                "by how fast they learn.",
-                transfer.by_cap(own["rho_by_cap"], colours),
-                side_by_side=True,
-            ),
-            *_tables(own, "rho_by_cap"),
-            *_figures(
-                "The cost of borrowing settings",
-                "What the target loses under the source's dev winner instead of its own. "
-                "Borrowing helps where it loses less than a random cell does.",
-                transfer.regret(own["regret"]),
-            ),
-            *_tables(own, "regret"),
+            *_figures("regret", transfer.regret(tables["regret"])),
+            *_tables(tables, "regret"),
+            *_figures("correlations", transfer.correlations(tables["spearman"])),
+            *_tables(tables, "spearman", "spearman_within", "languages", *["ceilings"] * repeated),
+            *_figures("scatters", transfer.scatters(setup, tables["regression"])),
+            *_tables(tables, "regression"),
+            *_figures("by_cap", transfer.by_cap(tables["rho_by_cap"], colours)),
+            *_tables(tables, "rho_by_cap"),
         ],
         "search": [
-            *_figures(
-                "Expected best score by budget",
-                "The best dev accuracy to expect from so many trials drawn at random, averaged "
-                "over each model's embeddings and seeds.",
-                search.budget(own["budget"], colours),
-                side_by_side=True,
-            ),
-            *_tables(own, "budget"),
-            *_figures(
-                "Would TPE or pruning have found it sooner?",
-                "Each strategy replayed over the grid's stored curves; lower and further left is "
-                "better. Trials run one at a time. To see a pruned grid whose cells train "
-                "together, click a cohort line in the legend.",
-                search.replay(own["replay_curves"]),
-            ),
-            *_tables(own, "replay", "replay_curves"),
+            *_figures("budget", search.budget(tables["budget"], colours)),
+            *_tables(tables, "budget"),
+            *_figures("replay", search.replay(tables["replay_curves"])),
+            *_tables(tables, "replay", "replay_curves"),
         ],
-        "winners": [
-            *_tables(own, "winners", "baselines", open=True),
-            *_tables(own, "paired_tests", "study_winners", "published"),
-            *_loss_curves(training.loss_curves(ranked(setup), curves)),
-        ],
-        "extent": _tables(own, "coverage", open=True),
+        "extent": [*_tables(tables, "coverage")],
     }
-    return {topic: blocks for topic, blocks in sections.items() if blocks}
 
 
-def across_blocks(
-    setups: list[Setup], tables: Tables, curves: Curves, attention: Figure | None
-) -> list[Block]:
+def shared_sections(
+    setups: list[Setup], tables: Tables, curves: Curves, board: Comparison, attention: Figure | None
+) -> Sections:
     """The part of the report that is the same whichever setup is chosen."""
     family = tables["ablation"].sort_values("dev_accuracy", ascending=False)
-    return [
-        *(_tables(tables, "setups", open=True) if len(setups) > 1 else []),
-        *_figures(
-            "ρ as the cap rises",
-            "Test accuracy of the same cells, trained under each cap. The table has the intervals "
-            "and the share of cells that had converged, and any run with no cap.",
-            transfer.by_setup(tables["rho_by_setup"]),
-            side_by_side=True,
-        ),
-        *_tables(tables, "rho_by_setup", open=True),
-        *_figures(
-            "Real searches against the grid",
-            "Each dot is a trial's end, with the trials taken one after another.",
-            search.real_searches(setups, tables["searches"]),
-            side_by_side=True,
-        ),
-        *_tables(tables, "searches", "ablation", open=True),
-        *_loss_curves(training.loss_curves(family, curves)),
-        *_figures(
-            "Attention",
-            "How strongly the trained model aligns the words of the given pair.",
-            iter([("", attention)] if attention else []),
-        ),
-    ]
+    boards = {"leaderboard": board.grid(), "differences": board.tests(), "costs": board.costs()}
+    grid, *rest = (
+        [Shown.of(name, t, pd.DataFrame(t.rows, columns=t.headings), open=name == "leaderboard")]
+        * bool(t.rows)
+        for name, t in boards.items()
+    )
+    return {
+        "leaderboard": [
+            *grid,
+            *_figures("cost", cost.accuracy_against_cost(board.entries)),
+            *itertools.chain(*rest),
+        ],
+        "across": [
+            *_tables(tables, *["setups"] * (len(setups) > 1)),
+            *_figures("by_setup", transfer.by_setup(tables["rho_by_setup"])),
+            *_tables(tables, "rho_by_setup"),
+            *_figures("real_searches", search.real_searches(setups, tables["searches"])),
+            *_tables(tables, "searches", "ablation"),
+            *_figures("loss_curves", training.loss_curves(family, curves)),
+        ],
+        "attention": [*_figures("attention", iter([("", attention)] if attention else []))],
+    }
 
 
-def _loss_curves(panels: Panels) -> list[Block]:
-    caption = "Each model's best trial on the dev set. The dot is its lowest dev loss."
-    return _figures("Loss during training", caption, panels)
-
-
-def _figures(
-    title: str, caption: str, panels: Panels, *, side_by_side: bool = False
-) -> list[Block]:
-    shown = list(itertools.islice(panels, MOST_PANELS))
+def _figures(name: str, panels: Panels) -> list[Figures]:
+    about, shown = _FIGURES[name], list(itertools.islice(panels, MOST_PANELS))
+    caption = about["caption"]
     if next(panels, None):
         caption += f" Only the first {MOST_PANELS} are drawn; choose studies with --study."
-    side_by_side = side_by_side and len(shown) <= SIDE_BY_SIDE
-    return [Figures(title, caption, shown, side_by_side)] if shown else []
+    side_by_side = about.get("side_by_side", False) and len(shown) <= SIDE_BY_SIDE
+    return [Figures(about["title"], caption, shown, side_by_side)] if shown else []
 
 
-def _tables(tables: Tables, *names: str, open: bool = False) -> list[Block]:
+def _tables(tables: Tables, *names: str) -> list[Shown]:
     return [
-        Shown(display(name, tables[name], most_rows=MOST_ROWS), open)
+        Shown.of(name, display(name, tables[name]), tables[name], open=SCHEMAS[name].open)
         for name in names
         if len(tables[name])
     ]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from nlitune.analysis.curves import Curves
 from nlitune.analysis.setups import split_setups
-from nlitune.analysis.tables import compute_tables
+from nlitune.report.tables import compute_tables
 from nlitune.results.tables import Results, pack_flags
 
 RATES = (1e-6, 4e-6, 1.6e-5, 6.4e-5, 2.56e-4)

@@ -11,9 +11,9 @@ import plotly.graph_objects as go
 import pytest
 
 import nlitune
-from nlitune.analysis.schema import SCHEMAS
 from nlitune.errors import NlituneError
-from nlitune.report.latex import escape
+from nlitune.evaluation.latex import escape
+from nlitune.report.schema import SCHEMAS
 from nlitune.spreadsheet import write_csv
 from tests.analysis.simulation import grid_trials, joined, random_points, realistic, rising
 from tests.report.browser import drawn_figures, offline_page

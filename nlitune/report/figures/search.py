@@ -11,10 +11,8 @@ from nlitune.analysis.setups import STUDY, Setup
 from nlitune.analysis.surface import Axis, Surface, surface
 from nlitune.report.figures import style
 from nlitune.report.figures.style import Figure, Panels, axis, figure, numbers, percents, texts
-from nlitune.specs.suffixes import PRUNERS
 
-_SAMPLER_DASHES = {"grid": "dashdot", "cohort": "dot", "random": "solid", "tpe": "dash"}
-_PRUNER_COLOURS = dict(zip(("", *PRUNERS[1:]), (style.INK, *style.PALETTE), strict=False))
+_REPLAYS = {"orders": r"^\w+$", "pruners": r"^random|^tpe \+", "cohorts": r"^grid|^cohort"}
 
 
 def budget(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
@@ -34,23 +32,22 @@ def budget(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
 
 
 def replay(table: pd.DataFrame) -> Panels:
+    """For each dataset: the orders alone, the pruners on single trials, and those on a cohort."""
     for dataset, rows in table.groupby("dataset"):
-        traces = []
-        for strategy, own in rows.groupby("strategy", sort=False):
-            sampler, _, pruner = strategy.partition(" + ")
-            x, y, colour = 100 * own["budget"], own["loss_regret"], _PRUNER_COLOURS[pruner]
-            trace = style.line(x, y, strategy, colour, dash=_SAMPLER_DASHES[sampler])
-            traces.append(trace | {"visible": "legendonly" if sampler == "cohort" else True})
         # The first few percent are all alike, and would flatten the rest.
         early = rows[(rows["strategy"] == "random") & (rows["budget"] >= 0.06)]["loss_regret"].max()
-        limits = {"range": [-0.02 * early, 1.3 * early]} if early > 0 else {}
-        chart = figure(
-            traces,
-            xaxis=axis("Epochs spent (% of the whole grid's)"),
-            yaxis=axis("Dev loss above the grid's lowest", **limits),
-            legend={"itemwidth": 45},
-        )
-        yield dataset, chart
+        for kind, pattern in _REPLAYS.items():
+            shown = rows[rows["strategy"].str.contains(pattern)]
+            colours = style.colours(shown["strategy"])
+            traces = [
+                style.line(100 * own["budget"], own["loss_regret"], name, colours[name])
+                for name, own in shown.groupby("strategy", sort=False)
+            ]
+            zoom = (
+                {"range": [-0.02 * early, 1.3 * early]} if early > 0 and kind != "cohorts" else {}
+            )
+            x, y = axis("Epochs spent (% of the grid's)"), axis("Dev loss above the lowest", **zoom)
+            yield f"{dataset}: {kind}", figure(traces, xaxis=x, yaxis=y)
 
 
 def real_searches(setups: list[Setup], searches: pd.DataFrame) -> Panels:

@@ -62,8 +62,8 @@ def rows_axis(labels: Iterable[str]) -> dict[str, Any]:
     return axis(range=[len(shown) - 0.5, -0.5], tickvals=list(range(len(shown))), ticktext=shown)
 
 
-def colour_bar(title: str) -> dict[str, Any]:
-    return {"title": {"text": title, "side": "right"}, "thickness": 10, "outlinewidth": 0}
+def colour_bar(title: str, side: str = "right") -> dict[str, Any]:
+    return {"title": {"text": title, "side": side}, "thickness": 10, "outlinewidth": 0}
 
 
 def line(x: Iterable[float], y: Iterable[float], name: str, colour: str, **style: Any) -> Trace:

@@ -13,10 +13,11 @@ LINEAR_UP_TO = 100
 
 def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
     """For each dataset, the training loss and the dev loss of each model's best trial."""
+    winners = winners.assign(epochs=0, stored_in=winners.get("stored_in", winners["study"]))
     colours = style.colours(winners["model"])
     for dataset, rows in winners.drop_duplicates(["dataset", "model"]).groupby("dataset"):
         traces = []
-        for model, curve in zip(rows["model"], curves.of(rows.assign(epochs=0)), strict=True):
+        for model, curve in zip(rows["model"], curves.of(rows), strict=True):
             if curve is None:
                 continue
             best, colour = int(curve.lowest.argmin()), colours[model]
@@ -24,9 +25,10 @@ def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
             kept = np.union1d(spaced - 1, best)
             right = {"xaxis": "x2", "yaxis": "y2", "showlegend": False}
             own = [
-                style.line(kept + 1, curve.train_loss[kept], model, colour),
-                style.line(kept + 1, curve.dev_loss[kept], model, colour) | right,
-                style.marks([best + 1], curve.dev_loss[[best]], model, colour, size=9) | right,
+                style.line(curve.epochs[kept], curve.train_loss[kept], model, colour),
+                style.line(curve.epochs[kept], curve.dev_loss[kept], model, colour) | right,
+                style.marks(curve.epochs[[best]], curve.dev_loss[[best]], model, colour, size=9)
+                | right,
             ]
             traces += [trace | {"legendgroup": model} for trace in own]
         if traces:
@@ -39,9 +41,9 @@ def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
                 figure(
                     traces,
                     height=360,
-                    xaxis=axis("Epoch", domain=[0, 0.45], **scale),
+                    xaxis=axis("Epoch", domain=[0, 0.42], **scale),
                     yaxis=axis("Training loss"),
-                    xaxis2=axis("Epoch", domain=[0.55, 1], anchor="y2", **scale),
+                    xaxis2=axis("Epoch", domain=[0.58, 1], anchor="y2", **scale),
                     yaxis2=axis("Dev loss", anchor="x2"),
                 ),
             )

@@ -10,6 +10,11 @@ from nlitune.report.figures.style import Panels, axis, figure, numbers, texts
 
 _PAIR = ["dataset_a", "dataset_b"]
 _MEANS = "cell means"
+_CHOICES = {
+    "regret": ("borrowed", "diamond"),
+    "random_regret": ("random cell", "x"),
+    "rule_regret": ("rule", "square-open"),
+}
 _ZERO_LINE = {"zeroline": True, "zerolinecolor": style.GREY}
 
 
@@ -83,7 +88,7 @@ def by_cap(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
         if rows["rho"].isna().all():
             continue
         means = rows[rows["model"] == ALL]
-        shade = style.line(means["cap"], means["improving"], "share still improving", "#d5dae2")
+        shade = style.line(means["cap"], means["improving"], "share still improving", style.FAINT)
         traces = [shade | {"fill": "tozeroy", "fillcolor": "#98a2b326", "showlegend": False}]
         traces += [
             style.line(own["cap"], own["rho"], model, colours[model], width=1.5)
@@ -116,7 +121,7 @@ def by_setup(table: pd.DataFrame) -> Panels:
 
 
 def regret(table: pd.DataFrame) -> Panels:
-    """Each study's regret, and the means of the borrowed winner and of a random cell."""
+    """Each search's regret, and the means of the borrowed winner, the rule and a random cell."""
     table = table.dropna(subset="regret")
     if table.empty:
         return
@@ -124,21 +129,14 @@ def regret(table: pd.DataFrame) -> Panels:
     many = table["target"].nunique() > 4
     direction = ("any" if many else table["source"]) + " → " + table["target"]
     groups = table.groupby(direction)
-    means = 100 * groups[["regret", "random_regret"]].mean()
-    y = np.arange(len(means))
+    means = 100 * groups[list(_CHOICES)].mean().dropna(axis=1, how="all")
     traces = [
-        style.marks(means["regret"], y, "mean", style.PALETTE[0], size=13, symbol="diamond"),
-        style.marks(
-            means["random_regret"],
-            y,
-            "mean of a random cell",
-            style.PALETTE[1],
-            size=11,
-            symbol="x",
-        ),
+        style.marks(means[column], range(len(means)), name, colour, size=12, symbol=symbol)
+        for (column, (name, symbol)), colour in zip(_CHOICES.items(), style.PALETTE, strict=False)
+        if column in means
     ]
     if not many:
-        each = (100 * table["regret"], groups.ngroup(), "one study", style.PALETTE[0])
+        each = (100 * table["regret"], groups.ngroup(), "one search", style.PALETTE[0])
         labels = texts(table["model"] + " · " + table["embedding"])
         traces.insert(0, style.marks(*each, opacity=0.3) | {"text": labels})
     yield (
@@ -146,7 +144,7 @@ def regret(table: pd.DataFrame) -> Panels:
         figure(
             [trace | {"hoverinfo": "x+text+name"} for trace in traces],
             height=110 + 32 * len(means),
-            xaxis=axis("Test accuracy lost on the target (points)", **_ZERO_LINE),
+            xaxis=axis("Test accuracy lost (points)", **_ZERO_LINE),
             yaxis=style.rows_axis(means.index),
         ),
     )

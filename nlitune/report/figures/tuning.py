@@ -8,7 +8,7 @@ from nlitune.analysis.baselines import BASELINES
 from nlitune.analysis.pairs import ALL
 from nlitune.analysis.points import value_text
 from nlitune.analysis.setups import Setup
-from nlitune.analysis.variance import NOISE
+from nlitune.analysis.variance import INTERACTIONS, NOISE, pooled
 from nlitune.report.figures import style
 from nlitune.report.figures.style import Figure, Panels, axis, figure, percents, text, texts
 from nlitune.specs.spec import Parameters
@@ -53,9 +53,10 @@ def ranges(setup: Setup) -> Panels:
 
 def heatmaps(setup: Setup) -> Panels:
     """The thesis's figures 5.13 to 5.15."""
+    winners = setup.ranked.groupby("dataset")["values"].first()
     for dataset, cells in setup.scored.groupby("dataset") if setup.sampler == "grid" else ():
         if (table := spread.heatmap(spread.point_means(cells))) is not None:
-            yield dataset, heatmap(table, "Test accuracy (%)")
+            yield dataset, heatmap(table, "Test accuracy (%)", winners.get(dataset))
 
 
 def heatmap(table: pd.DataFrame, title: str, winner: Parameters | None = None) -> Figure:
@@ -104,37 +105,48 @@ def parallel_categories(setup: Setup) -> Panels:
                 "line": {
                     "color": percents(group["test_accuracy"]),
                     "colorscale": style.SCALE,
-                    "colorbar": style.colour_bar("Test accuracy (%)")
-                    | {"xref": "container", "x": 1, "xanchor": "right"},
+                    "colorbar": style.colour_bar("Test accuracy (%)", "bottom")
+                    | {
+                        "orientation": "h",
+                        "y": -0.02,
+                        "yanchor": "top",
+                        "lenmode": "pixels",
+                        "len": 220,
+                    },
                     "shape": "hspline",
                 },
                 "hoverinfo": "count+probability",
-                "tickfont": {"size": 12},
+                "tickfont": {"size": 11},
+                "labelfont": {"size": 11},
             }
             # Plotly leaves no room for the outer labels by itself.
             left, right = (
-                60 + 7 * factors.iloc[:, side].cat.categories.str.len().max() for side in (0, -1)
+                12 + 7 * factors.iloc[:, side].cat.categories.str.len().max() for side in (0, -1)
             )
-            margin = {"l": int(left), "r": int(right) + 80, "t": 36, "b": 20}
+            margin = {"l": max(40, int(left)), "r": max(40, int(right)), "t": 36, "b": 70}
             yield (
                 f"{dataset}: {_GROUPS[name]} (n = {len(group)})",
-                figure([trace], height=420, margin=margin, showlegend=False),
+                figure(
+                    [trace],
+                    height=460,
+                    margin=margin,
+                    showlegend=False,
+                    meta={"least_width": 85 * factors.shape[1]},
+                ),
             )
 
 
 def variance(table: pd.DataFrame) -> Panels:
     """Main effects in colour and the rest in grey, for whole datasets and for their studies."""
-    table = table.dropna(subset="share")
-    interaction = table["term"].str.contains(" × ") | table["term"].str.endswith("interactions")
-    table = table.assign(term=table["term"].mask(interaction, "interactions"))
-    greys = {"interactions": "#98a2b3", NOISE: "#dde1e8"}
+    table = pooled(table).dropna(subset="share")
+    greys = {INTERACTIONS: "#98a2b3", NOISE: "#dde1e8"}
     colours = style.colours(set(table["term"]) - set(greys)) | greys
     whole = table["model"] == ALL
     if whole.any():
         yield "each dataset", _shares(table[whole], table["dataset"], colours)
     for dataset, rows in table[~whole].groupby("dataset"):
         yield (
-            f"{dataset}: each study",
+            f"{dataset}: each search",
             _shares(rows, rows["model"] + " · " + rows["embedding"], colours),
         )
 
@@ -146,7 +158,7 @@ def _dimension(labels: pd.Series) -> dict[str, object]:
         "label": text(labels.name),
         "values": labels.cat.codes.tolist(),
         "categoryarray": present,
-        "ticktext": [text(f"{counts.index[code]} ({counts.iloc[code]})") for code in present],
+        "ticktext": texts(counts.index[present]),
     }
 
 
@@ -172,7 +184,7 @@ def _shares(rows: pd.DataFrame, names: pd.Series, colours: dict[str, str]) -> Fi
         traces,
         height=100 + 32 * len(shares),
         barmode="stack",
-        xaxis=axis("Share of the variance in test accuracy (%)", range=[0, 100]),
+        xaxis=axis("Share of the variance (%)", range=[0, 100]),
         yaxis=style.rows_axis(shares.index),
     )
     chart["layout"]["legend"] |= {"traceorder": "normal"}

@@ -2,58 +2,34 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
-from nlitune.analysis.tables import Tables
 from nlitune.phrases import count, percent, signed
-from nlitune.report.findings.wording import MOST_LISTED, Finding, listing, pair_name, points
-
-MOST_COMPARISONS = 2
+from nlitune.report.findings.finding import MOST_LISTED, Finding, change, detail, listing, pair_name
+from nlitune.report.tables import Tables
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    if len(setups := tables["setups"]) > 1:
-        yield Finding(
-            "across",
-            f"The trials ran under {len(setups)} setups, which differ in sampler, space, protocol, "
-            "pruner, epoch cap, tag or data, or repeat a study. Each is analysed apart.",
-            "caution",
-        )
-    yield from _caps(tables["rho_by_setup"])
+    if len(tables["rho_by_setup"]):
+        yield _longest(tables["rho_by_setup"])
     yield from _searches(tables["searches"].dropna(subset="grid_dev_loss"))
     yield from _ablation(tables["ablation"])
 
 
-def _caps(by_setup: pd.DataFrame) -> Iterator[Finding]:
-    """The comparisons that ran longest; the table has them all."""
-    groups = by_setup.groupby(["dataset_a", "dataset_b", "model", "embedding"])
-    reach = by_setup["max_epochs"].astype(float).fillna(math.inf)
-    comparisons = sorted((rows for _, rows in groups), key=lambda rows: -reach[rows.index].max())
-    for comparison in comparisons[:MOST_COMPARISONS]:
-        rows = comparison.tail(MOST_LISTED)
-        steps = [f"{signed(row.rho)} with {_cap(row)}" for row in rows.itertuples()]
-        first, last = rows.iloc[0], rows.iloc[-1]
-        name = f"{first['model']} with {first['embedding']}"
-        text = f"For {name} on {pair_name(first)}, ρ is {listing(steps)}."
-        if rows["capped"].notna().all():
-            shares = (first["capped"], last["capped"], last["unconverged"])
-            shortest, longest, unconverged = (percent(share, 0) for share in shares)
-            text += (
-                f" The shortest stopped {shortest} of the cells and the longest {longest}, with "
-                f"{unconverged} not converged."
-            )
-        if rows["protocol"].nunique() > 1:
-            text += " The protocols differ too."
-        yield Finding("across", text, "main")
-    if rest := comparisons[MOST_COMPARISONS:]:
-        text = f"The table of ρ under the caps that ran has {count(len(rest), 'more comparison')}."
-        yield Finding("across", text)
-
-
-def _cap(row: Any) -> str:
-    return "no cap" if pd.isna(row.max_epochs) else f"a cap of {row.max_epochs}"
+def _longest(table: pd.DataFrame) -> Finding:
+    """The comparison that ran longest; the table has them all."""
+    table = table.assign(cap=table["max_epochs"].astype(float).fillna(math.inf))
+    alike = ["dataset_a", "dataset_b", "model", "embedding"]
+    rows = table.merge(table.nlargest(1, "cap")[alike]).sort_values("cap").tail(MOST_LISTED)
+    first, rho = rows.iloc[0], dict(zip(rows["cap"], rows["rho"], strict=True))
+    steps = [
+        f"{signed(rho[cap])} with {'no cap' if math.isinf(cap) else f'a cap of {cap:.0f}'}"
+        for cap in rho
+    ]
+    text = f"For {first['model']} with {first['embedding']} on {pair_name(first)}, ρ is "
+    text += f"{listing(steps)}." + " The protocols differ too." * (rows["protocol"].nunique() > 1)
+    return detail("rho_by_setup", text, model=first["model"], rho=rho)
 
 
 def _searches(searches: pd.DataFrame) -> Iterator[Finding]:
@@ -66,25 +42,19 @@ def _searches(searches: pd.DataFrame) -> Iterator[Finding]:
             f"{mean['grid_dev_loss']:.3f} and {percent(mean['grid_test_accuracy'])}"
         )
         if mean["epochs"] and mean["grid_epochs"]:
-            text += (
-                f", in {count(mean['epochs'], 'epoch')} to the grid's {mean['grid_epochs']:,.0f}"
-            )
+            text += f", in {count(mean['epochs'], 'epoch')} to its {mean['grid_epochs']:,.0f}"
         if doubts := {doubt for note in rows["note"] if note for doubt in note.split(", ")}:
             text += f", with {listing(sorted(doubts))}"
-        yield Finding("across", f"{text}.", "main")
+        yield detail("real_search", f"{text}.", strategy=strategy, **mean)
 
 
 def _ablation(ablation: pd.DataFrame) -> Iterator[Finding]:
     parts = ablation[ablation["model"].str.startswith("calypso_no_")].dropna(subset="change")
     for (dataset, embedding, _), rows in parts.groupby(["dataset", "embedding", "setup"]):
-        changes = [
-            f"{'+' * (row.change > 0)}{points(row.change)} without "
-            f"{row.model.removeprefix('calypso_no_')} matching"
-            for row in rows.itertuples()
-        ]
-        yield Finding(
-            "across",
-            f"On {dataset} with {embedding}, calypso's test accuracy changes by "
-            f"{listing(changes)}. Each is a single trial, so a small change may be seed noise.",
-            "main",
+        changes = {row.model.removeprefix("calypso_no_"): row.change for row in rows.itertuples()}
+        words = [f"{change(by)} points without {part} matching" for part, by in changes.items()]
+        text = (
+            f"On {dataset} with {embedding}, calypso's test accuracy changes by {listing(words)}. "
+            "Each is a single trial, so a small change may be seed noise."
         )
+        yield detail("ablation", text, dataset=dataset, changes=changes)

@@ -7,143 +7,128 @@ import pandas as pd
 
 from nlitune.analysis.languages import LENGTH_RATIO_LIMIT
 from nlitune.analysis.pairs import ALL
-from nlitune.analysis.tables import Tables
 from nlitune.analysis.transfer import CAPPED_LIMIT
 from nlitune.phrases import count, percent, signed
-from nlitune.report.findings.wording import (
+from nlitune.report.findings.finding import (
+    CLOSE_ENOUGH,
     MOST_LISTED,
     Finding,
+    answer,
+    caution,
+    detail,
     listing,
-    p_value,
     pair_name,
     points,
     reason,
 )
+from nlitune.report.tables import Tables
 
 STRONG, MODERATE = 0.7, 0.4
+RHO_MARGIN = 0.1
 FEWEST_FOR_A_VERDICT = 5  # four cells fall into the same order by chance once in 24 times
+RULE = "the largest learning rate and size"
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
     means = tables["spearman"][tables["spearman"]["model"] == ALL]
-    if means.empty:
-        alone = tables["coverage"]["dataset"].nunique() == 1
-        why = "there is one dataset only" if alone else "no two datasets share a model × embedding"
-        yield Finding("transfer", f"Transfer between datasets is undefined: {why}.", "main")
-        return
-    yield from _cell_means(means)
-    if means["rho"].isna().all():
-        return
-    yield from _regret(tables["regret"].dropna(subset="regret"))
-    yield from _by_model(tables)
-    yield from _ceilings(tables["ceilings"])
-    yield from _caps(tables["rho_by_cap"])
-    yield from _languages(tables["languages"].dropna(subset="rho"))
-
-
-def _cell_means(means: pd.DataFrame) -> Iterator[Finding]:
     defined = means.dropna(subset="rho").sort_values("rho", ascending=False, kind="stable")
-    if len(defined) > MOST_LISTED:
-        yield Finding(
-            "transfer",
-            f"Over {len(defined)} pairs of datasets, the cell means have a median ρ of "
-            f"{signed(defined['rho'].median())}. The highest and the lowest follow.",
-            "main",
+    regret = tables["regret"].dropna(subset="regret")
+    if tables["coverage"]["dataset"].nunique() == 1:
+        yield answer("one_dataset", "It takes two datasets to tell. Run this search on another.")
+    elif defined.empty:
+        why = reason(means["note"]) if len(means) else "no model × embedding in common"
+        yield answer("no_transfer", f"It cannot be told: the datasets have {why}.", reason=why)
+    elif regret.empty:
+        rho = defined["rho"].median()
+        text = "With no dev scores, only ranks compare: 1 is the same order, and 0 no relation."
+        yield answer("ranks_only", text, (signed(rho), "median rank correlation, ρ"), rho=rho)
+    else:
+        yield from _borrowing(regret)
+    if len(defined):
+        yield from _doubts(defined, tables)
+        for row in (defined.iloc[[0, -1]] if len(defined) > MOST_LISTED else defined).itertuples():
+            yield _agreement(row)
+        yield from _languages(tables["languages"].dropna(subset="rho"))
+
+
+def _borrowing(regret: pd.DataFrame) -> Iterator[Finding]:
+    """Another dataset's winner, against what needs no other dataset."""
+    mean = regret[["regret", "rule_regret", "random_regret"]].mean()
+
+    def beats(rival: str) -> bool:
+        lead = (regret[rival] - regret["regret"]).dropna()
+        return lead.mean() >= CLOSE_ENOUGH and (lead > 0).mean() > 0.5
+
+    rivals = f"a random choice {_loses(mean['random_regret'])}"
+    if has_rule := pd.notna(mean["rule_regret"]):
+        rivals = f"always taking {RULE} {_loses(mean['rule_regret'])}, and {rivals}"
+    if not beats("random_regret"):
+        code, verdict = "transfer_no_better_than_random", "No"
+    elif has_rule and not beats("rule_regret"):
+        code, verdict = "transfer_no_better_than_rule", "Yes, but no better than a rule"
+    else:
+        code, verdict = "transfer_helps", "Yes"
+    label = f"points {'gained' if mean['regret'] < 0 else 'lost'} with another dataset's winner"
+    headline = f"{100 * abs(mean['regret']):.1f}", label
+    yield answer(code, f"{verdict}: {rivals}.", headline, transfers=len(regret), **mean)
+
+    worst, trials = regret.loc[regret["regret"].idxmax()], regret["random_trials"].median()
+    yield detail(
+        "random_search",
+        f"Random search on the target matches a borrowed winner after {count(trials, 'trial')}, "
+        f"in the median of {len(regret)} transfers. The worst of them {_loses(worst['regret'])}: "
+        f"{worst['model']} with {worst['embedding']}, from {worst['source']} to {worst['target']}.",
+        trials=trials,
+        worst=worst["regret"],
+    )
+
+
+def _doubts(means: pd.DataFrame, tables: Tables) -> Iterator[Finding]:
+    with_rule = means[["rho_rule_a", "rho_rule_b"]].mean(axis=None)
+    if (between := means["rho"].mean()) >= MODERATE and with_rule > between - RHO_MARGIN:
+        text = (
+            "Learning rate × size ranks the settings, with no training, about as well as another "
+            f"dataset does (rank correlation {signed(with_rule)} against {signed(between)})."
         )
-        defined = defined.iloc[[0, -1]]
-    for row in defined.itertuples():
-        yield Finding("transfer", _verdict(row), "main")
-    for why, rows in means[means["rho"].isna()].groupby("note"):
-        names = listing(map(pair_name, rows.itertuples()))
-        yield Finding("transfer", f"For {names}, ρ is {why}.", "main")
+        yield caution("rule_explains_ranks", text, rho_rule=with_rule, rho=between)
+    if min(means["capped"].mean(), share := means["unconverged"].mean()) > CAPPED_LIMIT:
+        text = (
+            f"{percent(share, 0)} of the settings had not converged at the epoch cap, so the "
+            "datasets may agree only on training speed."
+        )
+        yield caution("training_speed", text, share=share)
+    repeated = tables["ceilings"].query(f"model == {ALL!r} and n > 0")
+    if noisy := list(map(pair_name, repeated[repeated["ceiling"].isna()].itertuples())):
+        text = (
+            f"Seeds do not agree on the ranks of {listing(noisy)}, so a low ρ there says nothing."
+        )
+        yield caution("no_ceiling", text, pairs=noisy)
+    unlike = tables["languages"][tables["languages"]["length_ratio"] > LENGTH_RATIO_LIMIT]
+    if ratios := {pair_name(row): row.length_ratio for row in unlike.itertuples()}:
+        text = (
+            f"Vector lengths differ up to {max(ratios.values()):.1f}-fold ({listing(ratios)}), "
+            "which shifts the best learning rate. The embedding's normalize option removes that."
+        )
+        yield caution("vector_lengths", text, ratios=ratios)
 
 
-def _verdict(row: Any) -> str:
+def _agreement(row: Any) -> Finding:
     if row.n < FEWEST_FOR_A_VERDICT or row.p >= 0.05 or row.rho_low <= 0 <= row.rho_high:
-        verdict = "show no clear agreement on which cells are best"
+        code, verdict = "ranks_unclear", "show no clear agreement"
     elif row.rho < 0:
-        verdict = "rank the cells in opposite orders"
+        code, verdict = "ranks_opposed", "rank the cells in opposite orders"
     else:
         degree = "strongly" if row.rho >= STRONG else "partly" if row.rho >= MODERATE else "weakly"
-        verdict = f"agree {degree} on which cells are best"
-    nominal = p_value(row.p)
-    if pd.notna(row.rho_low):
-        nominal = f"95% interval {signed(row.rho_low)} to {signed(row.rho_high)}, {nominal}"
+        code, verdict = "ranks_agree", f"agree {degree}"
     text = (
-        f"{row.dataset_a} and {row.dataset_b} {verdict}: ρ = {signed(row.rho)} over {row.n} cell "
-        f"means (nominal {nominal})."
+        f"{row.dataset_a} and {row.dataset_b} {verdict}: ρ = {signed(row.rho)} over {row.n} cells"
     )
-    if not row.capped > CAPPED_LIMIT:
-        return text
-    converged = "undefined" if pd.isna(row.rho_converged) else signed(row.rho_converged)
-    capped, unconverged = percent(row.capped, 0), percent(row.unconverged, 0)
-    aside = "" if capped == unconverged else f" ({unconverged} had not converged)"
-    return (
-        f"{text} The epoch cap stopped {capped} of the cells{aside}, so this may show only "
-        f"training speed; over the converged cells ρ is {converged} (n = {row.n_converged})."
-    )
-
-
-def _by_model(tables: Tables) -> Iterator[Finding]:
-    models = tables["spearman"][tables["spearman"]["model"] != ALL].dropna(subset="rho")
-    within = tables["spearman_within"].dropna(subset="rho")
-    if models["model"].nunique() > 1:
-        low, high = (
-            f"{signed(row.rho)} ({row.model}, {pair_name(row)}, n = {row.n})"
-            for row in models.sort_values("rho").iloc[[0, -1]].itertuples()
-        )
-        text = (
-            f"For single models, ρ runs from {low} to {high}. The highest R² of a least-squares "
-            f"line is {percent(tables['regression']['r2'].max())}."
-        )
-        if capped := (models["capped"] > CAPPED_LIMIT).sum():
-            text += (
-                f" In {capped} of these {len(models)} comparisons the epoch cap stopped more than "
-                f"{percent(CAPPED_LIMIT, 0)} of the cells."
-            )
-        yield Finding("transfer", text)
-    if within["embedding"].nunique() > 1:
-        yield Finding(
-            "transfer",
-            f"With the embedding held fixed too, so that only the hyperparameters vary, the median "
-            f"ρ is {signed(within['rho'].median())} over {count(len(within), 'comparison')}, "
-            f"against {signed(models['rho'].median())} with the embeddings mixed.",
-        )
-
-
-def _ceilings(ceilings: pd.DataFrame) -> Iterator[Finding]:
-    repeated = ceilings[(ceilings["model"] == ALL) & (ceilings["n"] > 0)]
-    if len(defined := repeated.dropna(subset="ceiling")):
-        parts = [
-            f"{signed(row.rho_single)} against {signed(row.ceiling)} for {pair_name(row)}"
-            for row in defined.itertuples()
-        ]
-        text = (
-            f"Against the rough ceiling that seed noise sets, single seeds' ρ is {listing(parts)}."
-        )
-        yield Finding("transfer", text)
-    if len(undefined := repeated[repeated["ceiling"].isna()]):
-        yield Finding(
-            "transfer",
-            f"The ceiling on ρ is undefined for {listing(map(pair_name, undefined.itertuples()))}: "
-            f"{reason(undefined['note'])}. A low ρ there says nothing about transfer.",
-            "caution",
-        )
-
-
-def _caps(by_cap: pd.DataFrame) -> Iterator[Finding]:
-    parts = []
-    means = by_cap[by_cap["model"] == ALL].dropna(subset="rho")
-    for _, rows in means.groupby(["dataset_a", "dataset_b"]):
-        *shorter, full = rows.itertuples()
-        if early := [row for row in shorter if 4 * row.cap <= full.cap]:
-            parts.append(
-                f"from {signed(early[-1].rho)} at {count(early[-1].cap, 'epoch')} to "
-                f"{signed(full.rho)} at {full.cap} for {pair_name(full)}"
-            )
-    if parts:
-        text = f"As the epoch cap rises, ρ of the mean dev accuracies goes {listing(parts)}."
-        yield Finding("transfer", text)
+    if row.capped > CAPPED_LIMIT and pd.notna(row.rho_converged) and row.n_converged < row.n:
+        text += f", and {signed(row.rho_converged)} over the {row.n_converged} that converged"
+    rule = row.rho_rule_a, row.rho_rule_b
+    if all(map(pd.notna, rule)):
+        text += f". Learning rate × size alone has ρ = {listing(map(signed, rule))} with them"
+    return detail(code, f"{text}.", pair=pair_name(row), rho=row.rho, rho_rule=rule)
 
 
 def _languages(pairs: pd.DataFrame) -> Iterator[Finding]:
@@ -155,44 +140,11 @@ def _languages(pairs: pd.DataFrame) -> Iterator[Finding]:
         )
         if min(len(same), len(cross)) < 3:
             text += " So few pairs cannot separate language from the corpora's other differences."
-        yield Finding("transfer", text)
-    elif len(cross):
-        text = "Every pair crosses languages, so the effect of language is undefined."
-        yield Finding("transfer", text)
-    if len(shared := pairs[pairs["shared_content"]]):
-        yield Finding(
-            "transfer",
-            f"The two corpora of {listing(map(pair_name, shared.itertuples()))} share sentences, "
-            "or translations of them, which can raise ρ.",
-        )
-    if len(unlike := pairs[pairs["length_ratio"] > LENGTH_RATIO_LIMIT]):
-        ratios = [
-            f"{row.length_ratio:.1f}-fold for {pair_name(row)}" for row in unlike.itertuples()
-        ]
-        yield Finding(
-            "transfer",
-            f"Mean vector lengths differ {listing(ratios)}. That shifts the best learning rate "
-            "whatever the language; the embedding's normalize option removes it.",
-            "caution",
-        )
+        yield detail("languages", text, same=same.mean(), cross=cross.mean())
+    if shared := list(map(pair_name, pairs[pairs["shared_content"]].itertuples())):
+        text = f"{listing(shared)} share sentences, or translations of them, which can raise ρ."
+        yield detail("shared_content", text, pairs=shared)
 
 
-def _regret(regret: pd.DataFrame) -> Iterator[Finding]:
-    if regret.empty:
-        return
-    mean, random = regret["regret"].mean(), regret["random_regret"].mean()
-    worst = regret.loc[regret["regret"].idxmax()]
-    text = (
-        f"Reusing another dataset's dev winner {_costs(mean)} of test accuracy on average, where a "
-        f"random cell {_costs(random)} ({count(len(regret), 'transfer')})."
-    )
-    if worst["regret"] > 0:
-        text += (
-            f" The worst loss is {points(worst['regret'])}, from {worst['source']} to "
-            f"{worst['target']} for {worst['model']} with {worst['embedding']}."
-        )
-    yield Finding("transfer", text, "main")
-
-
-def _costs(regret: float) -> str:
-    return f"costs {points(regret)}" if round(regret, 3) >= 0 else f"gains {points(-regret)}"
+def _loses(regret: float) -> str:
+    return f"loses {points(regret)}" if round(regret, 3) >= 0 else f"gains {points(-regret)}"

@@ -1,117 +1,99 @@
-"""Findings: what was run, and how much tuning matters."""
+"""Findings: how much tuning matters."""
 
 from collections.abc import Iterator
 
 from nlitune.analysis.pairs import ALL
-from nlitune.analysis.tables import Tables
 from nlitune.analysis.transfer import CAPPED_LIMIT
-from nlitune.analysis.variance import NOISE
-from nlitune.phrases import count, percent
-from nlitune.report.findings.wording import Finding, listing, points, reason
-
-
-def extent(tables: Tables) -> Iterator[Finding]:
-    studies = tables["coverage"]
-    totals = studies.sum(numeric_only=True)
-    sizes = [count(studies[name].nunique(), name) for name in ("dataset", "model", "embedding")]
-    yield Finding(
-        "extent",
-        f"{count(totals['complete'], 'complete trial')} in {count(len(studies), 'study')}: "
-        f"{listing([*sizes, count(studies['seed'].nunique(), 'seed')])}.",
-        "main",
-    )
-    states = ("pruned", "failed", "running", "missing")
-    if left_out := [f"{totals[state]:,.0f} {state}" for state in states if totals[state]]:
-        text = f"Left out of ranges and correlations: {listing(left_out)}."
-        if totals["running"] or totals["missing"]:
-            text += " The run is unfinished, so these findings may change."
-        yield Finding("extent", text, "caution")
-    if totals["diverged"]:
-        yield Finding(
-            "extent",
-            f"{count(totals['diverged'], 'trial')} diverged. Each is scored at its best finite "
-            "epoch, or has failed if it had none.",
-            "caution",
-        )
+from nlitune.analysis.variance import pooled
+from nlitune.phrases import percent, signed
+from nlitune.report.findings.finding import (
+    CLOSE_ENOUGH,
+    Finding,
+    answer,
+    by_dataset,
+    caution,
+    change,
+    detail,
+    each,
+    listing,
+    points,
+    reason,
+)
+from nlitune.report.tables import Tables
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    yield from _ranges(tables)
+    ranges = tables["ranges"].dropna(subset="range")
+    if ranges.empty:
+        yield answer("no_tuning", "It cannot be told: no search has two complete trials.")
+    else:
+        yield from _ranges(tables)
     yield from _noise(tables)
-    yield from _factors(tables)
+    split = tables["variance"][tables["variance"]["model"] == ALL]
+    terms = pooled(split).dropna().sort_values(["dataset", "share"], ascending=[True, False])
+    if len(terms := terms.drop_duplicates("dataset")):
+        named = [f"{r.term} on {r.dataset} ({percent(r.share, 0)})" for r in terms.itertuples()]
+        text = f"The largest share of the variance in test accuracy is due to {listing(named)}."
+        yield detail("variance", text, terms=by_dataset(terms, "term"))
+    elif len(split):
+        yield detail("no_variance", f"The variance cannot be split: {reason(split['note'])}.")
 
 
 def _ranges(tables: Tables) -> Iterator[Finding]:
-    ranges = tables["ranges"].dropna(subset="range")
-    if ranges.empty:
-        text = f"The effect of tuning is undefined: {reason(tables['ranges']['note'])} in a study."
-        yield Finding("tuning", text, "main")
-        return
-    summary = tables["range_summary"].dropna(subset="mean_range")
-    means = [f"{points(row.mean_range)} on {row.dataset}" for row in summary.itertuples()]
-    text = f"From a study's worst cell to its best, test accuracy rises by {listing(means)}"
-    if len(ranges) > len(summary):
-        top = ranges.loc[ranges["range"].idxmax()]
-        text += (
-            f", on average. The largest range is {points(top['range'])}, for {top['model']} with "
-            f"{top['embedding']} on {top['dataset']}"
-        )
-    yield Finding("tuning", f"{text}.", "main")
-    if len(capped := summary[summary["capped"] > CAPPED_LIMIT]):
-        shares = [f"{percent(row.capped, 0)} on {row.dataset}" for row in capped.itertuples()]
+    ranges, summary = tables["ranges"], tables["range_summary"]
+    spans = by_dataset(summary, "useful_range")
+    spanned = (
+        f"From a search's worst cell to its best, test accuracy rises by {each(spans, points)}"
+    )
+    if gains := by_dataset(summary, "gain"):
+        gain = ranges["gain"].mean()
+        verb = "hardly beat" if gain < CLOSE_ENOUGH else "beat"
+        text = f"The tuned settings {verb} the median ones, by {each(gains, points)}."
+        headline = change(gain), "points of test accuracy"
+        yield answer("tuning_gain", text, headline, gain=gain, gains=gains)
+        floor = "A cell below the majority class counts as level with it."
+        yield detail("range", f"{spanned}. {floor}", ranges=spans)
+    else:
+        headline = signed(100 * ranges["useful_range"].mean(), 1), "points of test accuracy"
+        yield answer("range", f"{spanned}.", headline, ranges=spans)
+
+    slow = summary[(summary["capped"] > CAPPED_LIMIT) & (summary["unconverged"] > CAPPED_LIMIT)]
+    if len(slow):
+        share = (slow["unconverged"] * slow["n"]).sum() / slow["n"].sum()
+        where = f" on {listing(slow['dataset'])}" * (len(slow) < len(summary))
         text = (
-            f"The epoch cap stopped many cells ({listing(shares)}), so these ranges partly show "
-            "how fast a cell learns, and not how well it would end."
+            f"{percent(share, 0)} of the settings{where} had not converged at the epoch cap, so "
+            "this partly measures how fast they learn."
         )
-        if settled := [
-            f"{points(row.range_converged)} on {row.dataset} ({row.n_converged} of {row.n} cells)"
-            for row in capped.dropna(subset="range_converged").itertuples()
-        ]:
-            text += f" Among the cells that converged, the mean range is {listing(settled)}."
-        yield Finding("tuning", text, "caution")
+        yield caution("not_converged", text, share=share)
+        if settled := by_dataset(slow, "range_converged"):
+            text = f"Among the cells that converged, the mean range is {each(settled, points)}."
+            yield detail("range_converged", text, ranges=settled)
+    if tables["setups"]["sampler"].iloc[0] not in ("", "grid", "random"):
+        text = "This sampler favours good settings, so the median is high and the gain too low."
+        yield caution("adaptive_sampler", text)
+    winners = tables["winners"]
+    if edges := by_dataset(winners[winners["edge"] != ""], "edge"):
+        text = f"The best settings lie on the grid's edge on {listing(edges)}: more may be gained."
+        yield caution("edge", text, edges=edges)
+    if idle := by_dataset(tables["baselines"].query("above_majority < 0.5"), "above_majority"):
+        text = f"Few trials beat the majority class: {each(idle, '{:.0%}'.format)}."
+        yield caution("few_learned", text, shares=idle)
 
 
 def _noise(tables: Tables) -> Iterator[Finding]:
     noise = tables["seed_noise"]
-    tested = noise.dropna(subset="noise_range")
-    if noise.empty:
-        return
-    if noise["seeds"].max() == 1:
-        yield Finding(
-            "tuning",
-            "With one seed only, no range or correlation can be told from seed noise. The "
-            "--seeds option of nlitune optimize runs the repeats.",
-            "caution",
-        )
-    elif tested.empty:
-        yield Finding("tuning", "Too few cells are repeated to measure seed noise.", "caution")
-    else:
+    if deviations := noise.groupby("dataset")["median_sd"].median().dropna().to_dict():
         text = (
-            f"A cell's test accuracy varies between seeds with a standard deviation of "
-            f"{points(tested['seed_sd'].median())} (the median study). The range is more than "
-            f"seed noise in {(tested['range_low'] > 0).sum()} of {count(len(tested), 'study')}"
+            "Between seeds, the median cell's test accuracy has a standard deviation of "
+            f"{each(deviations, lambda sd: f'{100 * sd:.2f} points')}."
         )
-        rest = len(noise) - len(tested)
-        text += f"; {rest} more lack the repeats to tell." if rest else "."
-        yield Finding("tuning", text, "main")
-
-
-def _factors(tables: Tables) -> Iterator[Finding]:
-    split = tables["variance"][tables["variance"]["model"] == ALL]
-    terms = split.dropna(subset="share").sort_values("share", ascending=False, kind="stable")
-    leading = [
-        f"{row.term} on {row.dataset} ({percent(row.share, 0)})"
-        for row in terms.drop_duplicates("dataset").sort_values("dataset").itertuples()
-    ]
-    if leading:
-        text = f"The largest share of the variance in test accuracy is due to {listing(leading)}."
-        interaction_leads = terms.drop_duplicates("dataset")["term"].str.contains("×|interactions")
-        if interaction_leads.any() and NOISE not in set(terms["term"]):
-            text += " An interaction's share includes seed noise."
-        yield Finding("tuning", text)
-    if len(unsplit := split[split["share"].isna()]):
-        yield Finding(
-            "tuning",
-            f"The variance split is undefined for {listing(unsplit['dataset'])} as a whole: "
-            f"{reason(unsplit['note'])}.",
-        )
+        tested = noise.dropna(subset="noise_range")
+        real = int((tested["range_low"] > 0).sum())
+        if len(tested):
+            text += f" The range exceeds seed noise in {real} of {len(tested)} repeated searches."
+        say = caution if len(tested) and not real else detail
+        yield say("seed_noise", text, sd=deviations, above_noise=real, tested=len(tested))
+    elif len(noise):
+        text = "No cell ran under two seeds, so this cannot be told from seed noise (use --seeds)."
+        yield caution("one_seed", text)

@@ -1,4 +1,4 @@
-"""Findings: the winners, and how far they can be trusted."""
+"""Findings: which model won, and how far that can be trusted."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,107 +6,95 @@ from typing import Any
 import pandas as pd
 
 from nlitune.analysis.baselines import BASELINES
-from nlitune.analysis.published import CORPORA
-from nlitune.analysis.tables import Tables
 from nlitune.phrases import count, percent
-from nlitune.report.findings.wording import MOST_LISTED, Finding, listing, p_value
+from nlitune.report.advice import leak, leak_warning
+from nlitune.report.findings.finding import (
+    Finding,
+    answer,
+    by_dataset,
+    caution,
+    detail,
+    each,
+    listing,
+    reason,
+)
+from nlitune.report.tables import Tables
 
 LEVEL = 0.05
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    winners = tables["winners"].dropna(subset="test_accuracy")
-    if winners.empty:
-        yield Finding("winners", f"The winner is {tables['winners']['note'].iloc[0]}.", "main")
+    field = tables["contenders"]
+    if field.empty:
+        yield answer("no_winner", f"None: there are {reason(tables['winners']['note'])}.")
         return
-    baselines = tables["baselines"].set_index("dataset")
+    leaders = field.drop_duplicates("dataset")
     tests = tables["paired_tests"].dropna(subset="p_holm")
-    for winner in winners.head(MOST_LISTED).itertuples():
-        yield Finding("winners", _introduce(winner, baselines.loc[winner.dataset]), "main")
-    if len(winners) > MOST_LISTED:
-        rest = count(len(winners) - MOST_LISTED, "more dataset")
-        yield Finding("winners", f"The table of winners has {rest}.", "main")
-    yield from _trivial(baselines, tests)
-    if len(idle := baselines[baselines["above_majority"] < 0.5]):
-        shares = [
-            f"{percent(share, 0)} on {name}" for name, share in idle["above_majority"].items()
-        ]
-        yield Finding(
-            "winners",
-            f"Few trials beat the majority class ({listing(shares)}). The ranks of the rest say "
-            "little about their settings.",
-            "caution",
+    yield _answer(field, leaders)
+    yield from _trivial(leaders, tests)
+    for row in leaders.astype(object).where(leaders.notna(), None).itertuples():
+        if found := leak(row.dataset, row.test_pairs, row.leaked_dev_pairs, row.dev_pairs):
+            text = leak_warning(row.dataset, *found)
+            yield caution("leak", text, dataset=row.dataset, leaked=found[0], dev_pairs=found[1])
+    for text in leaders["cautions"][leaders["cautions"] != ""].unique():
+        yield caution("study_caution", text)
+    if slow := list(leaders["dataset"][~leaders["converged"].fillna(True)]):
+        text = f"The winner had not converged on {listing(slow)}, so longer training may change it."
+        yield caution("winner_not_converged", text, datasets=slow)
+    if single := list(leaders["dataset"][leaders["seeds"] == 1]):
+        text = (
+            f"One seed decided on {listing(single)}. nlitune confirm gives a mean over new seeds."
         )
-    yield from _rivals(tests[~tests["rival"].isin(BASELINES.values())])
-    yield from _limits(winners, tables["study_winners"].dropna(subset="test_accuracy"))
-    if "assin2" in baselines.index:
-        yield Finding("winners", CORPORA["assin2"].caution)
+        yield caution("winner_of_one_seed", text, datasets=single)
+    for row in leaders.itertuples():
+        seeds = f"the mean of {row.seeds} seeds" if row.seeds > 1 else "one seed"
+        text = f"On {row.dataset}, {row.model} with {row.embedding} won"
+        text += f"{row.point and f' at {row.point}'}: {percent(row.test_accuracy)}, from {seeds}."
+        yield detail("settings", text, dataset=row.dataset, point=row.point, seeds=row.seeds)
+    rivals = tests[~tests["rival"].isin(BASELINES.values())]
+    beaten = ((rivals["p_holm"] < LEVEL) & (rivals["difference"] > 0)).groupby(rivals["dataset"])
+    if tally := {dataset: (int(clear.sum()), len(clear)) for dataset, clear in beaten}:
+        text = f"Of the next cells by dev loss, it clearly beats {each(tally, _out_of)}."
+        yield detail("rivals", text, beaten=tally)
 
 
-def _introduce(winner: Any, baselines: pd.Series) -> str:
-    measure = "lowest dev loss" if pd.notna(winner.dev_loss) else "highest dev accuracy"
-    text = (
-        f"On {winner.dataset}, the {measure} of {count(winner.n, 'trial')} is that of "
-        f"{winner.model} with {winner.embedding}{winner.point and f' ({winner.point})'}. Its test "
-        f"accuracy is {percent(winner.test_accuracy)}"
+def names(field: pd.DataFrame) -> pd.Series:
+    """Each contender's model, with its embedding where the model ran with several."""
+    several = field.groupby("model")["embedding"].transform("nunique") > 1
+    return field["model"].mask(several, field["model"] + " · " + field["embedding"])
+
+
+def _answer(field: pd.DataFrame, leaders: pd.DataFrame) -> Finding:
+    accuracy, models = by_dataset(leaders, "test_accuracy"), by_dataset(leaders, "model")
+    named = leaders.assign(name=names(field))
+    if (label := named["name"]).nunique() == 1:
+        verb = "won, with" if len(field) > len(leaders) else "is the only model. It reached"
+        text = f"{label.iloc[0]} {verb} {each(accuracy, percent)}."
+    else:
+        wins = [f"{r.name} on {r.dataset} ({percent(r.test_accuracy)})" for r in named.itertuples()]
+        lead = "No model won everywhere"
+        if leaders["model"].nunique() == 1:
+            lead = f"{leaders['model'].iloc[0]} won everywhere"
+        text = f"{lead}: {listing(wins)}."
+    label = (
+        "test accuracy" if len(leaders) == 1 else f"mean test accuracy of {len(leaders)} winners"
     )
-    if known := [
-        f"{percent(baselines[system])} for {name}"
-        for system, name in BASELINES.items()
-        if pd.notna(baselines[system])
-    ]:
-        text += f", against {listing(known)}"
-    return f"{text}."
+    headline = percent(leaders["test_accuracy"].mean()), label
+    return answer("winner", text, headline, models=models, test_accuracy=accuracy)
 
 
-def _trivial(baselines: pd.DataFrame, tests: pd.DataFrame) -> Iterator[Finding]:
+def _trivial(leaders: pd.DataFrame, tests: pd.DataFrame) -> Iterator[Finding]:
+    own = leaders["dataset"][leaders["other_setup"] == ""]
     for system, name in BASELINES.items():
-        level = baselines.index[baselines["test_accuracy"] <= baselines[system] + 1e-6]
-        against = tests[(tests["rival"] == name) & ~tests["dataset"].isin(level)]
-        unclear = against[against["p_holm"] >= LEVEL]
-        doubts = [f"does not beat it on {listing(level)}"] if len(level) else []
-        if len(unclear):
-            where = [f"{row.dataset} ({p_value(row.p_holm)})" for row in unclear.itertuples()]
-            doubts.append(f"is not clearly above it on {listing(where)}")
-        if doubts:
-            yield Finding(
-                "winners",
-                f"Against the {name.replace(' ', '-')} baseline, the winner "
-                f"{' and '.join(doubts)}. It may not have learned the task.",
-                "caution",
+        unclear = tests[(tests["rival"] == name) & (tests["p_holm"] >= LEVEL)]["dataset"]
+        level = leaders["dataset"][leaders["test_accuracy"] <= leaders[system] + 1e-6]
+        if datasets := sorted({*level, *own[own.isin(unclear)]}):
+            text = (
+                f"The winner does not clearly beat the {name.replace(' ', '-')} baseline on "
+                f"{listing(datasets)}. It may not have learned the task."
             )
+            yield caution(f"not_above_{system}", text, datasets=datasets)
 
 
-def _rivals(tests: pd.DataFrame) -> Iterator[Finding]:
-    beaten = (tests["p_holm"] < LEVEL) & (tests["difference"] > 0)
-    if parts := [
-        f"{clear.sum()} of {len(clear)} on {dataset}"
-        for dataset, clear in beaten.groupby(tests["dataset"])
-    ]:
-        yield Finding(
-            "winners",
-            f"Of the next trials by dev loss, the winner clearly beats {listing(parts)} (McNemar's "
-            f"test on the same test pairs, corrected p < {LEVEL}).",
-        )
-
-
-def _limits(winners: pd.DataFrame, studies: pd.DataFrame) -> Iterator[Finding]:
-    def among_studies(flagged: pd.Series) -> str:
-        share = f" That holds for {flagged.sum()} of the {len(studies)} studies' own winners."
-        return share if len(studies) > len(winners) else ""
-
-    if len(edged := winners[winners["edge"] != ""]):
-        places = listing(f"{row.dataset} ({row.edge})" for row in edged.itertuples())
-        yield Finding(
-            "winners",
-            f"The winner is on the grid's edge for {places}, so better settings may lie beyond it."
-            + among_studies(studies["edge"] != ""),
-            "caution",
-        )
-    if len(unfinished := winners[~winners["converged"].fillna(True)]):
-        yield Finding(
-            "winners",
-            f"The winner had not converged on {listing(unfinished['dataset'])}, so longer "
-            "training may change it." + among_studies(~studies["converged"].fillna(True)),
-            "caution",
-        )
+def _out_of(tally: Any) -> str:
+    return f"{tally[0]} of {count(tally[1], 'cell')}"

@@ -1,67 +1,72 @@
+// Figures are made in the light theme's colours, which stand for these of the page.
+const THEMED = { "#ffffff": "paper", "#1c2430": "ink", "#566175": "grey", "#e1e5eb": "line" };
 const CONFIG = {
-  responsive: true,
   displaylogo: false,
   showSendToCloud: false,
   modeBarButtonsToRemove: ["select2d", "lasso2d", "autoScale2d"],
   toImageButtonOptions: { format: "svg" },
 };
+const dark = matchMedia("(prefers-color-scheme: dark)");
+const menu = document.getElementById("setup");
+
+function drawFigure(plot) {
+  const page = getComputedStyle(document.documentElement);
+  const { data, layout } = JSON.parse(plot.nextElementSibling.textContent, (key, value) =>
+    key.endsWith("color") && THEMED[value] ? page.getPropertyValue(`--${THEMED[value]}`) : value,
+  );
+  layout.width ??= Math.max(plot.clientWidth, layout.meta?.least_width ?? 0);
+  // On a phone the legend has about two entries a row, and must not take the plot's room.
+  const entries = layout.showlegend ? data.filter((trace) => trace.showlegend !== false).length : 0;
+  if (layout.width < 480) layout.height += 20 * Math.floor(entries / 2);
+  plot.style.height = `${layout.height}px`;
+  return Plotly.newPlot(plot, data, layout, CONFIG);
+}
 
 // Plotly measures text as it draws, so a figure is drawn only once it is shown. One at a time,
 // so that the page can be read meanwhile.
-async function drawShown() {
-  document.body.removeAttribute("data-drawn");
-  for (const plot of document.querySelectorAll(".plot")) {
-    if (!plot.offsetParent) continue;
-    const source = plot.querySelector("script");
-    if (source) {
-      source.remove();
-      const { data, layout } = JSON.parse(source.textContent);
-      await Plotly.newPlot(plot, data, layout, CONFIG);
-      await new Promise((resolve) => setTimeout(resolve));
-    } else if (plot._fullLayout && Math.abs(plot._fullLayout.width - plot.clientWidth) > 1) {
-      Plotly.Plots.resize(plot);
-    }
-  }
-  document.body.setAttribute("data-drawn", "");
-}
-
 let drawing = Promise.resolve();
 function draw() {
-  drawing = drawing.then(drawShown);
+  document.body.removeAttribute("data-drawn");
+  const turn = (drawing = drawing.then(async () => {
+    for (const plot of document.querySelectorAll(".fold[open] .plot")) {
+      const look = `${plot.clientWidth} ${dark.matches}`;
+      if (!plot.clientWidth || plot.dataset.look === look) continue;
+      plot.dataset.look = look;
+      await drawFigure(plot);
+      await new Promise((resolve) => setTimeout(resolve));
+    }
+    if (turn === drawing) document.body.setAttribute("data-drawn", "");
+  }));
 }
 
-function choose(choices, chosen) {
-  [...choices.nextElementSibling.children].forEach((panel, index) => {
-    panel.hidden = index !== chosen;
-  });
-  choices.querySelectorAll("button").forEach((button, index) => {
-    button.setAttribute("aria-pressed", index === chosen);
-  });
-  draw();
-}
-
-function showSetup(chosen) {
-  for (const part of document.querySelectorAll("[data-setup]")) {
-    part.hidden = Number(part.dataset.setup) !== chosen;
+// The address names the setup, and perhaps one of its sections, which is then unfolded.
+function followAddress() {
+  const target = document.getElementById(decodeURIComponent(location.hash.slice(1)));
+  const chosen = target?.closest(".setup") ?? document.querySelector(".setup");
+  for (const setup of document.querySelectorAll(".setup")) setup.hidden = setup !== chosen;
+  if (menu) menu.value = chosen.id;
+  if (target?.matches("details")) {
+    target.open = true;
+    target.scrollIntoView();
   }
   draw();
 }
 
+menu?.addEventListener("change", () => {
+  history.pushState(null, "", `#${encodeURI(menu.value)}`);
+  followAddress();
+});
 for (const choices of document.querySelectorAll(".choices")) {
-  choices.autocomplete = "off";
-  choices.addEventListener("change", () => choose(choices, choices.selectedIndex));
-  choices.querySelectorAll("button").forEach((button, index) => {
-    button.addEventListener("click", () => choose(choices, index));
+  choices.addEventListener("change", () => {
+    [...choices.nextElementSibling.children].forEach((panel, at) => (panel.hidden = at !== choices.selectedIndex));
+    draw();
   });
 }
-
-const setup = document.getElementById("setup");
-if (setup) {
-  // A link to a section of another setup opens that setup.
-  const target = document.getElementById(location.hash.slice(1));
-  setup.selectedIndex = Number(target?.closest("[data-setup]")?.dataset.setup ?? 0);
-  setup.addEventListener("change", () => showSetup(setup.selectedIndex));
-  showSetup(setup.selectedIndex);
-  target?.scrollIntoView();
+for (const link of document.querySelectorAll(".files a")) {
+  const files = JSON.parse(link.parentElement.lastElementChild.textContent);
+  link.href = URL.createObjectURL(new Blob([files[link.download.split(".").pop()]]));
 }
-draw();
+for (const event of ["hashchange", "pageshow"]) addEventListener(event, followAddress);
+addEventListener("toggle", draw, true);
+addEventListener("resize", draw);
+dark.addEventListener("change", draw);

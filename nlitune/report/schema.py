@@ -1,8 +1,8 @@
 """The tables and their columns, as `tables.toml` and `columns.toml` give them."""
 
 import tomllib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import resources
 
 import numpy as np
@@ -24,7 +24,8 @@ class Column:
         if self.kind == "text":
             return pd.Series(np.where(pd.isna(values), "", values), dtype=str).array
         numbers = np.where(pd.isna(values), np.nan, values).astype(float)
-        return pd.array(numbers, _TYPES[self.kind]) if self.kind in _TYPES else numbers
+        is_whole = self.kind in _TYPES and not (numbers % 1 > 0).any()  # epochs may be thirds
+        return pd.array(numbers, _TYPES[self.kind]) if is_whole else numbers
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Schema:
     caption: str
     columns: Sequence[str]
     unshown: Sequence[str] = ()
+    open: bool = False
+    headings: Mapping[str, str] = field(default_factory=dict)  # where the usual would mislead
 
     def conform(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` with exactly this table's columns and their types, even if there are none."""
@@ -48,13 +51,13 @@ class Schema:
         return pd.DataFrame(table)
 
 
-def _read(name: str) -> Table:
-    return tomllib.loads(resources.files("nlitune.analysis").joinpath(name).read_text("utf-8"))
+def read_toml(name: str) -> Table:
+    return tomllib.loads(resources.files("nlitune.report").joinpath(name).read_text("utf-8"))
 
 
-SCHEMAS = {name: Schema(**table) for name, table in _read("tables.toml").items()}
+SCHEMAS = {name: Schema(**table) for name, table in read_toml("tables.toml").items()}
 COLUMNS = {
     name: Column(kind, heading)
-    for kind, headings in _read("columns.toml").items()
+    for kind, headings in read_toml("columns.toml").items()
     for name, heading in headings.items()
 }

@@ -1,7 +1,7 @@
 """Every table, computed for each setup apart and then stacked."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 
 import pandas as pd
 
@@ -11,11 +11,11 @@ from nlitune.analysis.coverage import coverage, overview
 from nlitune.analysis.curves import Curves
 from nlitune.analysis.languages import languages
 from nlitune.analysis.pairs import match_datasets
-from nlitune.analysis.published import published
-from nlitune.analysis.schema import SCHEMAS
 from nlitune.analysis.searches import searches
 from nlitune.analysis.setups import STUDY, Setup
 from nlitune.analysis.variance import variance
+from nlitune.report.published import published
+from nlitune.report.schema import SCHEMAS
 
 Recipes = dict[str, Callable[[], pd.DataFrame]]
 
@@ -46,11 +46,16 @@ def compute_tables(
     predictions: pd.DataFrame | None = None,
     *,
     replay_seeds: int | None = None,
+    confirmed: pd.DataFrame | None = None,
 ) -> Tables:
-    """The tables of these setups, the largest of which comes first."""
+    """The tables of these setups, with the leaderboard's `confirmed` entries."""
     if replay_seeds is None:
         replay_seeds = strategies.default_seeds(setups)
-    each = {setup.name: _recipes(setup, curves, predictions, replay_seeds) for setup in setups}
+    each = {
+        setup.name: _recipes(setup, curves, predictions, replay_seeds)
+        | {"contenders": partial(winners.contenders, setup, setups, confirmed)}
+        for setup in setups
+    }
     across: Recipes = {
         "rho_by_setup": lambda: epoch_caps.rho_by_setup(
             tables["spearman_within"], tables["setups"]

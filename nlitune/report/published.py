@@ -1,6 +1,4 @@
-"""What is known of the built-in corpora, and the accuracy that others have published on them."""
-
-from dataclasses import dataclass
+"""The accuracy that others have published on the built-in corpora."""
 
 import pandas as pd
 
@@ -39,39 +37,15 @@ _SNLI = (
 )
 
 
-@dataclass(frozen=True)
-class Corpus:
-    """A built-in dataset. Two with the same `root` share sentences, or translations of them."""
-
-    language: str
-    root: str
-    systems: tuple[tuple[str, float, str, str], ...]
-    caution: str = ""
-
-
-CORPORA = {
-    "assin2": Corpus(
-        "pt",
-        "sick",
-        _ASSIN2,
-        "403 of ASSIN 2's 500 dev pairs are training pairs, mostly swapped round, against 10 "
-        "of its 2,448 test pairs, so dev scores run far above test scores. The thesis's 86.2% is "
-        "on 500 unnamed pairs and cannot be set against official test scores.",
-    ),
-    "sick": Corpus(
-        "en",
-        "sick",
-        _SICK,
-        "This is a 64/16/20 split of SICK; the published systems use the official one.",
-    ),
-    "sick2014": Corpus("en", "sick", _SICK),
-    "rsnli": Corpus(
-        "en",
-        "snli",
-        _SNLI,
-        "RSNLI is a sample of SNLI; the published systems train and test on all of it.",
-    ),
-    "snli": Corpus("en", "snli", _SNLI),
+_OTHER_SPLIT = "This is a 64/16/20 split of SICK; the published systems use the official one."
+_SAMPLE = "RSNLI is a sample of SNLI; the published systems train and test on all of it."
+_SYSTEMS = {
+    "assin2": (_ASSIN2, "Its dev set leaks from its training set."),
+    "assin2clean": (_ASSIN2, "Trained without the pairs that leak into the dev and test sets."),
+    "sick": (_SICK, _OTHER_SPLIT),
+    "sick2014": (_SICK, ""),
+    "rsnli": (_SNLI, _SAMPLE),
+    "snli": (_SNLI, ""),
 }
 
 
@@ -79,8 +53,9 @@ def published(winners: pd.DataFrame) -> pd.DataFrame:
     """The thesis's table 5.5: each dataset's dev winner among the published systems."""
     rows = []
     for winner in winners.dropna(subset="test_accuracy").itertuples():
-        if corpus := CORPORA.get(winner.dataset):
+        if winner.dataset in _SYSTEMS:
+            others, note = _SYSTEMS[winner.dataset]
             name = f"{winner.model} with {winner.embedding}"
-            systems = [(name, winner.test_accuracy, "this report", corpus.caution), *corpus.systems]
+            systems = [(name, winner.test_accuracy, "this report", note), *others]
             rows += [(winner.dataset, *row) for row in sorted(systems, key=lambda row: -row[1])]
     return pd.DataFrame(rows, columns=["dataset", "system", "test_accuracy", "source", "note"])

@@ -1,0 +1,72 @@
+"""What the report and the terminal both say of a winner: its dev set's leak, and a wider grid."""
+
+import json
+import math
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+
+from nlitune.analysis.edges import Axes, beyond
+from nlitune.specs.axes import by_thesis_order
+from nlitune.specs.spec import Parameters
+
+LEAK_LIMIT = 0.05
+"""Above this share of dev pairs that are training pairs too, the dev set rewards memory."""
+
+EXTEND = (
+    "A winner lies on the grid's edge. To look beyond it, add this table to your nlitune.toml and "
+    "run the command, which trains only the new cells."
+)
+_DEFAULTS = {"pruner": "none", "precision": "float32", "seeds": 1}
+_KNOWN_LEAKS = {("assin2", 2448): (403, 500), ("assin2", None): (403, 500)}
+
+
+def leak(
+    dataset: str, test_pairs: float | None, leaked: float | None, dev_pairs: float | None
+) -> tuple[int, int] | None:
+    """How many of how many dev pairs leak, if enough do to matter.
+
+    Where no count was stored, the built-in dataset of that name and size is assumed.
+    """
+    if leaked is None or dev_pairs is None:
+        return _KNOWN_LEAKS.get((dataset, test_pairs))  # type: ignore[arg-type]
+    return (int(leaked), int(dev_pairs)) if leaked > LEAK_LIMIT * dev_pairs else None
+
+
+def leak_warning(dataset: str, leaked: int, dev_pairs: int) -> str:
+    remedy = "Use assin2clean." if dataset == "assin2" else "Set its option remove_leaks."
+    return (
+        f"{dataset}'s dev set leaks: {leaked:,} of its {dev_pairs:,} pairs are training pairs, so "
+        f"it picks winners badly. {remedy}"
+    )
+
+
+def wider_grid(
+    space: str, winners: Iterable[tuple[str, Parameters, Axes]], options: Mapping[str, object]
+) -> str:
+    """A `[spaces]` table that reaches one step past the winners, and the command that runs it.
+
+    Each winner comes with its study's base name and its grid. Empty if no grid can be widened.
+    """
+    studies, axes = [], dict[str, set[object]]()
+    for study, point, grid in winners:
+        if added := beyond(point, grid):
+            studies += ["--study", study]
+            for name, values in grid.items():
+                axes.setdefault(name, set()).update(values, [added[name]] if name in added else [])
+    if not studies:
+        return ""
+    stem = re.sub(r"(_\d+)?(\W.*)?$", "", space) or "grid"
+    name = f"{stem}_{math.prod(map(len, axes.values()))}"
+    given = {key: value for key, value in options.items() if value and value != _DEFAULTS.get(key)}
+    flags = [word for key, value in given.items() for word in (f"--{key}", str(value))]
+    lines = [
+        f"{key} = {json.dumps(sorted(values, key=_numbers_first), ensure_ascii=False)}"
+        for key, values in sorted(axes.items(), key=lambda axis: by_thesis_order(axis[0]))
+    ]
+    command = shlex.join(["nlitune", "optimize", *studies, "--space", name, *flags])
+    return "\n".join([f"[spaces.{name}]", *lines, "", command])
+
+
+def _numbers_first(value: object) -> tuple[bool, object]:
+    return isinstance(value, str), value

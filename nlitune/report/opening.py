@@ -1,0 +1,141 @@
+"""The first screen: three questions, each with a sentence, a number and a panel for each dataset.
+
+Its figures are plain HTML, so they need no script and show in a notebook too. A place in one is a
+percentage of its width or height.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nlitune.analysis import spread
+from nlitune.analysis.points import numeric, value_text, varying
+from nlitune.analysis.setups import FAMILY, Setup
+from nlitune.analysis.winners import searched
+from nlitune.report.advice import wider_grid
+from nlitune.report.findings import Finding
+from nlitune.report.findings.winners import names
+from nlitune.report.tables import Tables
+
+QUESTIONS = {
+    "winners": "Which model won?",
+    "tuning": "How much did tuning matter?",
+    "transfer": "Do the settings transfer?",
+}
+MOST_DATASETS, MOST_BARS, MOST_LEVELS, MOST_POINTS = 6, 5, 8, 60
+
+Panels = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    finding: Finding
+    caveat: Finding | None
+
+
+def answers(findings: list[Finding]) -> list[Answer]:
+    """Each question's answer, with its gravest caution."""
+    first = {(found.topic, found.kind): found for found in reversed(findings)}
+    return [
+        Answer(question, first[topic, "answer"], first.get((topic, "caution")))
+        for topic, question in QUESTIONS.items()
+        if (topic, "answer") in first
+    ]
+
+
+def panels(setup: Setup, tables: Tables) -> dict[str, Panels]:
+    """What each question's figure shows of each dataset."""
+    shown = sorted(set(setup.finished["dataset"]))[:MOST_DATASETS]
+    field = tables["contenders"].assign(name=names)
+    field = field[field["dataset"].isin(shown)]
+    cells = setup.scored[setup.scored["dataset"].isin(shown)].groupby("dataset")
+    winners = {row["dataset"]: row for _, row in setup.ranked.drop_duplicates("dataset").iterrows()}
+    return {
+        "winners": {dataset: _bars(rows) for dataset, rows in field.groupby("dataset")},
+        "tuning": {d: found for d, rows in cells if (found := _profiles(rows, winners.get(d)))},
+        "transfer": {d: found for d, rows in cells if (found := _heatmap(rows, winners.get(d)))},
+    }
+
+
+def extension(setup: Setup) -> str:
+    """How to widen the grid where a dataset's winner lies on its edge; empty if none does."""
+    if setup.sampler != "grid" or setup.ranked.empty:
+        return ""
+    grids, best = searched(setup), setup.ranked.drop_duplicates("dataset").sort_values("dataset")
+    like, seeds = best.iloc[0], setup.trials.merge(best[FAMILY]).groupby(FAMILY)["seed"]
+    return wider_grid(
+        like["space"],
+        [("-".join(key), at, grids[*key]) for *key, at in best[[*FAMILY, "exact"]].to_numpy()],
+        like[["protocol", "pruner", "tag", "precision"]].to_dict()
+        | {"max-epochs": int(like["max_epochs"]) if pd.notna(like["max_epochs"]) else None}
+        | {"seed": seeds.min().max(), "seeds": seeds.nunique().min()},
+    )
+
+
+def _bars(field: pd.DataFrame) -> dict[str, Any]:
+    """The contenders in order; where there are many, each model's best."""
+    rows = field.drop_duplicates("model") if len(field) > MOST_BARS else field
+    return {"rows": list(rows.head(MOST_BARS).itertuples()), "majority": field["majority"].mean()}
+
+
+def _profiles(cells: pd.DataFrame, winner: pd.Series | None) -> dict[str, Any]:
+    """Each search's cells from the worst to the best, from the majority class up."""
+    cells = cells.assign(score=cells["test_accuracy"].clip(lower=cells["majority"]))
+    low, high = cells[["score", "majority"]].min(axis=None), cells["score"].max()
+    cells["y"] = 100 * (high - cells["score"]) / (high - low or 1)
+
+    def lines() -> Iterator[dict[str, Any]]:
+        for key, rows in cells.sort_values("score").groupby(["model", "embedding"]):
+            if len(rows) > 1:
+                rows = rows.assign(x=np.linspace(0, 100, len(rows)))
+                kept = (
+                    np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).round().astype(int)
+                )
+                won = winner is not None and key == (winner["model"], winner["embedding"])
+                yield {
+                    "name": " · ".join(key),
+                    "path": " ".join(
+                        f"{x:.1f},{y:.1f}" for x, y in rows[["x", "y"]].to_numpy()[kept]
+                    ),
+                    "chosen": rows.dropna(subset="dev_score")
+                    .nsmallest(1, "dev_score")[["x", "y"]]
+                    .to_numpy(),
+                    "won": won,
+                }
+
+    drawn = sorted(lines(), key=lambda line: line["won"])
+    return {"lines": drawn, "low": low, "high": high} if drawn else {}
+
+
+def _heatmap(cells: pd.DataFrame, winner: pd.Series | None) -> dict[str, Any]:
+    """Mean test accuracy over the first two parameters. Many values are put into five bins."""
+    points = spread.point_means(cells)
+    axes = varying(points).iloc[:, :2]
+    binned = [name for name in numeric(axes) if axes[name].nunique() > MOST_LEVELS]
+    for name in binned:
+        bins = pd.qcut(axes[name].rank(method="dense"), 5, labels=False, duplicates="drop")
+        axes[name] = axes[name].groupby(bins).transform("max")
+    if axes.empty:
+        return {}
+    points["values"] = axes.to_dict("records")
+    if (table := spread.heatmap(points)) is None:
+        return {}
+    table = table.iloc[::-1]
+    won = points["values"][points["point"] == (None if winner is None else winner["point"])]
+    low = max(table.min(axis=None), cells["majority"].fillna(0).iloc[0])
+    rows, columns = (
+        ["≤" * (axis.name in binned) + value_text(value, 2) for value in axis]
+        for axis in table.axes
+    )
+    return {
+        "axes": list(axes),
+        "rows": rows,
+        "columns": columns,
+        "scores": table.to_numpy(float),
+        "heat": ((table - low) / (table.max(axis=None) - low or 1)).clip(0, 1).to_numpy(float),
+        "won": spread.place_in(table, won.iloc[0]) if len(won) else None,
+    }

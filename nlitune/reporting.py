@@ -1,0 +1,111 @@
+"""`nlitune.analyze`: from a database or a file of trials to a report."""
+
+import json
+import os
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+from sqlalchemy import Connection
+
+from nlitune.errors import NlituneError
+from nlitune.report.figures.style import Figure
+from nlitune.report.report import Report
+from nlitune.report.result import Analysis
+from nlitune.results.loading import results_of
+from nlitune.results.reading import read_results, select_results
+from nlitune.results.status import Status, status_of
+from nlitune.results.tables import Results
+from nlitune.specs.loading import load_catalog
+from nlitune.storage.connecting import open_database
+from nlitune.storage.studies import read_studies, select
+
+StrPath = str | os.PathLike[str]
+
+
+def analyze(
+    studies: str | Iterable[str] | pd.DataFrame | None = None,
+    *,
+    out: StrPath | None = None,
+    from_csv: StrPath | None = None,
+    curves: StrPath | pd.DataFrame | None = None,
+    predictions: StrPath | pd.DataFrame | None = None,
+    storage: str | None = None,
+    config: StrPath | None = None,
+    replay_seeds: int | None = None,
+    surface: tuple[str, str] | None = None,
+    attention: StrPath | None = None,
+    premise: str | None = None,
+    hypothesis: str | None = None,
+) -> Analysis:
+    """Find how much tuning matters, and whether the best settings transfer between datasets.
+
+    Args:
+        studies: Names, globs or groups; the default is every study. Or the trials themselves, as
+            a DataFrame with the columns that `from_csv` takes.
+        out: The folder for `report.html` and each table as CSV and LaTeX. Without it, nothing is
+            written.
+        from_csv: Read the trials from this file instead of a database. It needs `dataset`,
+            `model`, `embedding`, `test_accuracy` and a column for each parameter. A folder with
+            `trials.csv`, and perhaps `curves.csv.gz` and `predictions.csv.gz`, will do too.
+        curves: The curves of trials that come from a file or a DataFrame.
+        predictions: Their right and wrong test answers, for the paired tests.
+        storage: The database's URL. The default is $NLITUNE_STORAGE, else the local SQLite file.
+        config: The TOML file that defines the groups, if it is not the default one.
+        replay_seeds: How often to replay each strategy on each grid; 0 for no replay. The default
+            falls from 50 to 1 as the number of trials grows.
+        surface: The two parameters to draw surfaces over. The default is every pair.
+        attention: An exported model's folder. The report then shows its attention on `premise`
+            and `hypothesis`.
+    """
+    if replay_seeds is not None and replay_seeds < 0:
+        raise NlituneError(f"The number of replay seeds cannot be negative ({replay_seeds}).")
+    if out is not None and Path(out).exists() and not Path(out).is_dir():
+        raise NlituneError(f"{out} is a file. The report needs a folder.")
+    heatmap = _attention(attention, premise, hypothesis)
+    status = None
+    if isinstance(studies, pd.DataFrame):
+        if from_csv is not None:
+            raise NlituneError("Give the trials as a DataFrame or in from_csv, not both.")
+        results = read_results(studies, curves=curves, predictions=predictions)
+    elif from_csv is not None:
+        results = read_results(from_csv, curves=curves, predictions=predictions)
+        results = select_results(results, studies, config)
+    elif curves is not None or predictions is not None:
+        raise NlituneError("--curves and --predictions go with --from-csv; a database has its own.")
+    else:
+        results, status = _from_database(studies, storage, config)
+    report = Report.of(
+        results, status=status, replay_seeds=replay_seeds, surface=surface, attention=heatmap
+    )
+    return report.analysis(None if out is None else report.write(Path(out)))
+
+
+def _from_database(
+    studies: str | Iterable[str] | None, storage: str | None, config: StrPath | None
+) -> tuple[Results, Status]:
+    """The trials and the studies' states, from one snapshot."""
+    catalog = load_catalog(config)
+    patterns = studies if studies is None or isinstance(studies, str) else list(studies)
+
+    def read(connection: Connection) -> tuple[Results, Status]:
+        chosen = select(read_studies(connection), patterns, catalog)
+        results = results_of(connection, chosen, curves=True, predictions=True)
+        return results, status_of(connection, chosen, config)
+
+    with closing(open_database(storage)) as database:
+        return database.read(read)
+
+
+def _attention(model: StrPath | None, premise: str | None, hypothesis: str | None) -> Figure | None:
+    if model is None and premise is None and hypothesis is None:
+        return None
+    if model is None or premise is None or hypothesis is None:
+        raise NlituneError("--attention, --premise and --hypothesis go together: give all three.")
+    # Imported here, because nothing else in a report needs torch.
+    from nlitune import load_model
+    from nlitune.report.attention import attention_figure
+
+    figure = attention_figure(load_model(model).attention(premise, hypothesis))
+    return json.loads(figure.update_layout(margin_t=20).to_json())
