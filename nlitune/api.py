@@ -1,19 +1,35 @@
 """`nlitune.optimize`."""
 
+import html
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
+import optuna
 import pandas as pd
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
 from sqlalchemy import Connection
 
+from nlitune.data.frames import store_frames
+from nlitune.errors import NlituneError
+from nlitune.home import Home
 from nlitune.results.loading import results_of
-from nlitune.results.status import status_of
+from nlitune.results.progress import showing_progress
+from nlitune.search.distributions import inline_space
+from nlitune.search.objects import SearchObjects, split_choice
+from nlitune.specs.datasets import DatasetSpec
 from nlitune.specs.names import Choices
+from nlitune.storage.cells import is_complete, read_cells
+from nlitune.storage.database import Database
 from nlitune.storage.studies import read_by_uuid
+from nlitune.workers.callbacks import Callback, check_callbacks
 from nlitune.workers.options import RunOptions
 from nlitune.workers.run import Run, prepare
+from nlitune.workers.selection import Request
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -23,12 +39,13 @@ class Optimization:
     Attributes:
         trials: A row for each trial of the selected studies, as `load_trials` gives them.
         skipped: For each study whose inputs could not be had, the reason.
-        complete: Whether no study was skipped or deleted, and every cell has its result.
+        complete: Whether no study was skipped or deleted, and each has all of its results.
     """
 
     trials: pd.DataFrame
     skipped: Mapping[str, str]
     complete: bool
+    _database: Database | None = field(default=None, repr=False)
 
     @property
     def winners(self) -> pd.DataFrame:
@@ -37,19 +54,56 @@ class Optimization:
         best = finished.groupby("study", sort=False)["dev_loss"].idxmin()
         return finished.loc[best].reset_index(drop=True)
 
+    @cached_property
+    def studies(self) -> dict[str, optuna.Study]:
+        """The studies as Optuna's own objects, by name. They follow the database."""
+        if self._database is None:
+            return {}
+        storage = self._database.optuna_storage()
+        names = self.trials["study"].unique()
+        return {name: optuna.load_study(study_name=name, storage=storage) for name in names}
+
+    @property
+    def study(self) -> optuna.Study:
+        """The one study of this run, for `optuna.visualization` or `enqueue_trial`."""
+        if len(self.studies) != 1:
+            raise NlituneError(
+                f"This run has {len(self.studies)} studies. Choose one from run.studies: "
+                f"{', '.join(self.studies)}."
+            )
+        return next(iter(self.studies.values()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle holds the results, and neither a connection nor a password.
+        return {key: getattr(self, key) for key in ("trials", "skipped", "complete")}
+
+    def _repr_html_(self) -> str:
+        winners = self.winners
+        searched = dict.fromkeys(" ".join(winners["parameters"]).split())
+        columns = ["study", *searched, "best_epoch", "dev_loss", "dev_accuracy", "test_accuracy"]
+        state = f"{len(self.trials)} trials" + ("" if self.complete else ", not complete")
+        skipped = "".join(f" Skipped {name}: {why}" for name, why in self.skipped.items())
+        caption = html.escape(f"{state}. The lowest dev loss of each study:{skipped}")
+        return f"<p>{caption}</p>{winners[columns].to_html(index=False, na_rep='')}"
+
 
 def optimize(
     studies: str | Iterable[str],
     *,
-    sampler: str | None = None,
+    datasets: Mapping[str, Any] | None = None,
+    sampler: str | BaseSampler | None = None,
     trials: int | None = None,
-    pruner: str | None = None,
+    pruner: str | BasePruner | None = None,
     protocol: str | None = None,
-    space: str | None = None,
+    space: str | Mapping[str, Any] | None = None,
     max_epochs: int | None = None,
     seed: int | None = None,
     seeds: int = 1,
     tag: str | None = None,
+    precision: str | None = None,
+    warm_start: str | Iterable[str] | None = None,
+    callbacks: Sequence[Callback] | None = None,
+    progress: bool = True,
     device: str = "auto",
     engine: str = "auto",
     workers: int = 1,
@@ -63,16 +117,29 @@ def optimize(
 ) -> Optimization:
     """Train whatever the named studies still lack, beside any other workers on the database.
 
-    `studies` holds names, globs or groups, and each keyword is the option of `nlitune optimize`
-    with the same name. Ctrl-C saves and releases the running cells before `KeyboardInterrupt` is
-    raised. Messages go to the `nlitune` logger.
+    `studies` holds names, globs or groups. Most keywords are the options of `nlitune optimize`.
+    Ctrl-C saves and releases the running cells before `KeyboardInterrupt` is raised. Messages go
+    to the `nlitune` logger.
 
-    Example:
-        >>> optimize("sick-concat-glove", protocol="quick").winners  # doctest: +SKIP
+    Args:
+        datasets: By name, a DataFrame with the columns premise, hypothesis and label; or a dict
+            of `train`, `dev` and `test` frames, with an optional `language`; or a `DatasetDict`.
+        sampler: A name, or any Optuna sampler.
+        pruner: A name, or any Optuna pruner.
+        space: A name, or for each parameter an Optuna distribution, a list or a value.
+        callbacks: Called with (study, trial) for each trial that finishes, as by Optuna.
+        progress: Whether to show progress in a notebook or on a terminal.
     """
+    functions = check_callbacks(callbacks)
+    sampler_name, sampler_object = split_choice("sampler", sampler, BaseSampler)
+    pruner_name, pruner_object = split_choice("pruner", pruner, BasePruner)
+    searched = space if space is None or isinstance(space, str) else inline_space(space)
+    choices = Choices(
+        sampler_name, searched, protocol, pruner_name, max_epochs, seed, tag, precision
+    )
+    sources = _names("warm_start", () if warm_start is None else warm_start)
     run = prepare(
-        [studies] if isinstance(studies, str) else list(studies),
-        Choices(sampler, space, protocol, pruner, max_epochs, seed, tag),
+        Request(_names("studies", studies), choices, trials, seeds, sources, _store(datasets)),
         RunOptions(
             device=device,
             engine=engine,
@@ -83,21 +150,46 @@ def optimize(
             checkpoint_seconds=checkpoint_seconds,
             retry_failed=retry_failed,
         ),
-        trials=trials,
-        seeds=seeds,
+        objects=SearchObjects(sampler_object, pruner_object),
         storage=storage,
         config=config,
     )
     with closing(run.database):
-        run.execute()
+        with showing_progress(run.database, run.studies) if progress else nullcontext():
+            run.execute(functions)
         return run.database.read(_outcome, run)
+
+
+def _names(argument: str, given: object) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if isinstance(given, pd.DataFrame | Mapping) or not all(isinstance(n, str) for n in names):
+        raise NlituneError(
+            f'{argument} must be a name such as "sick-concat-glove", a glob, or a list of them, '
+            f'not a {type(given).__name__}. Pairs go in datasets={{"mine": frame}}.'
+        )
+    return list(map(str, names))
+
+
+def _store(datasets: object) -> dict[str, DatasetSpec]:
+    if datasets is None:
+        return {}
+    # A dict of splits, given in place of a dict of datasets, has such keys.
+    if not isinstance(datasets, Mapping) or "train" in datasets:
+        raise NlituneError(
+            'datasets must give each dataset a name, as in datasets={"mine": frame} or '
+            'datasets={"mine": {"train": ..., "dev": ..., "test": ...}}. The study is then '
+            '"mine-MODEL-EMBEDDING".'
+        )
+    return {name: store_frames(name, given, Home.locate()) for name, given in datasets.items()}
 
 
 def _outcome(connection: Connection, run: Run) -> Optimization:
     studies = read_by_uuid(connection, run.studies)
-    complete = sum(study.is_complete for study in status_of(connection, studies).studies)
+    cells = read_cells(connection, studies)
+    complete = sum(is_complete(study, cells[study.id]) for study in studies)
     return Optimization(
         trials=results_of(connection, studies).trials,
         skipped=run.skipped,
         complete=complete == len(run.studies) and not run.skipped,
+        _database=run.database,
     )

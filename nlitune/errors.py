@@ -1,6 +1,7 @@
 """The errors that a user can act on."""
 
 import difflib
+import numbers
 from collections.abc import Iterable
 
 
@@ -21,7 +22,18 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from {', '.join(names[:20])}{more}" if names else "There are none."
 
 
-def require_at_least(least: int, name: str, value: float | None) -> None:
+def require_at_least(least: int, name: str, value: float | None, most: float = 2**63) -> None:
     """Refuse an option's value, unless it is None."""
-    if value is not None and not least <= value < float("inf"):
-        raise NlituneError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
+    option = "--" + name.replace("_", "-")
+    if value is not None and not isinstance(value, numbers.Real):
+        raise NlituneError(f"{option} must be a number, not {value!r}.")
+    if value is not None and not least <= value <= most:
+        bound = f"at most {most:,}" if value > most else f"at least {least}"
+        raise NlituneError(f"{option} must be {bound}, not {value}.")
+
+
+def require_whole(least: int, name: str, value: int | None, most: float = 2**63) -> None:
+    """The same for a count."""
+    require_at_least(least, name, value, most)
+    if not isinstance(value, numbers.Integral | None):
+        raise NlituneError(f"--{name.replace('_', '-')} must be a whole number, not {value}.")

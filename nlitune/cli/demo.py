@@ -33,13 +33,14 @@ def demo(
     ] = Path("nlitune-demo"),
 ) -> None:
     """Run real studies on small generated corpora, offline, and write their report."""
+    from nlitune import analyze
     from nlitune.data.synthetic import write_demo_inputs
     from nlitune.home import Home
-    from nlitune.report.api import analyze
     from nlitune.specs.loading import BUILT_IN
     from nlitune.specs.names import Choices
     from nlitune.workers.options import RunOptions
     from nlitune.workers.run import prepare
+    from nlitune.workers.selection import Request
 
     err.print(
         "The demo's data is synthetic: three small corpora from a toy grammar, in English and "
@@ -56,15 +57,8 @@ def demo(
         ([TPE], Choices(sampler="tpe", space="small", protocol="short"), 20),
     ]
     for patterns, choices, trials in searches:
-        run = prepare(
-            patterns,
-            choices,
-            RunOptions(),
-            trials=trials,
-            storage=storage,
-            config=config,
-            home=home,
-        )
+        request = Request(patterns, choices, trials)
+        run = prepare(request, RunOptions(), storage=storage, config=config, home=home)
         with closing(run.database):
             if not carry_out(run):
                 raise typer.Exit(1)

@@ -1,13 +1,14 @@
 """`nlitune optimize`."""
 
 import shlex
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 from nlitune.cli.console import Config, Storage, Studies, err, out
+from nlitune.errors import NlituneError
 
 if TYPE_CHECKING:
     from nlitune.workers.run import Run
@@ -21,7 +22,8 @@ LONG_PROTOCOL = 200
 def optimize(
     studies: Studies = None,
     sampler: Annotated[
-        str | None, Option(help="grid (the default), tpe or random.", rich_help_panel=STUDY)
+        str | None,
+        Option(help="grid (the default), tpe, random, gp, cmaes or qmc.", rich_help_panel=STUDY),
     ] = None,
     space: Annotated[
         str | None,
@@ -30,7 +32,7 @@ def optimize(
     protocol: Annotated[
         str | None,
         Option(
-            help="thesis, quick, calypso or yours. Default: the model's.", rich_help_panel=STUDY
+            help="thesis, quick, finetune, yours.... Default: the model's.", rich_help_panel=STUDY
         ),
     ] = None,
     pruner: Annotated[
@@ -50,19 +52,33 @@ def optimize(
     tag: Annotated[
         str | None, Option(help="Sets this study apart from its like.", rich_help_panel=STUDY)
     ] = None,
+    precision: Annotated[
+        str | None,
+        Option(help="float32 (the default), tf32 or bfloat16.", rich_help_panel=STUDY),
+    ] = None,
+    warm_start: Annotated[
+        list[str] | None,
+        Option(
+            metavar="GLOB",
+            help="Begin at the best points of these finished studies on other datasets.",
+            rich_help_panel=STUDY,
+        ),
+    ] = None,
     trials: Annotated[
         int | None, Option(help="The study's total, over all workers. Default: the grid's size.")
     ] = None,
     seeds: Annotated[int, Option(help="Repeat each study with so many consecutive seeds.")] = 1,
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.", rich_help_panel=RUN)] = "auto",
-    engine: Annotated[str, Option(help="auto, reference or fused.", rich_help_panel=RUN)] = "auto",
+    engine: Annotated[
+        str, Option(help="auto, reference, fused or triton.", rich_help_panel=RUN)
+    ] = "auto",
     workers: Annotated[int, Option(help="Processes on this machine.", rich_help_panel=RUN)] = 1,
     threads: Annotated[
         int | None,
         Option(help="For each worker. Default: its share of cores.", rich_help_panel=RUN),
     ] = None,
     parallel: Annotated[
-        int, Option(help="TPE trials at a time, over all workers.", rich_help_panel=RUN)
+        int, Option(help="A learning sampler's trials at a time.", rich_help_panel=RUN)
     ] = 4,
     lease_seconds: Annotated[
         float, Option(help="How long a silent worker keeps its cells.", rich_help_panel=RUN)
@@ -80,6 +96,7 @@ def optimize(
     from nlitune.specs.names import Choices
     from nlitune.workers.options import RunOptions
     from nlitune.workers.run import prepare
+    from nlitune.workers.selection import Request
 
     options = RunOptions(
         device=device,
@@ -91,10 +108,9 @@ def optimize(
         checkpoint_seconds=checkpoint_seconds,
         retry_failed=retry_failed,
     )
-    choices = Choices(sampler, space, protocol, pruner, max_epochs, seed, tag)
-    run = prepare(
-        studies or [], choices, options, trials=trials, seeds=seeds, storage=storage, config=config
-    )
+    choices = Choices(sampler, space, protocol, pruner, max_epochs, seed, tag, precision)
+    request = Request(studies or [], choices, trials, seeds, warm_start or ())
+    run = prepare(request, options, storage=storage, config=config)
     with closing(run.database):
         where = f" --storage {shlex.quote(run.database.label)}" if storage else ""
         err.print(f"Results go to {run.database.label}. Watch them with: nlitune dashboard{where}")
@@ -113,10 +129,11 @@ def carry_out(run: "Run") -> bool:
         with showing_progress(run):
             run.execute()
     except (KeyboardInterrupt, SystemExit):
-        studies = read_status(run.database, run.studies).studies
-        for study in studies:
-            print_cells(study, "waiting")
-        print_summary(studies)
+        with suppress(NlituneError):  # the database may be away
+            studies = read_status(run.database, run.studies).studies
+            for study in studies:
+                print_cells(study, "waiting")
+            print_summary(studies)
         err.print("\nStopped. The same command goes on from the last checkpoints.")
         raise
     studies = read_status(run.database, run.studies).studies

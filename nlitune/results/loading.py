@@ -1,7 +1,6 @@
 """Reading trials back as tables, in a few queries however many there are."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import Any
@@ -11,6 +10,7 @@ import pandas as pd
 from sqlalchemy import Connection
 
 from nlitune.results.tables import (
+    ADDED_COLUMNS,
     CURVE_COLUMNS,
     DETAIL_COLUMNS,
     PREDICTION_COLUMNS,
@@ -24,12 +24,16 @@ from nlitune.specs.loading import load_catalog
 from nlitune.storage import optuna_tables
 from nlitune.storage.cells import Cell, read_cells
 from nlitune.storage.connecting import open_database
+from nlitune.storage.curves import read_curves
 from nlitune.storage.optuna_tables import Trial
-from nlitune.storage.packing import CURVE, PREDICTIONS, unpack_curve, unpack_labels
+from nlitune.storage.packing import PREDICTIONS, unpack_labels
 from nlitune.storage.studies import ANSWERS, Study, read_studies, select
 
 _WHOLE = ("max_epochs", "best_epoch", "epochs")
-_FRACTIONS = ("train_accuracy", "dev_loss", "dev_accuracy", "test_accuracy", "test_f1", "seconds")
+_FRACTIONS = (
+    *("train_accuracy", "dev_loss", "dev_accuracy", "test_accuracy", "test_f1"),
+    *("seconds", "mean_vector_length"),
+)
 
 Shown = list[tuple[Study, Trial]]
 
@@ -47,7 +51,7 @@ def load_trials(
         studies: Names, globs or groups. The default is every study.
         storage: The database's URL. The default is $NLITUNE_STORAGE, else the local SQLite file.
         config: The TOML file that defines the groups, if it is not the default one.
-        all_attempts: Also give the attempts that were interrupted, or failed and were retried.
+        all_attempts: Also give the trials that wait to be resumed, or failed and were retried.
     """
     return load_results(
         studies,
@@ -106,31 +110,45 @@ def results_of(
 
 def _attempts(cells: Iterable[Cell], all_attempts: bool) -> list[Trial]:
     if all_attempts:
-        return [trial for cell in cells for trial in cell.attempts]
-    return [c.attempts[-1] for c in cells if c.is_done or c.has_failed or c.open_attempt]
+        return [trial for cell in cells if not cell.is_enqueued for trial in cell.attempts]
+    last = [(cell, cell.attempts[-1]) for cell in cells if cell.attempts]
+    return [t for cell, t in last if cell.is_done or cell.has_failed or t.state == "RUNNING"]
 
 
 def _trials(connection: Connection, studies: Sequence[Study], shown: Shown) -> pd.DataFrame:
     points = optuna_tables.read_parameters(connection, [study.id for study in studies])
     about = {study.id: _about(study) for study in studies}
     rows = [
-        {"stop_reason": "", "error": "", "epochs": 0}
-        | trial.attributes
-        | points[trial.id]
+        {"stop_reason": "", "error": "", "epochs": 0, "reused_from": "", "precision": "float32"}
+        | _attributes(study, trial)
         | about[study.id]
         | {"trial": trial.number, "state": trial.state}
+        | {"trial_key": study.trial_key(points[trial.id])}
+        | points[trial.id]
         for study, trial in shown
     ]
     searched = {name for study in studies for name in study.settings.space.axes}
     parameters = sorted({*THESIS_AXES, *searched}, key=by_thesis_order)
-    columns = [*SETTING_COLUMNS, *parameters, *SCORE_COLUMNS, *DETAIL_COLUMNS]
+    added = [name for name in ADDED_COLUMNS if name not in searched]
+    columns = [*SETTING_COLUMNS, *parameters, *SCORE_COLUMNS, *DETAIL_COLUMNS, *added]
     table = pd.DataFrame(rows, columns=columns)
     for name in parameters:
         # A whole number stays whole where other studies leave its column empty.
         if table[name].hasnans and all(type(row.get(name, 0)) is int for row in rows):
             table[name] = table[name].astype("Int64")
     types = dict.fromkeys(_WHOLE, "Int64") | dict.fromkeys(_FRACTIONS, "float64")
+    if any(study.settings.protocol.evaluations > 1 for study in studies):
+        types |= dict.fromkeys(("best_epoch", "epochs"), "Float64")
+    types |= {name: "Int64" for name in ("weights", "leaked_dev_pairs") if name in added}
     return table.astype(types | {"converged": "boolean"})
+
+
+def _attributes(study: Study, trial: Trial) -> dict[str, Any]:
+    """The trial's, with its counts of evaluations as epochs."""
+    found = {key: value for key, value in trial.attributes.items() if value is not None}
+    if (evaluations := study.settings.protocol.evaluations) > 1:
+        found |= {key: found[key] / evaluations for key in found.keys() & {"best_epoch", "epochs"}}
+    return found
 
 
 def _about(study: Study) -> dict[str, Any]:
@@ -147,13 +165,19 @@ def _about(study: Study) -> dict[str, Any]:
         "max_epochs": settings.protocol.max_epochs,
         "seed": settings.seed,
         "tag": settings.tag,
-        "data_fingerprint": f"{record.corpus_fingerprint}-{record.vectors_fingerprint}",
+        "data_fingerprint": record.data_fingerprint,
         "parameters": " ".join(settings.space.axes),
         "settings_fingerprint": settings.fingerprint,
         "planned": study.planned,
         "language": settings.language,
-        "mean_vector_length": record.mean_vector_length,
+        "mean_vector_length": record.mean_vector_length or None,
         "test_pairs": record.pairs["test"],
+        "dev_pairs": record.pairs["dev"],
+        "leaked_dev_pairs": record.leaks and record.leaks["dev"],
+        "evaluations": settings.protocol.evaluations,
+        "confirms": settings.confirms,
+        "premises": settings.premises,
+        "cautions": " ".join(record.cautions),
     } | {
         f"{baseline}_{split}_accuracy": accuracy
         for baseline, by_split in record.baselines.items()
@@ -162,22 +186,17 @@ def _about(study: Study) -> dict[str, Any]:
 
 
 def _curves(connection: Connection, studies: Sequence[Study], shown: Shown) -> pd.DataFrame:
-    stretches = defaultdict(list)
-    for trial_id, key, text in optuna_tables.read_hidden(
-        connection, [s.id for s in studies], CURVE
-    ):
-        stretches[trial_id].append((int(key.removeprefix(CURVE)), text))
-    curves = [
-        np.concatenate([unpack_curve(text) for _, text in [(0, ""), *sorted(stretches[trial.id])]])
-        for _, trial in shown
-    ]
+    stored = read_curves(connection, [study.id for study in studies])
+    curves = [stored.get(trial.id, np.empty((0, 3))) for _, trial in shown]
     if not curves:
         return pd.DataFrame(columns=CURVE_COLUMNS)
     lengths = [len(curve) for curve in curves]
+    epochs = np.concatenate([np.arange(1, length + 1) for length in lengths])
+    evaluations = np.repeat([study.settings.protocol.evaluations for study, _ in shown], lengths)
     columns = (
         np.repeat(np.array([study.name for study, _ in shown], object), lengths),
         np.repeat([trial.number for _, trial in shown], lengths),
-        np.concatenate([np.arange(1, length + 1) for length in lengths]),
+        epochs / evaluations if (evaluations > 1).any() else epochs,
         *np.concatenate(curves).T,
     )
     return pd.DataFrame(dict(zip(CURVE_COLUMNS, columns, strict=True)))

@@ -1,4 +1,4 @@
-"""Trials as tables: what `tuning` hands to `analysis`, and what `nlitune trials` writes."""
+"""Trials as tables: what `analysis` takes, and what `nlitune trials` writes."""
 
 import base64
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ SETTING_COLUMNS = (
     "data_fingerprint",  # "<corpus>-<vectors>"
     "engine",
     "trial",  # Optuna's number
-    "state",  # COMPLETE, PRUNED, FAIL or RUNNING
+    "state",  # COMPLETE, PRUNED, FAIL, RUNNING or, while it waits to be resumed, WAITING
 )
 SCORE_COLUMNS = (
     "best_epoch",
@@ -42,7 +42,7 @@ DETAIL_COLUMNS = (
     "settings_fingerprint",  # of the space's values and the protocol's
     "cell",  # a grid's cell, or the position in a sampler's sequence, from 0
     "planned",  # how many cells the study has when it is complete
-    "sampled_from",  # how many results TPE had seen; 0 for any other proposal
+    "sampled_from",  # how many results the sampler had seen
     "seconds",  # the trial's share of its cohort's time
     "device",
     "error",
@@ -53,6 +53,19 @@ DETAIL_COLUMNS = (
     "majority_test_accuracy",
     "hypothesis_only_dev_accuracy",
     "hypothesis_only_test_accuracy",
+)
+# A parameter with one of these names takes the column's place.
+ADDED_COLUMNS = (
+    "reused_from",  # the study that did the training; "" if it is this one
+    "precision",
+    "weights",  # how many are trained
+    "trial_key",
+    "confirms",  # the study whose winner this trial repeats; "" for a search
+    "premises",  # false where it was trained without them
+    "evaluations",  # in each epoch
+    "dev_pairs",
+    "leaked_dev_pairs",  # those that are also training pairs; missing in study format 1
+    "cautions",
 )
 CURVE_COLUMNS = ("study", "trial", "epoch", "train_loss", "dev_loss", "dev_accuracy")
 # `system` is a trial's number as text, "majority" or "hypothesis_only"; see `pack_flags`.

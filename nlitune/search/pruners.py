@@ -1,8 +1,7 @@
 """Pruning rules that work while the trials run together.
 
-Optuna's own pruners compare a trial with finished ones only, choose a Hyperband bracket by trial
-number (which a takeover changes), and read every curve on each call. These rules compare cells,
-running or finished, and read one number from each.
+Optuna's median pruner compares a trial with finished ones only, so it would prune nothing in a
+cohort. These rules compare cells, running or finished, and read one number from each.
 """
 
 import math
@@ -36,6 +35,9 @@ class Scoreboard:
     def end(self, cells: Iterable[int]) -> None:
         """Note that these cells will train no further."""
         self._ended.update(cells)
+
+    def lengths(self) -> dict[int, int]:
+        return {cell: len(curve) for cell, curve in self._lowest.items()}
 
     def reached(self, epoch: int) -> dict[int, float]:
         """The standing at `epoch` of the cells that got that far."""

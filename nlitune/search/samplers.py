@@ -1,23 +1,16 @@
-"""The parameters of each cell: from Optuna's grid, TPE or random sampler."""
+"""The samplers that keep no state: the grid, TPE and random search."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
 from optuna.trial import FrozenTrial, TrialState
 
-from nlitune.specs.axes import THESIS_AXES
-from nlitune.specs.spaces import Range
-from nlitune.specs.spec import Parameters, Value
+from nlitune.search.distributions import Distributions, holding
+from nlitune.search.history import Observation
+from nlitune.specs.spec import Parameters
 from nlitune.specs.study import StudySpec
 from nlitune.storage.optuna_tables import Attributes, grid_cells
 
@@ -26,83 +19,41 @@ STARTUP_TRIALS = 10
 
 
 @dataclass(frozen=True)
-class Observation:
-    """A point that has been or is being tried."""
-
-    parameters: Parameters
-    state: str = "RUNNING"
-    dev_loss: float | None = None
-    epochs: int = 0
-
-
-@dataclass(frozen=True)
 class Proposal:
     parameters: Parameters
     sampled_from: int = 0  # how many results the sampler had seen
+    enqueued: Parameters | None = None
     marks: Attributes = field(default_factory=dict)  # the system attributes of a grid's trial
 
 
-class Sampler:
-    """Proposes a study's points. A proposal depends only on its cell and, for TPE, the history."""
-
-    def __init__(self, settings: StudySpec) -> None:
-        self.name = settings.sampler
-        self._seed = settings.seed
-        self._grid = grid_cells(settings.space.grid()) if self.name == "grid" else []
-        self.distributions = {
-            name: _distribution(name, axis, on_grid=self.name == "grid")
-            for name, axis in settings.space.axes.items()
-        }
-
-    @property
-    def grid(self) -> list[Parameters]:
-        """Each cell's parameters; empty unless the sampler is the grid."""
-        return [point for point, _ in self._grid]
-
-    def learns_at(self, cell: int) -> bool:
-        """Whether this cell's proposal depends on earlier results."""
-        return self.name == "tpe" and cell >= STARTUP_TRIALS
-
-    def propose(self, cell: int, history: Sequence[Observation]) -> Proposal:
-        if self.name == "grid":
-            point, marks = self._grid[cell]
-            return Proposal(point, marks=marks)
-        seed = int(np.random.SeedSequence([self._seed, cell]).generate_state(1)[0])
-        results = sum(seen.state != "RUNNING" for seen in history) if self.learns_at(cell) else 0
-        # The sampler runs on a copy in memory, so that the claim and its trial are one commit.
-        with quiet_optuna():
-            if results:
-                # The constant liar steers away from the points that are still running.
-                tpe = optuna.samplers.TPESampler(n_startup_trials=1, constant_liar=True, seed=seed)
-                study = optuna.create_study(sampler=tpe)
-                study.add_trials([self._frozen(seen) for seen in history])
-            else:
-                study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
-            return Proposal(study.ask(self.distributions).params, results)
-
-    def _frozen(self, seen: Observation) -> FrozenTrial:
-        return optuna.trial.create_trial(
-            state=TrialState[seen.state],
-            value=seen.dev_loss,
-            params=seen.parameters,
-            distributions=self.distributions,
-            intermediate_values={} if seen.dev_loss is None else {seen.epochs: seen.dev_loss},
-        )
+def grid_proposals(spec: StudySpec) -> list[Proposal]:
+    """Each cell of the grid, in `GridSampler`'s order or else in a warm start's."""
+    cells = [Proposal(point, marks=marks) for point, marks in grid_cells(spec.space.grid())]
+    places = {_hashable(point): place for place, point in enumerate(spec.first_points)}
+    return sorted(cells, key=lambda cell: places.get(_hashable(cell.parameters), len(places)))
 
 
-def _distribution(name: str, axis: tuple[Value, ...] | Range, *, on_grid: bool) -> BaseDistribution:
-    if isinstance(axis, Range):
-        if axis.is_whole:
-            return IntDistribution(int(axis.low), int(axis.high), axis.log, int(axis.step or 1))
-        return FloatDistribution(axis.low, axis.high, axis.log, axis.step)
-    # A grid's numbers are declared as ranges too: the dashboard sorts choices as text.
-    if isinstance(axis[0], bool | str) or not (on_grid or name in THESIS_AXES):
-        return CategoricalDistribution(axis)
-    numbers: Any = axis
-    low, high = numbers[0], numbers[-1]
-    log = low > 0 and (name in THESIS_AXES or high >= 10 * low)
-    kind = IntDistribution if isinstance(low, int) else FloatDistribution
-    return kind(low, high, log=log)
+def draw(
+    spec: StudySpec,
+    distributions: Distributions,
+    cell: int,
+    history: Sequence[Observation],
+    fixed: Parameters | None = None,
+) -> Proposal:
+    """A cell's point under TPE or random search. It depends on nothing but these arguments."""
+    seed = int(np.random.SeedSequence([spec.seed, cell]).generate_state(1)[0])
+    history = [seen for seen in history if seen.state != "FAIL"]
+    learns = spec.sampler == "tpe" and cell >= STARTUP_TRIALS
+    results = sum(seen.state != "RUNNING" for seen in history) if learns else 0
+    with quiet_optuna():
+        if results:
+            # The constant liar steers away from the points that are still running.
+            tpe = optuna.samplers.TPESampler(n_startup_trials=1, constant_liar=True, seed=seed)
+            study = optuna.create_study(sampler=tpe)
+            study.add_trials([_frozen(seen, distributions) for seen in history])
+        else:
+            study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+        return Proposal(study.ask(dict(distributions)).params | (fixed or {}), results, fixed)
 
 
 @contextmanager
@@ -114,3 +65,17 @@ def quiet_optuna() -> Iterator[None]:
         yield
     finally:
         optuna.logging.set_verbosity(verbosity)
+
+
+def _frozen(seen: Observation, distributions: Distributions) -> FrozenTrial:
+    return optuna.trial.create_trial(
+        state=TrialState[seen.state],
+        value=seen.dev_loss,
+        params=seen.parameters,
+        distributions=dict(holding(distributions, seen.parameters)),
+        intermediate_values={} if seen.dev_loss is None else {seen.epochs: seen.dev_loss},
+    )
+
+
+def _hashable(point: Parameters) -> frozenset[object]:
+    return frozenset(point.items())

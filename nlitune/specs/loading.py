@@ -5,20 +5,21 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from nlitune.errors import NlituneError, suggest
+from nlitune.home import Home
 from nlitune.specs.datasets import DatasetSpec, inherited
 from nlitune.specs.embeddings import EmbeddingSpec
 from nlitune.specs.models import ModelSpec
 from nlitune.specs.protocols import Protocol
 from nlitune.specs.spaces import Space
 from nlitune.specs.spec import Spec, Table, complaint
-from nlitune.specs.suffixes import reserved_kind
+from nlitune.specs.suffixes import FIRST_RELEASE, reserved_kind
 
 T = TypeVar("T")
 
@@ -62,6 +63,13 @@ class Catalog:
     spaces: Section[Space]
     protocols: Section[Protocol]
     groups: Section[Group]
+    yielding: frozenset[str] = frozenset()  # built-in spaces and protocols that a tag may shadow
+    frames: Mapping[str, DatasetSpec] = field(default_factory=dict)  # see `StudySpec.frames`
+
+    def with_frames(self, frames: Mapping[str, DatasetSpec], home: Home) -> "Catalog":
+        """This catalog with some datasets that were given in Python."""
+        anchored = {name: dataset.anchored(home.root) for name, dataset in frames.items()}
+        return replace(self, datasets=Section("dataset", self.datasets | anchored), frames=frames)
 
 
 _SPECS: dict[str, type[Spec]] = {
@@ -87,8 +95,12 @@ def load_catalog(config: str | os.PathLike[str] | None = None) -> Catalog:
     for file in files:
         text = _read(file)
         for (section, name), table in _tables(file, text).items():
-            below = tables[section].get(name, {})
-            tables[section][name] = _SPECS[section].overlay(below, table, file.absolute().parent)
+            overlay, folder = _SPECS[section].overlay, file.absolute().parent
+            alone = overlay({}, table, folder)
+            if name not in FIRST_RELEASE[section] and _is_valid(section, name, alone):
+                tables[section][name] = alone  # it may have been written before the built-in
+            else:
+                tables[section][name] = overlay(tables[section].get(name, {}), table, folder)
             origins[section, name] = file, text
     entries: dict[str, dict[str, Any]] = {section: {} for section in _SPECS}
     for (section, name), origin in origins.items():
@@ -98,7 +110,14 @@ def load_catalog(config: str | os.PathLike[str] | None = None) -> Catalog:
             entries[section][name] = _validate(section, name, table)
         except ValueError as error:
             raise NlituneError(_explain(error, *origin, f"{section}.{name}")) from None
-    return Catalog(**{key: Section(key.removesuffix("s"), entries[key]) for key in entries})
+    yielding = frozenset(
+        name
+        for (section, name), (file, _) in origins.items()
+        if section in ("spaces", "protocols")
+        if file.parent == BUILT_IN and name not in FIRST_RELEASE[section]
+    )
+    sections: Any = {key: Section(key.removesuffix("s"), entries[key]) for key in entries}
+    return Catalog(**sections, yielding=yielding)
 
 
 def _read(file: Path) -> str:
@@ -133,6 +152,14 @@ def _validate(section: str, name: str, table: Table) -> Spec:
     if section == "spaces":
         return Space.from_table(name, table)
     return _SPECS[section].model_validate(table | {"name": name})
+
+
+def _is_valid(section: str, name: str, table: Table) -> bool:
+    try:
+        _validate(section, name, table)
+    except ValueError:
+        return False
+    return True
 
 
 def _explain(error: ValueError, file: Path, text: str, heading: str) -> str:

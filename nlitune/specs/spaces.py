@@ -7,9 +7,11 @@ from typing import Any
 from pydantic import StrictBool, StrictFloat, StrictInt, ValidationError, model_validator
 
 from nlitune.errors import NlituneError
-from nlitune.specs.spec import Parameters, Spec, Value, complaint
+from nlitune.specs.spec import Parameters, Spec, Value, complaint, digest
 
 Number = StrictInt | StrictFloat
+
+MOST_CELLS = 100_000
 
 
 class Range(Spec):
@@ -40,11 +42,21 @@ class Space(Spec):
 
     name: str
     axes: dict[str, tuple[Value, ...] | Range]
+    # A space from Python means what it would to Optuna: lists are choices, and order is kept.
+    inline: bool = False
 
     @classmethod
     def from_table(cls, name: str, table: dict[str, Any]) -> "Space":
         """Validate a table that maps each parameter to a value, a list or a range."""
-        return cls(name=name, axes={key: _axis(key, table[key]) for key in sorted(table)})
+        # Sorted, so that the order in the file is no part of a study's identity.
+        axes = {key: _axis(key, table[key]) for key in sorted(table)}
+        return cls(name=name, axes=axes | _sorted_lists(axes))
+
+    @classmethod
+    def from_python(cls, table: dict[str, Any]) -> "Space":
+        """The same for a table without a name. It is named after its values."""
+        space = cls(name="", axes={key: _axis(key, table[key]) for key in table}, inline=True)
+        return space.model_copy(update={"name": f"space-{digest(space.model_dump_json())}"})
 
     @property
     def size(self) -> int | None:
@@ -53,12 +65,17 @@ class Space(Spec):
         return math.prod(map(len, lists)) if len(lists) == len(self.axes) else None
 
     def grid(self) -> dict[str, tuple[Value, ...]]:
-        """Each parameter's values."""
-        lists = {key: axis for key, axis in self.axes.items() if isinstance(axis, tuple)}
+        """Each parameter's values, from the lowest."""
+        lists = _sorted_lists(self.axes)
         if ranges := sorted(self.axes.keys() - lists.keys()):
             raise NlituneError(
                 f'Space "{self.name}" gives {", ".join(ranges)} as a range, which a grid cannot '
                 "search. Use --sampler tpe or --sampler random, or list the values."
+            )
+        if (size := self.size or 0) > MOST_CELLS:
+            raise NlituneError(
+                f'Space "{self.name}" has {size:,} cells, and a grid may have {MOST_CELLS:,}. '
+                "Use --sampler tpe or --sampler random, with --trials."
             )
         return lists
 
@@ -93,5 +110,8 @@ def _axis(key: str, given: Any) -> tuple[Value, ...] | Range:
         values = [float(value) for value in values]
     elif len(kinds) > 1:
         raise ValueError(f"{key} mixes kinds of value: {values}.")
-    # Sorted, so that the order in the file is no part of a study's identity.
-    return tuple(sorted(values))
+    return tuple(values)
+
+
+def _sorted_lists(axes: dict[str, tuple[Value, ...] | Range]) -> dict[str, tuple[Value, ...]]:
+    return {key: tuple(sorted(axis)) for key, axis in axes.items() if isinstance(axis, tuple)}

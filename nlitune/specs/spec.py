@@ -1,5 +1,7 @@
 """The base of every table in the configuration."""
 
+import hashlib
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,6 +40,12 @@ class Spec(BaseModel):
     def overlay(cls, below: Table, table: Table, folder: Path) -> Table:
         """Lay a table from a file in `folder` over an earlier one of the same name."""
         return below | table
+
+
+def digest(content: object, digits: int = 6) -> str:
+    """The start of the SHA-256 of a text, or of anything else as JSON."""
+    text = content if isinstance(content, str) else json.dumps(content, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:digits]
 
 
 def complaint(error: ValidationError) -> tuple[str, str]:

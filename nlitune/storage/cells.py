@@ -1,10 +1,12 @@
 """The state of each cell, read off its trials.
 
-A claim is a RUNNING trial whose `worker` attribute names a worker with an unexpired lease.
-Nothing else records who holds or has finished a cell, so nothing can disagree with the trials,
-however a study is renamed, copied or deleted.
+A claim is a RUNNING trial whose `worker` attribute names a live worker. A trial that its worker
+gave back is WAITING, and the next worker goes on with the same trial. Nothing else records who
+holds or has finished a cell, so nothing can disagree with the trials, however a study is renamed,
+copied or deleted.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -18,8 +20,8 @@ from nlitune.storage.studies import Study
 MAX_FAILURES = 3
 
 CLAIM_ATTRIBUTES = (
-    *("cell", "worker", "host", "home", "cost"),
-    *("epochs", "checkpoint", "stop_reason", "failures", "error"),
+    *("study_uuid", "cell", "enqueued", "worker", "host", "home", "cost"),
+    *("epochs", "checkpoint", "saved_on", "stop_reason", "failures", "faults", "error"),
 )
 """The trial attributes that decide a cell's state, and who may take it."""
 
@@ -28,20 +30,34 @@ CellState = Literal["waiting", "running", "done", "failed"]
 
 @dataclass(frozen=True)
 class Cell:
-    """A grid's cell, or one position in a sampler's sequence, with every attempt at it."""
+    """A grid's cell, or one position in a sampler's sequence.
+
+    It has one trial, and a further one for each retry after a failure.
+    """
 
     index: int
     attempts: list[Trial] = field(default_factory=list)
+    enqueued: Trial | None = None  # from `enqueue_trial`, until a worker takes it
 
     def latest(self, key: str, default: Any = None) -> Any:
         """An attribute of the last attempt."""
-        return self.attempts[-1].attributes.get(key, default) if self.attempts else default
+        found = self.attempts[-1].attributes.get(key) if self.attempts else None
+        return default if found is None else found
 
     @property
     def open_attempt(self) -> Trial | None:
-        """Its RUNNING trial, whose worker may have died."""
+        """Its unfinished trial, whose worker may have died or given it back."""
         last = self.attempts[-1] if self.attempts else None
-        return last if last and last.state == "RUNNING" else None
+        return last if last and last.state in ("RUNNING", "WAITING") else None
+
+    @property
+    def is_enqueued(self) -> bool:
+        return self.enqueued is not None
+
+    @property
+    def was_released(self) -> bool:
+        """Whether its last worker gave it back, and did not die."""
+        return bool(self.latest("stop_reason") == "interrupted")
 
     @property
     def is_done(self) -> bool:
@@ -51,24 +67,43 @@ class Cell:
         return ended and not self.open_attempt
 
     @property
-    def faults(self) -> list[Trial]:
-        """The attempts that raised, or died without progress."""
-        return [attempt for attempt in self.attempts if "error" in attempt.attributes]
-
-    @property
-    def last_save(self) -> dict[str, Any]:
-        """The attributes of the last attempt that saved a checkpoint; empty if none did."""
-        saves = (t.attributes for t in reversed(self.attempts) if "checkpoint" in t.attributes)
-        return next(saves, {})
+    def has_score(self) -> bool:
+        return self.is_done and self.attempts[-1].state != "FAIL"
 
     @property
     def has_failed(self) -> bool:
         return self.latest("failures", 0) >= MAX_FAILURES and not self.open_attempt
 
+    @property
+    def has_ended(self) -> bool:
+        return self.is_done or self.has_failed
+
+    @property
+    def faults(self) -> list[list[str]]:
+        """The worker and its host, for each time that one raised or died without progress."""
+        return list(self.latest("faults", []))
+
+    @property
+    def saved_on(self) -> dict[str, str]:
+        """The `host` and the `home` of its last checkpoint; empty if it has none."""
+        saves = (t.attributes for t in reversed(self.attempts) if "checkpoint" in t.attributes)
+        return next((found.get("saved_on", found) for found in saves), {})
+
+    def after_failure(self) -> dict[str, Any]:
+        """Its attributes once its present worker has failed it."""
+        faults = [*self.faults, [self.latest("worker"), self.latest("host")]]
+        return {"failures": self.latest("failures", 0) + 1, "faults": faults}
+
+    @property
+    def holder(self) -> str | None:
+        """The worker that last claimed it and has not given it back, alive or dead."""
+        is_held = self.attempts and self.attempts[-1].state == "RUNNING"
+        return self.latest("worker") if is_held else None
+
     def state(self, live_workers: Collection[str]) -> CellState:
         if self.is_done:
             return "done"
-        if self.open_attempt and self.latest("worker") in live_workers:
+        if self.holder in live_workers:
             return "running"
         return "failed" if self.has_failed else "waiting"
 
@@ -78,22 +113,49 @@ def read_cells(
     studies: Sequence[Study],
     keys: Collection[str] | None = CLAIM_ATTRIBUTES,
 ) -> dict[int, list[Cell]]:
-    """Each study's cells, by study id. Trials that other programs added are left out."""
-    attempts: dict[int, dict[int, list[Trial]]] = {study.id: defaultdict(list) for study in studies}
-    for trial in read_trials(connection, list(attempts), keys):
-        if "worker" in trial.attributes and "cell" in trial.attributes:
-            attempts[trial.study_id][trial.attributes["cell"]].append(trial)
-    return {study.id: _lay_out(study, attempts[study.id]) for study in studies}
+    """Each study's cells, by study id."""
+    trials = defaultdict(list)
+    for trial in read_trials(connection, [study.id for study in studies], keys):
+        trials[trial.study_id].append(trial)
+    return {study.id: _lay_out(study, trials[study.id]) for study in studies}
 
 
-def _lay_out(study: Study, attempts: dict[int, list[Trial]]) -> list[Cell]:
-    """A sampler gets a further cell for each that ends with no score, up to twice those planned."""
-    size = study.planned
-    if study.settings.sampler != "grid":
-        started = [Cell(index, trials) for index, trials in attempts.items()]
-        scoreless = sum(
-            c.has_failed or (c.is_done and c.attempts[-1].state == "FAIL") for c in started
-        )
-        size += min(scoreless, size)
-    size = max(size, max(attempts, default=0) + 1)
-    return [Cell(index, attempts.get(index, [])) for index in range(size)]
+def is_complete(study: Study, cells: Sequence[Cell]) -> bool:
+    """Whether a study has a winner and nothing left to do. A sampler makes up for failed cells."""
+    scored = sum(cell.has_score for cell in cells)
+    made_up = study.settings.sampler != "grid" and scored >= study.planned
+    return scored > 0 and all(cell.has_ended if made_up else cell.is_done for cell in cells)
+
+
+def _lay_out(study: Study, trials: Sequence[Trial]) -> list[Cell]:
+    """The started cells, one for each enqueued trial, and as many more as the study plans."""
+    cells: dict[int, Cell] = {}
+    for trial in (trial for trial in trials if _is_own(study, trial)):
+        index = trial.attributes["cell"]
+        if not cells.setdefault(index, Cell(index)).is_done:
+            cells[index].attempts.append(trial)
+    size, grid_size = study.planned, 0
+    if study.settings.sampler == "grid":
+        grid_size = study.settings.space.size or 0
+    else:  # a further cell for each that ends with no score, up to twice those planned
+        size += min(size, sum(cell.has_ended and not cell.has_score for cell in cells.values()))
+
+    # A grid's own cells keep their numbers, so enqueued ones come after them.
+    free = (index for index in itertools.count(grid_size) if index not in cells)
+    enqueued = [t for t in trials if t.state == "WAITING" and "cell" not in t.attributes]
+    for trial, index in zip(enqueued, free, strict=False):
+        cells[index] = Cell(index, enqueued=trial)
+    missing = grid_size if size == grid_size else max(0, size - len(cells))
+    unstarted = [index for index in range(grid_size or size) if index not in cells]
+    cells |= {index: Cell(index) for index in unstarted[:missing]}
+    return [cells[index] for index in sorted(cells)]
+
+
+def _is_own(study: Study, trial: Trial) -> bool:
+    """False for a trial that another program added, or that `add_trials` brought from elsewhere."""
+    found = trial.attributes
+    if "study_uuid" in found or study.record.format > 1:
+        return found.get("study_uuid") == study.uuid and "cell" in found
+    # Format 1 has no mark, but its checkpoints are named after their trials' numbers.
+    own = f"{found.get('cell')}.{trial.number}."
+    return "worker" in found and "cell" in found and found.get("checkpoint", own).startswith(own)

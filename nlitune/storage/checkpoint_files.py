@@ -1,11 +1,15 @@
-"""Where checkpoints lie: `checkpoints/<study's UUID>/<cell>.<trial>.<epoch or final>.safetensors`.
+"""Where checkpoints lie: `checkpoints/<study's UUID>/<cell>.<trial key>.<epoch>.safetensors`.
 
-No name is ever written twice, and a later trial's files outrank an earlier one's. So a worker
-that wakes from a long pause cannot replace its successor's file.
+Any checkpoint under a trial's key is as good as another of that epoch, so the furthest one wins.
+The last one has `<trial key>-<worker>.final` in its name. It belongs to the scores that its
+worker recorded, so no other worker replaces or deletes it, not even one on a copy of the study.
+Files of study format 1 have a trial's number in place of the key.
 """
 
 import math
+import os
 import re
+import shutil
 import uuid
 from pathlib import Path
 
@@ -14,12 +18,19 @@ from filelock import FileLock
 from nlitune.errors import NlituneError
 from nlitune.home import Home, atomic_write
 
-_NAME = re.compile(r"([0-9]+)\.([0-9]+)\.([0-9]+|final)\.safetensors")
+_NAME = re.compile(r"([0-9]+)\.([0-9a-z]+)(?:-[0-9a-z]+)?\.([0-9]+|final)\.safetensors")
 
 
-def checkpoint_name(cell: int, trial: int, epoch: int | None) -> str:
-    """The file of a trial's checkpoint after `epoch`, or of its last one if that is None."""
-    return f"{cell}.{trial}.{'final' if epoch is None else epoch}.safetensors"
+def checkpoint_name(cell: int, key: str, epoch: int) -> str:
+    return f"{cell}.{key}.{epoch}.safetensors"
+
+
+def final_name(cell: int, key: str, worker: str) -> str:
+    return f"{cell}.{key}-{worker[:8]}.final.safetensors"
+
+
+def is_final(name: str) -> bool:
+    return name.endswith(".final.safetensors")
 
 
 def checkpoint_path(home: Home, study_uuid: str, name: str) -> Path:
@@ -29,21 +40,34 @@ def checkpoint_path(home: Home, study_uuid: str, name: str) -> Path:
     return home.checkpoints / study_uuid / name
 
 
-def saved_checkpoints(home: Home, study_uuid: str, cell: int) -> list[Path]:
-    """A cell's whole files on this machine, newest first."""
-    folder = checkpoint_path(home, study_uuid, checkpoint_name(cell, 0, 0)).parent
-    files = [file for file in folder.glob(f"{cell}.*") if _NAME.fullmatch(file.name)]
-    return sorted(files, key=_age, reverse=True)
+def saved_checkpoints(home: Home, study_uuid: str, cell: int, key: str) -> list[Path]:
+    """A cell's whole files on this machine, furthest first."""
+    folder = checkpoint_path(home, study_uuid, checkpoint_name(cell, key, 0)).parent
+    epochs = _epochs(folder, cell, key)
+    whole = [file for file in epochs if _NAME.fullmatch(file.name)]
+    return sorted(whole, key=lambda file: (epochs[file], file.name), reverse=True)
 
 
-def discard_older(kept: Path) -> None:
-    """Delete the same cell's earlier files, half-written ones included."""
-    for file in kept.parent.glob(f"{kept.name.partition('.')[0]}.*"):
-        if _age(file) < _age(kept):
-            file.unlink(missing_ok=True)
+def discard_superseded(home: Home, study_uuid: str, cell: int, key: str) -> None:
+    """Delete the files, whole or half-written, that lie behind a cell's furthest one."""
+    if saved := saved_checkpoints(home, study_uuid, cell, key):
+        epochs = _epochs(saved[0].parent, cell, key)
+        for file in epochs:
+            if epochs[file] < epochs.get(saved[0], 0):
+                file.unlink(missing_ok=True)
 
 
-def shelf_id(home: Home) -> str:
+def share_file(source: Path, target: Path) -> None:
+    """Give a file a second name, which outlives the first. It is a copy where links cannot be."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        with atomic_write(target) as scratch:
+            shutil.copyfile(source, scratch)
+
+
+def folder_id(home: Home) -> str:
     """A mark that is the same for all workers that see this folder, by whatever path."""
     mark = home.checkpoints / "id"
     try:
@@ -57,8 +81,10 @@ def shelf_id(home: Home) -> str:
         raise NlituneError(f"Cannot write to {home.checkpoints}: {error.strerror}.") from None
 
 
-def _age(file: Path) -> tuple[float, float]:
-    found = _NAME.match(file.name)
-    if not found:
-        return math.inf, math.inf
-    return int(found[2]), math.inf if found[3] == "final" else int(found[3])
+def _epochs(folder: Path, cell: int, key: str) -> dict[Path, float]:
+    named = ((file, _NAME.match(file.name)) for file in folder.glob(f"{cell}.*"))
+    return {
+        file: math.inf if found[3] == "final" else int(found[3])
+        for file, found in named
+        if found and (found[2] == key or found[2].isdecimal())
+    }

@@ -62,9 +62,7 @@ def grid_cells(grid: Mapping[str, Sequence[Value]]) -> list[tuple[Parameters, At
 
 def create_study(connection: Connection, name: str, metric: str, attributes: Attributes) -> None:
     """Add a study that minimises `metric`."""
-    study_id = connection.scalar(
-        _studies.insert().values(study_name=name).returning(_studies.c.study_id)
-    )
+    study_id = _insert_one(connection, _studies, {"study_name": name})
     directions, hidden = _tables["study_directions"], _tables["study_system_attributes"]
     _clear_leftovers(connection, "study_id", study_id, _trials, _study_attributes, hidden)
     connection.execute(
@@ -97,21 +95,20 @@ def read_studies(
     return list(found.values())
 
 
-def lock_study(connection: Connection, key: str, value: str) -> int | None:
-    """Lock the oldest study with this user attribute until the transaction ends. Returns its id."""
+def find_study(connection: Connection, key: str, value: str, *, lock: bool) -> int | None:
+    """The id of the oldest study with this user attribute. A lock lasts for the transaction."""
     query = (
         sql.select(_studies.c.study_id)
         .join(_study_attributes)
         .where(_study_attributes.c.key == key, _study_attributes.c.value_json == json.dumps(value))
         .order_by(_studies.c.study_id)
         .limit(1)
-        .with_for_update(of=_studies)
     )
-    return connection.scalar(query)
+    return connection.scalar(query.with_for_update(of=_studies) if lock else query)
 
 
 def delete_study(connection: Connection, study_id: int) -> None:
-    """Remove a study and its trials, under the lock of `lock_study`. KeyError if there is none."""
+    """Remove a study and its trials, under the lock of `find_study`. KeyError if there is none."""
     study = sql.select(_studies.c.study_id).where(_studies.c.study_id == study_id)
     if connection.scalar(study.with_for_update()) is None:
         raise KeyError(study_id)
@@ -123,18 +120,22 @@ def delete_study(connection: Connection, study_id: int) -> None:
             connection.execute(table.delete().where(table.c.trial_id.in_(trials)))
 
 
-def create_trial(
-    connection: Connection,
-    study_id: int,
-    parameters: Parameters,
-    distributions: Mapping[str, BaseDistribution],
-) -> Trial:
+def create_trial(connection: Connection, study_id: int) -> Trial:
     """Add a RUNNING trial to a study that this transaction has locked."""
     number = connection.scalar(sql.select(sql.func.count()).where(_trials.c.study_id == study_id))
     row = {"study_id": study_id, "number": number, "state": "RUNNING", "datetime_start": _utc()}
-    trial_id = connection.scalar(_trials.insert().returning(_trials.c.trial_id), row)
+    trial_id = _insert_one(connection, _trials, row)
     children = (_parameters, _values, _reports, _attributes, _hidden)
     _clear_leftovers(connection, "trial_id", trial_id, *children)
+    return Trial(trial_id, study_id, number or 0, "RUNNING")
+
+
+def set_parameters(
+    connection: Connection,
+    trial_id: int,
+    parameters: Parameters,
+    distributions: Mapping[str, BaseDistribution],
+) -> None:
     rows = [
         {
             "trial_id": trial_id,
@@ -145,13 +146,20 @@ def create_trial(
         for name, value in parameters.items()
     ]
     _insert(connection, _parameters, rows)
-    return Trial(trial_id, study_id, number or 0, "RUNNING")
+
+
+def set_state(connection: Connection, trial_id: int, state: str) -> None:
+    """Make a trial RUNNING or WAITING. It keeps the time of its first start."""
+    started = sql.func.coalesce(_trials.c.datetime_start, _utc())
+    trial = _trials.update().where(_trials.c.trial_id == trial_id)
+    connection.execute(trial.values(state=state, datetime_start=started))
 
 
 def end_trial(connection: Connection, trial_id: int, state: str, value: float | None) -> None:
     """Make a trial COMPLETE, PRUNED or FAIL."""
-    ended = _trials.update().where(_trials.c.trial_id == trial_id)
-    connection.execute(ended.values(state=state, datetime_complete=_utc()))
+    started = sql.func.coalesce(_trials.c.datetime_start, _utc())
+    trial = _trials.update().where(_trials.c.trial_id == trial_id)
+    connection.execute(trial.values(state=state, datetime_start=started, datetime_complete=_utc()))
     if value is not None:
         row = {"trial_id": trial_id, "objective": 0, "value": value, "value_type": "FINITE"}
         _insert(connection, _values, [row])
@@ -171,36 +179,19 @@ def report(connection: Connection, values: Iterable[tuple[int, int, float]]) -> 
     _insert(connection, _reports, rows)
 
 
-def last_steps(connection: Connection, study_id: int) -> dict[int, int]:
-    """The step of each RUNNING trial's last intermediate value, or 0, by trial id."""
-    last = sql.select(sql.func.max(_reports.c.step)).where(
-        _reports.c.trial_id == _trials.c.trial_id
-    )
-    running = (_trials.c.study_id == study_id, _trials.c.state == "RUNNING")
-    query = sql.select(_trials.c.trial_id, last.scalar_subquery()).where(*running)
-    return {trial_id: step or 0 for trial_id, step in connection.execute(query)}
-
-
-def read_reports(
-    connection: Connection, study_id: int, after: int
-) -> list[tuple[int, int, int, float]]:
-    """A study's intermediate values past row `after`, as (row, trial id, step, value)."""
-    row_id = _reports.c.trial_intermediate_value_id
-    query = (
-        sql.select(row_id, _reports.c.trial_id, _reports.c.step, _reports.c.intermediate_value)
-        .join(_trials)
-        .where(_trials.c.study_id == study_id, row_id > after)
-        .order_by(row_id)
-    )
-    return [
-        (row, trial_id, step, math.nan if value is None else value)
-        for row, trial_id, step, value in connection.execute(query)
-    ]
+def clear_reports(connection: Connection, trial_id: int) -> None:
+    connection.execute(_reports.delete().where(_reports.c.trial_id == trial_id))
 
 
 def set_attributes(connection: Connection, by_trial: Mapping[int, Attributes]) -> None:
-    """Set user attributes, which optuna-dashboard shows."""
-    _upsert(connection, _attributes, "trial_id", by_trial)
+    """Set user attributes, which optuna-dashboard shows. None removes one."""
+    kept: dict[int, dict[str, Any]] = {}
+    for trial_id, given in by_trial.items():
+        kept[trial_id] = {key: value for key, value in given.items() if value is not None}
+        if gone := given.keys() - kept[trial_id].keys():
+            named = (_attributes.c.trial_id == trial_id, _attributes.c.key.in_(gone))
+            connection.execute(_attributes.delete().where(*named))
+    _upsert(connection, _attributes, "trial_id", kept)
 
 
 def set_hidden(connection: Connection, by_trial: Mapping[int, Attributes]) -> None:
@@ -218,7 +209,9 @@ def read_trials(
 ) -> list[Trial]:
     """The studies' trials, oldest first, with the given user attributes or else all of them."""
     columns = (_trials.c.trial_id, _trials.c.study_id, _trials.c.number, _trials.c.state)
-    rows = sql.select(*columns).where(_trials.c.study_id.in_(study_ids)).order_by(_trials.c.number)
+    rows = (
+        sql.select(*columns).where(_among(_trials.c.study_id, study_ids)).order_by(_trials.c.number)
+    )
     trials = {
         row.trial_id: Trial(row.trial_id, row.study_id, row.number, row.state.name)
         for row in connection.execute(rows)
@@ -230,11 +223,23 @@ def read_trials(
     return list(trials.values())
 
 
-def running_values(connection: Connection, key: str) -> set[Any]:
-    """The values that one user attribute has among the RUNNING trials of all studies."""
+def running_values(connection: Connection, key: str, study_key: str) -> set[str]:
+    """The texts that a user attribute has among RUNNING trials of studies with `study_key`."""
+    ours = sql.select(_study_attributes.c.study_id).where(_study_attributes.c.key == study_key)
+    running = (_trials.c.state == "RUNNING", _trials.c.study_id.in_(ours))
     query = sql.select(_attributes.c.value_json).distinct().join(_trials)
-    rows = connection.scalars(query.where(_trials.c.state == "RUNNING", _attributes.c.key == key))
-    return set(map(json.loads, rows))
+    found = map(json.loads, connection.scalars(query.where(*running, _attributes.c.key == key)))
+    return {value for value in found if isinstance(value, str)}
+
+
+def read_hidden_of(
+    connection: Connection, trial_id: int, prefix: str = "", keys: Collection[str] | None = None
+) -> dict[str, Any]:
+    """One trial's system attributes that start with `prefix`, or else these `keys`."""
+    column = _hidden.c.key
+    wanted = column.startswith(prefix, autoescape=True) if keys is None else column.in_(keys)
+    query = sql.select(column, _hidden.c.value_json).where(_hidden.c.trial_id == trial_id, wanted)
+    return {key: json.loads(value) for key, value in connection.execute(query)}
 
 
 def read_hidden(
@@ -253,7 +258,7 @@ def read_parameters(connection: Connection, study_ids: Collection[int]) -> dict[
             table.c.trial_id, table.c.param_name, table.c.param_value, table.c.distribution_json
         )
         .join(_trials)
-        .where(_trials.c.study_id.in_(study_ids))
+        .where(_among(_trials.c.study_id, study_ids))
         .order_by(table.c.param_id)
     )
     decode = functools.cache(json_to_distribution)
@@ -270,8 +275,20 @@ def _read_attributes(
     wanted: sql.ColumnElement[bool],
 ) -> Iterator[tuple[int, str, Any]]:
     query = sql.select(table.c.trial_id, table.c.key, table.c.value_json).join(_trials)
-    rows = connection.execute(query.where(_trials.c.study_id.in_(study_ids), wanted)).all()
-    return ((trial_id, key, json.loads(value)) for trial_id, key, value in rows)
+    rows = connection.execute(query.where(_among(_trials.c.study_id, study_ids), wanted)).all()
+    values = json.loads(f"[{','.join(row[2] for row in rows)}]")  # twice as fast as row by row
+    return ((row[0], row[1], value) for row, value in zip(rows, values, strict=True))
+
+
+def _insert_one(connection: Connection, table: Table, row: dict[str, Any]) -> int:
+    """Returns the row's id, and not by RETURNING, which SQLite lacks before 3.35."""
+    key: Any = connection.execute(table.insert(), row).inserted_primary_key
+    return int(key[0])
+
+
+def _among(column: sql.Column[int], ids: Collection[int]) -> sql.ColumnElement[bool]:
+    """The ids go into the statement's text: SQLite before 3.32 binds at most 999 values."""
+    return column.in_(sql.bindparam(None, list(ids), expanding=True, literal_execute=True))
 
 
 def _insert(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:

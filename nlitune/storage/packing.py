@@ -1,4 +1,4 @@
-"""Arrays as short text, for Optuna's JSON attributes."""
+"""Labels as short text, for Optuna's JSON attributes."""
 
 import base64
 import zlib
@@ -6,9 +6,7 @@ import zlib
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-# A trial's system attributes.
-CURVE = "nlitune:curve:"  # then the first epoch of the stretch that the attribute holds
-PREDICTIONS = "nlitune:predictions"
+PREDICTIONS = "nlitune:predictions"  # a trial's system attribute
 
 
 def pack_labels(labels: ArrayLike) -> str:
@@ -23,12 +21,3 @@ def pack_labels(labels: ArrayLike) -> str:
 
 def unpack_labels(text: str) -> NDArray[np.int64]:
     return np.frombuffer(zlib.decompress(base64.b64decode(text)), "<u2").astype(np.int64)
-
-
-def pack_curve(epochs: ArrayLike) -> str:
-    """Rows of (train loss, dev loss, dev accuracy) as base64 of little-endian doubles."""
-    return base64.b64encode(np.asarray(epochs, "<f8").tobytes()).decode()
-
-
-def unpack_curve(text: str) -> NDArray[np.float64]:
-    return np.frombuffer(base64.b64decode(text), "<f8").reshape(-1, 3)

@@ -13,10 +13,11 @@ from sqlalchemy import Connection
 from nlitune.errors import NlituneError
 from nlitune.specs.loading import Catalog
 from nlitune.specs.patterns import Named, Patterns, matching
+from nlitune.specs.spec import Parameters, digest
 from nlitune.specs.study import StudySpec
 from nlitune.storage import optuna_tables
 
-FORMAT = 1
+FORMAT = 2
 
 # User attributes, because optuna-dashboard's renaming copies those and no others.
 UUID = "nlitune:uuid"
@@ -43,6 +44,13 @@ class Record(BaseModel):
     coverage: float
     mean_vector_length: float
     baselines: dict[str, dict[str, float]]  # accuracy by baseline, then by split
+    leaks: dict[str, int] | None = None  # pairs that are also training pairs, by split
+    encoder: str = ""  # a pretrained one's hub id and revision
+    cautions: tuple[str, ...] = ()
+
+    @property
+    def data_fingerprint(self) -> str:
+        return f"{self.corpus_fingerprint}-{self.vectors_fingerprint}"
 
 
 @dataclass(frozen=True)
@@ -59,17 +67,22 @@ class Study:
     def settings(self) -> StudySpec:
         return self.record.settings
 
+    @functools.cached_property
+    def training_key(self) -> str:
+        return self.settings.training_key(self.record.data_fingerprint)
+
+    def trial_key(self, parameters: Parameters) -> str:
+        """Trials with one key have one curve, whichever studies they are in."""
+        return "t" + digest([self.training_key, parameters], 15)
+
     def continues(self, other: "Study") -> bool:
-        """Whether `other` differs only by a lower epoch cap, so that this can go on from it."""
-        # A pruner's verdicts depend on the cap, so a pruned study is no prefix of a longer one.
-        caps = [each.settings.protocol.max_epochs or math.inf for each in (other, self)]
+        """Whether `other` has the same cells under a lower epoch cap."""
+        ours, theirs = (each.settings for each in (self, other))
         return (
-            caps[0] < caps[1]
-            and self.settings.pruner == "none"
-            and other.settings.base_name == self.settings.base_name
-            and other.settings.differences(self.settings).keys() == {"protocol.max_epochs"}
-            and other.record.corpus_fingerprint == self.record.corpus_fingerprint
-            and other.record.vectors_fingerprint == self.record.vectors_fingerprint
+            (theirs.protocol.max_epochs or math.inf) < (ours.protocol.max_epochs or math.inf)
+            and theirs.base_name == ours.base_name
+            and other.training_key == self.training_key
+            and (theirs.space, theirs.sampler) == (ours.space, ours.sampler)
         )
 
 
@@ -91,7 +104,12 @@ def read_by_uuid(connection: Connection, uuids: Collection[str]) -> list[Study]:
 
 def lock_study(connection: Connection, uuid: str) -> Study:
     """Read a study and keep every other worker from writing to it until the transaction ends."""
-    study_id = optuna_tables.lock_study(connection, UUID, uuid)
+    return read_one(connection, uuid, lock=True)
+
+
+def read_one(connection: Connection, uuid: str, *, lock: bool = False) -> Study:
+    """The study with this UUID. Of a study and its copy, the study."""
+    study_id = optuna_tables.find_study(connection, UUID, uuid, lock=lock)
     found = [] if study_id is None else read_studies(connection, study_id)
     if not found:
         raise StudyGoneError("it was deleted from the database during the run.")

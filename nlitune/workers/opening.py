@@ -6,8 +6,12 @@ from typing import Any
 from sqlalchemy import Connection
 
 from nlitune.data.baselines import BASELINES
+from nlitune.data.corpus import count_leaks
 from nlitune.data.encoded import EncodedData
 from nlitune.errors import NlituneError
+from nlitune.home import Home
+from nlitune.specs.datasets import DatasetSpec
+from nlitune.specs.spaces import MOST_CELLS
 from nlitune.specs.study import StudySpec
 from nlitune.storage import optuna_tables
 from nlitune.storage.database import Database
@@ -22,56 +26,70 @@ from nlitune.storage.studies import (
     lock_study,
     read_studies,
 )
+from nlitune.workers.preparing import PreparedStudy
 
 DEFAULT_TRIALS = 25
 """For a space with ranges, which has no size."""
 
 
 def open_study(
-    database: Database, name: str, settings: StudySpec, data: EncodedData, trials: int | None
+    database: Database,
+    home: Home,
+    name: str,
+    spec: StudySpec,
+    dataset: DatasetSpec,
+    prepared: PreparedStudy,
+    trials: int | None,
 ) -> Study:
     """The study of this name, created if it is new. `trials` may raise the number planned."""
-    study = database.read(_find, name)
+    study, data = database.read(_find, name), prepared.task.data
     if study is None:
-        planned = _planned(settings, trials) or settings.space.size or DEFAULT_TRIALS
-        study = database.write(_create, name, _describe(settings, data) | {PLANNED: planned})
-    check_unchanged(study, settings, data)
-    return database.write(_plan, study, _planned(settings, trials))
+        planned = _planned(spec, trials) or min(spec.space.size or DEFAULT_TRIALS, MOST_CELLS)
+        about = _describe(spec, prepared, count_leaks(dataset, home))
+        study = database.write(_create, name, about | {PLANNED: planned})
+    check_unchanged(study, spec, data)
+    return database.write(_plan, study, _planned(spec, trials))
 
 
-def check_unchanged(study: Study, settings: StudySpec, data: EncodedData) -> None:
+def check_unchanged(study: Study, spec: StudySpec, data: EncodedData) -> None:
     """Refuse to add trials that could not be compared with the ones that a study has."""
     changes = [
         f"{key} was {was} and is now {now}"
-        for key, (was, now) in study.settings.differences(settings).items()
+        for key, (was, now) in study.settings.differences(spec).items()
     ]
-    if study.record.corpus_fingerprint != data.corpus_fingerprint:
-        changes.append(f'the pairs of dataset "{settings.dataset}", or their tokens, differ')
-    elif study.record.vectors_fingerprint != data.vectors_fingerprint:
-        changes.append(f'the vectors of embedding "{settings.embedding}" differ')
-    if changes:
+    if changes := changes + data_changes(study.record, data):
         raise NlituneError(
             f'Study "{study.name}" was started with other settings or data: {"; ".join(changes)}. '
             "Put them back to continue it, or add --tag NAME to start a new study beside it."
         )
 
 
-def _planned(settings: StudySpec, trials: int | None) -> int:
+def data_changes(record: Record, data: EncodedData) -> list[str]:
+    if record.corpus_fingerprint != data.corpus_fingerprint:
+        return [f'the pairs of dataset "{record.settings.dataset}", or their tokens, differ']
+    if record.vectors_fingerprint != data.vectors_fingerprint:
+        return [f'the vectors of embedding "{record.settings.embedding}" differ']
+    return []
+
+
+def _planned(spec: StudySpec, trials: int | None) -> int:
     """How many cells the request asks for; 0 if it leaves that to the study."""
-    if settings.sampler == "grid" and (size := settings.space.size):
-        return min(size, trials or size)
-    return trials or 0
+    if spec.sampler == "grid" and (size := spec.space.size):
+        return min(size, int(trials or size))
+    return int(trials or 0)
 
 
-def _describe(settings: StudySpec, data: EncodedData) -> dict[str, Any]:
+def _describe(spec: StudySpec, prepared: PreparedStudy, leaks: dict[str, int]) -> dict[str, Any]:
+    data = prepared.task.data
     gold = {"dev": data.dev.labels, "test": data.test.labels}
     guesses = {name: vars(baseline(data)) for name, baseline in BASELINES.items()}
     record = Record(
-        settings=settings,
+        settings=spec,
         corpus_fingerprint=data.corpus_fingerprint,
         vectors_fingerprint=data.vectors_fingerprint,
         label_names=data.label_names,
         pairs={"train": len(data.train), "dev": len(data.dev), "test": len(data.test)},
+        leaks=leaks,
         coverage=data.coverage,
         mean_vector_length=data.mean_vector_length,
         baselines={

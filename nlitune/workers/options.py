@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from nlitune.errors import require_at_least
+from nlitune.errors import require_at_least, require_whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +18,10 @@ class RunOptions:
     retry_failed: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("workers", "threads", "parallel", "lease_seconds"):
-            require_at_least(1, name, getattr(self, name))
+        require_whole(1, "workers", self.workers, most=1024)
+        require_whole(1, "threads", self.threads, most=4096)
+        require_whole(1, "parallel", self.parallel)
+        require_at_least(1, "lease_seconds", self.lease_seconds)
         require_at_least(0, "checkpoint_seconds", self.checkpoint_seconds)
 
     @property

@@ -1,8 +1,9 @@
-"""What a worker needs in hand to train a study: its task, engine, sampler and pruner."""
+"""What a worker needs in hand to train a study: its task, its engine and its cells' sizes."""
 
 import platform
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 
 import torch
@@ -12,8 +13,7 @@ from nlitune.data.loading import load_data
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.results.tables import DETAIL_COLUMNS, SCORE_COLUMNS, SETTING_COLUMNS
-from nlitune.search.pruners import Pruner
-from nlitune.search.samplers import Sampler
+from nlitune.search.samplers import grid_proposals
 from nlitune.specs.loading import Catalog
 from nlitune.specs.spec import Parameters, complaint
 from nlitune.specs.study import StudySpec
@@ -28,31 +28,33 @@ from nlitune.workers.options import RunOptions
 class PreparedStudy:
     task: Task
     backend: Backend
-    sampler: Sampler
-    pruner: Pruner
-    # Each cell's count of weights. A sampler's points are not known ahead, so it has one figure
-    # for all: the largest in its space.
+    # Each grid cell's count of weights, and last the most in the space, for any other cell.
     weights: list[int]
 
     def cost(self, cell: int) -> float:
         """Grows with a cell's time and memory, and compares across studies."""
-        return self.weights[cell if self.sampler.name == "grid" else 0] * len(self.task.data.train)
+        return self.weights[min(cell, len(self.weights) - 1)] * len(self.task.data.train)
 
+    def trained_weights(self, parameters: Parameters) -> int:
+        return sum(w.numel() for w in self.task.build(parameters).parameters() if w.requires_grad)
+
+    @cached_property
     def provenance(self) -> Attributes:
         """What each trial records about where it ran."""
         device = self.backend.device
         libraries = {name: version(name) for name in ("nlitune", "torch", "numpy", "optuna")}
         return {
             "engine": self.backend.engine,
+            "precision": self.backend.precision,
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
             "versions": {"python": platform.python_version(), **libraries},
         }
 
 
-def equip(
+def prepare_study(
     catalog: Catalog,
     home: Home,
-    settings: StudySpec,
+    spec: StudySpec,
     options: RunOptions,
     later: Iterable[StudySpec] = (),
 ) -> PreparedStudy:
@@ -61,32 +63,30 @@ def equip(
     A vector file that has to be read is read for the `later` studies' corpora in the same pass.
     """
     device = choose_device(options.device)
-    sampler = Sampler(settings)
-    probes = settings.space.probes() or [{}]
+    grid = [cell.parameters for cell in grid_proposals(spec)] if spec.sampler == "grid" else []
+    probes = spec.space.probes() or [{}]
     for point in probes:
-        _check_point(settings, point)
-    others = {other.dataset for other in later if other.embedding == settings.embedding}
+        _check_point(spec, point)
+    others = {other.dataset: other for other in later if other.embedding == spec.embedding}
     data = load_data(
-        catalog.datasets[settings.dataset],
-        catalog.embeddings[settings.embedding],
+        spec.dataset_in(catalog, home),
+        catalog.embeddings[spec.embedding],
         home,
-        others=[catalog.datasets[name] for name in sorted(others - {settings.dataset})],
+        others=[others[name].dataset_in(catalog, home) for name in others if name != spec.dataset],
     )
-    protocol = settings.protocol
-    task = Task(data, settings.dataset, settings.embedding, settings.model, protocol, settings.seed)
+    task = Task(
+        data, spec.dataset, spec.embedding, spec.model, spec.protocol, spec.seed, spec.precision
+    )
+    weights = count_weights(task, grid or probes)
     return PreparedStudy(
         task=task,
         backend=choose_backend(options.engine, device, task, probes),
-        sampler=sampler,
-        pruner=Pruner.for_horizon(
-            settings.pruner, protocol.max_epochs or max(protocol.patience, protocol.min_epochs)
-        ),
-        weights=count_weights(task, sampler.grid) or [max(count_weights(task, probes))],
+        weights=[*weights[: len(grid)], max(weights)],
     )
 
 
-def _check_point(settings: StudySpec, point: Parameters) -> None:
-    where = f"[spaces.{settings.space.name}]"
+def _check_point(spec: StudySpec, point: Parameters) -> None:
+    where = "The space" if spec.space.inline else f"[spaces.{spec.space.name}]"
     for name in point.keys() & {*SETTING_COLUMNS, *SCORE_COLUMNS, *DETAIL_COLUMNS}:
         raise NlituneError(f'{where} cannot search "{name}": the results have such a column.')
     for name in ("learning_rate", "l2"):
@@ -94,6 +94,6 @@ def _check_point(settings: StudySpec, point: Parameters) -> None:
         if isinstance(value, bool | str) or value < 0:
             raise NlituneError(f"{where} {name} must be a number of at least 0, not {value!r}.")
     try:
-        settings.protocol.overridden_by(point)
+        spec.protocol.overridden_by(point)
     except ValidationError as error:
         raise NlituneError(f"{where} {complaint(error)[1]}") from None

@@ -7,87 +7,65 @@ from typing import Any
 from sqlalchemy import Connection
 
 from nlitune.storage import optuna_tables
-from nlitune.storage.cells import read_cells
+from nlitune.storage.cells import CLAIM_ATTRIBUTES, Cell, read_cells
+from nlitune.storage.curves import Growth, clear_curve, write_curves
+from nlitune.storage.leases import Lease
 from nlitune.storage.optuna_tables import Attributes
-from nlitune.storage.packing import CURVE, PREDICTIONS, pack_curve
+from nlitune.storage.packing import PREDICTIONS
 from nlitune.storage.studies import lock_study
 from nlitune.workers.claims import Claim
 
 
 @dataclass(frozen=True)
 class Update:
-    """A claim's news. One whose attributes hold a `stop_reason` ends the trial."""
+    """A claim's news. One whose attributes hold a `stop_reason` ends the claim."""
 
     claim: Claim
-    curve: Sequence[tuple[float, float, float]]  # all of it, from epoch 1
+    curve: Sequence[Sequence[float]]  # all of it, from epoch 1
     attributes: Attributes
     predictions: dict[str, str] | None = None  # packed labels, by split
+    sent: int = 0  # how many of its epochs this worker has stored
 
 
-@dataclass(frozen=True)
-class Receipt:
-    """What the database said to some updates."""
-
-    lost: set[int]  # cells whose claim is no longer this worker's; nothing was written for them
-    # For pruning: the cells that have their result, and each new (cell, epoch, dev loss).
-    done: set[int]
-    reports: list[tuple[int, int, float]]
-    cursor: int
-
-
-def record(
-    connection: Connection, uuid: str, worker: str, updates: Sequence[Update], cursor: int | None
-) -> Receipt:
-    """Apply the updates, and read the study's dev losses past `cursor` unless that is None."""
+def record(connection: Connection, uuid: str, me: Lease, updates: Sequence[Update]) -> set[int]:
+    """Apply the updates. Returns the cells whose claims are lost; nothing is written for those."""
     study = lock_study(connection, uuid)
-    cells = read_cells(connection, [study])[study.id]
-    lost, done = set(), {cell.index for cell in cells if cell.is_done}
-    last_steps = optuna_tables.last_steps(connection, study.id)
-    shown: dict[int, dict[str, Any]] = {}
-    hidden: dict[int, dict[str, Any]] = {}
-    losses: list[tuple[int, int, float]] = []
+    found = read_cells(connection, [study], (*CLAIM_ATTRIBUTES, "furthest"))[study.id]
+    cells = {cell.index: cell for cell in found if cell.holder == me.id}
+    ended = sum(cell.has_ended for cell in found)
+    lost, shown, hidden, curves = set(), {}, {}, {}
     for update in updates:
-        cell = cells[update.claim.cell]
-        trial = cell.open_attempt
-        if not trial or (trial.number, cell.latest("worker")) != (update.claim.trial, worker):
-            lost.add(cell.index)
+        cell = cells.get(update.claim.cell)
+        if cell is None or (trial := cell.attempts[-1]).number != update.claim.trial:
+            lost.add(update.claim.cell)
             continue
-        stored, curve = last_steps[trial.id], update.curve
-        losses += [(trial.id, i + 1, curve[i][1]) for i in range(stored, len(curve))]
-        shown[trial.id] = {**update.attributes, "epochs": len(curve)}
-        if reason := update.attributes.get("stop_reason"):
-            dev_loss = update.attributes.get("dev_loss")
-            state = _final_state(reason, dev_loss)
-            optuna_tables.end_trial(
-                connection, trial.id, state, None if state == "FAIL" else dev_loss
-            )
-            # One attribute for the whole curve is far quicker to load than its stretches.
-            optuna_tables.delete_hidden(connection, trial.id, CURVE)
+        stored = cell.latest("epochs", 0)
+        if stored != update.sent:  # an earlier worker's, which may be past its last checkpoint
+            clear_curve(connection, trial.id)
             stored = 0
-        if reason == "error":
-            shown[trial.id]["failures"] = cell.latest("failures") + 1
-        elif reason not in (None, "interrupted"):
-            done.add(cell.index)
-        elif "checkpoint" in update.attributes:  # it is past whatever went wrong before
-            shown[trial.id]["failures"] = 0
+        shown[trial.id] = _attributes(cell, update, me)
+        reason, dev_loss = (update.attributes.get(key) for key in ("stop_reason", "dev_loss"))
+        if reason == "interrupted":
+            optuna_tables.set_state(connection, trial.id, "WAITING")
+        elif reason:
+            value = None if reason == "error" else dev_loss
+            state = "FAIL" if value is None else "PRUNED" if reason == "pruned" else "COMPLETE"
+            optuna_tables.end_trial(connection, trial.id, state, value)
+            shown[trial.id]["ended_after"], ended = ended, ended + 1
         hidden[trial.id] = {PREDICTIONS: update.predictions} if update.predictions else {}
-        if curve[stored:]:
-            hidden[trial.id][f"{CURVE}{stored + 1}"] = pack_curve(curve[stored:])
-
-    rows = [] if cursor is None else optuna_tables.read_reports(connection, study.id, cursor)
-    optuna_tables.report(connection, losses)
+        curves[trial.id] = Growth(update.curve, stored, reason not in (None, "interrupted"))
+    write_curves(connection, curves)
     optuna_tables.set_attributes(connection, shown)
     optuna_tables.set_hidden(connection, hidden)
-    cell_of = {attempt.id: cell.index for cell in cells for attempt in cell.attempts}
-    return Receipt(
-        lost,
-        done,
-        reports=[(cell_of[trial], step, loss) for _, trial, step, loss in rows if trial in cell_of],
-        cursor=rows[-1][0] if rows else cursor or 0,
-    )
+    return lost
 
 
-def _final_state(stop_reason: str, dev_loss: float | None) -> str:
-    if stop_reason in ("interrupted", "error") or dev_loss is None:
-        return "FAIL"
-    return "PRUNED" if stop_reason == "pruned" else "COMPLETE"
+def _attributes(cell: Cell, update: Update, me: Lease) -> dict[str, Any]:
+    found: dict[str, Any] = {"epochs": len(update.curve)}
+    if len(update.curve) > cell.latest("furthest", 0):
+        found["progressed"] = True
+    if "checkpoint" in update.attributes:  # it is past whatever went wrong before
+        found |= {"progressed": True, "failures": 0, "saved_on": {"host": me.host, "home": me.home}}
+    if update.attributes.get("stop_reason") == "error":
+        found |= cell.after_failure()
+    return found | dict(update.attributes)

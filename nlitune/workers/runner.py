@@ -1,29 +1,34 @@
-"""A worker's stint on one study: claim cells, train them, and go on until it holds none."""
+"""One worker on one study: claim cells, train them an epoch at a time, and record the results."""
 
 import logging
 import time
 import traceback
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.phrases import point
+from nlitune.search.history import read_history
+from nlitune.search.search import Search
+from nlitune.storage.cells import MAX_FAILURES
 from nlitune.storage.database import Database
 from nlitune.storage.leases import Lease
 from nlitune.storage.studies import Study
-from nlitune.training.cohort import Roster
+from nlitune.training.checkpoints import require_room
+from nlitune.training.cohort import FAILURES, Roster
 from nlitune.training.member import TrialProgress
 from nlitune.training.scoring import score
 from nlitune.training.sizing import weight_budget
-from nlitune.workers.claims import ClaimRequest, claim_cells
+from nlitune.workers.claims import Claim, ClaimRequest, Unproposed, claim_cells, stop_study
 from nlitune.workers.options import RunOptions
 from nlitune.workers.preparing import PreparedStudy
-from nlitune.workers.reporter import ClaimedTrial, Ending, Reporter
-from nlitune.workers.resuming import find_legacy, start_members
+from nlitune.workers.recording import Update
+from nlitune.workers.reporter import ClaimedTrial, Reporter
+from nlitune.workers.reuse import Resumed, find_reusable, resume, take_result
 from nlitune.workers.sharing import share, should_hand_over
-from nlitune.workers.stopping import Interrupted, Stop
+from nlitune.workers.stopping import Stop
 
 logger = logging.getLogger(__name__)
 
@@ -42,165 +47,228 @@ class WorkerContext:
     me: Lease
     options: RunOptions
     stop: Stop
+    on_trials_ended: Callable[[], None]
 
 
 class StudyRunner:
-    def __init__(self, post: WorkerContext, study: Study, equipment: PreparedStudy) -> None:
-        self._post = post
-        self._study = study
-        self._equipment = equipment
-        self._task = equipment.task
-        self._roster = Roster(equipment.task, equipment.backend)
-        self._reporter = Reporter(post.database, post.home, study, post.me.id)
-        self._held = self._reporter.held
-        self._legacy = post.database.read(find_legacy, post.home, study)
-        self._provenance = equipment.provenance()
-        self._budget = weight_budget(equipment.backend.device) * len(equipment.task.data.train)
+    def __init__(
+        self, worker: WorkerContext, study: Study, prepared: PreparedStudy, search: Search
+    ) -> None:
+        self._worker, self._study, self._prepared, self._search = worker, study, prepared, search
+        self._database, self._task, self.backend = worker.database, prepared.task, prepared.backend
+        independent = bool(search.grid) and not search.follows_results
+        self._roster = Roster(self._task, self.backend, independent=independent)
+        self.reporter = Reporter(worker.database, worker.home, study, worker.me)
+        self.held = self.reporter.held
+        self._budget = weight_budget(self.backend.device) * len(self._task.data.train)
         self._next_visit = 0.0
         self._errors_seen: set[str] = set()
 
-    def run(self, open_studies: int) -> None:
-        """Train until no cell is held or can be claimed. No claim outlives an orderly exit."""
-        try:
-            self._claim(open_studies)
-            while self._held:
-                self._turn()
-        except Interrupted:
-            try:
-                self._release(self._held)
-            finally:
-                self._abandon()
-            raise
-        except Exception:
-            self._abandon()
-            raise
+    def claim(self, open_studies: int = 1) -> None:
+        """Take what more this worker may, until some of it needs training or nothing is left."""
+        while not any(held.claim.is_last_try for held in self.held.values()):
+            self._worker.stop.poll()
+            claims = self._take_claims(open_studies)
+            expected = len(self.held) + len(claims)
+            if claims:
+                self._start(claims)
+            if len(self.held) == expected:
+                return
+            self._after_endings()
 
-    def _turn(self) -> None:
-        self._roster.keep(holding.member for holding in self._held.values())
-        turn = self._roster.step(self._post.stop.poll)
-        held_before = len(self._held)
+    def step(self, studies_held: int) -> bool:
+        """Advance a cohort by an epoch, if its device is ready. Returns whether it was."""
+        if not self._ready():
+            return False
+        turn = self._roster.step(self._worker.stop.poll)
+        held_before = len(self.held)
         if turn.error:
-            self._fail(turn.members[0], turn.error)
+            self._fail(self.held[turn.members[0].key].claim, turn.error)
         else:
             self._judge(turn.members)
-        if time.monotonic() - self._reporter.last_save >= self._post.options.checkpoint_seconds:
-            self._reporter.checkpoint()
+        has_room = len(self.held) < held_before
+        if has_room:
+            self._after_endings()
+        if time.monotonic() - self.reporter.last_save >= self._worker.options.checkpoint_seconds:
+            self.reporter.checkpoint()
         if time.monotonic() >= self._next_visit:
-            self._visit()
-        elif len(self._held) < held_before:
-            self._claim()
+            self._visit(studies_held)
+        elif has_room:
+            self.claim()
+        self._ready()  # so that a GPU works while the host turns to another study
+        return True
 
-    def _visit(self) -> None:
+    def _ready(self) -> bool:
+        self._roster.keep(held.progress for held in self.held.values())
+        return self._roster.ready()
+
+    def _visit(self, studies_held: int) -> None:
         """Store the new epochs, then give work to an idle worker or take more."""
         started = time.monotonic()
-        self._reporter.report()
-        if self._is_wanted_elsewhere():
-            cells = share({cell: self._equipment.cost(cell) for cell in self._held}, parts=2)
+        self.reporter.report()
+        if self._search.known_epochs is not None:
+            self._learn()
+        is_wanted_elsewhere = self._is_wanted_elsewhere()
+        # Reading the cells to claim more costs about as much again.
+        cost = 2 * (time.monotonic() - started) * studies_held
+        if is_wanted_elsewhere:
+            cells = share({cell: self._prepared.cost(cell) for cell in self.held}, parts=2)
             logger.info("%s: handing %d cells to an idle worker.", self._study.name, len(cells))
-            self._release(cells)
+            self.reporter.save(cells)
+            self.reporter.end(cells, stop_reason="interrupted")
         else:
-            self._claim()
-        ended = time.monotonic()
+            self.claim()
         shortest, longest = VISIT_SECONDS
-        self._next_visit = ended + min(longest, max(shortest, (ended - started) / DATABASE_SHARE))
+        self._next_visit = time.monotonic() + min(longest, max(shortest, cost / DATABASE_SHARE))
 
     def _is_wanted_elsewhere(self) -> bool:
-        post = self._post
-        return len(self._held) > 1 and post.database.read(
+        least_epochs = self._task.protocol.in_evaluations().least_epochs
+        return len(self.held) > 1 and self._database.read(
             should_hand_over,
-            post.me,
+            self._worker.me,
             self._study.uuid,
-            post.options.parallel,
-            cheap_to_restart=all(
-                2 * holding.member.epochs < self._task.protocol.least_epochs
-                for holding in self._held.values()
-            ),
+            self._worker.options.parallel,
+            cheap_to_restart=all(2 * h.progress.epochs < least_epochs for h in self.held.values()),
         )
 
-    def _claim(self, open_studies: int = 1) -> None:
-        post, equipment = self._post, self._equipment
-        post.stop.poll()
-        if any(holding.claim.is_last_try for holding in self._held.values()):
-            return
-        appetite = ClaimRequest(
-            set(self._held), equipment.cost, self._budget, post.options, open_studies
+    def _learn(self) -> None:
+        known_epochs = self._search.known_epochs
+        self._search.learn(self._database.read(read_history, self._study.uuid, known_epochs))
+
+    def _after_endings(self) -> None:
+        if self._search.follows_results:
+            self._learn()
+        if self._search.has_stopped:
+            self._database.write(stop_study, self._study.uuid)
+        self._worker.on_trials_ended()
+
+    def _take_claims(self, open_studies: int) -> list[Claim]:
+        worker, search = self._worker, self._search
+        request = ClaimRequest(
+            set(self.held),
+            self._prepared.cost,
+            self._budget,
+            worker.options,
+            open_studies,
+            self._prepared.provenance,
         )
-        claims = post.database.write(
-            claim_cells, self._study.uuid, post.me, equipment.sampler, appetite, self._provenance
-        )
-        if not claims:
-            return
-        members = start_members(post.home, self._study, self._task, claims, self._legacy)
-        for claim, member in zip(claims, members, strict=True):
-            self._held[claim.cell] = ClaimedTrial(claim, member)
-            for number, epoch in enumerate(member.curve, 1):
-                self._reporter.board.record(claim.cell, number, epoch.dev_loss)
-        self._roster.add(members)
-        if any(member.epochs for member in members):
-            self._reporter.report()
-            # Nothing may be left to do but the scoring. Of the checkpoints that the protocol
-            # would train on, only a pruned trial's lacks the weights for that.
-            self._finish(
-                {
-                    member: self._stop_reason(member)
-                    or ("pruned" if member.best_weights and not member.state.weights else None)
-                    for member in members
-                }
+        while True:
+            answer = self._database.write(claim_cells, self._study.uuid, worker.me, search, request)
+            if not isinstance(answer, Unproposed):
+                if answer and search.follows_results:
+                    self._learn()
+                return answer
+            self._learn()
+            if search.has_stopped:
+                self._database.write(stop_study, self._study.uuid)
+            made = {cell: search.propose(cell, fixed) for cell, fixed in answer.enqueued.items()}
+            request = replace(request, proposals={**request.proposals, **made})
+
+    def _start(self, claims: Sequence[Claim]) -> None:
+        """End the claims whose results the database has, and start the rest from the furthest."""
+        home, study = self._worker.home, self._study
+        reusable = self._database.read(find_reusable, study, claims)
+        results = [
+            take_result(home, study, found, self._worker.me.id)
+            for found in reusable.values()
+            if found.result
+        ]
+        if results:
+            self.reporter.send(results)
+            donors = ", ".join(sorted({result.attributes["reused_from"] for result in results}))
+            logger.info("%s: reusing %d results of %s.", study.name, len(results), donors)
+
+        started: list[Resumed] = []
+        restarted: Counter[str] = Counter()
+        for claim in (claim for claim in claims if not reusable[claim.cell].result):
+            found = resume(home, study, claim, reusable[claim.cell].donors)
+            if found is None and claim.saved_on:
+                restarted[claim.saved_on] += 1
+            try:
+                found = found or Resumed(
+                    TrialProgress.fresh(self._task, claim.cell, claim.parameters)
+                )
+                weights = self._prepared.trained_weights(claim.parameters)
+            except FAILURES as error:
+                self._fail(claim, error)
+            else:
+                notes = {"weights": weights, "continued_from": found.continued_from}
+                notes = {key: value for key, value in notes.items() if value is not None}
+                self.held[claim.cell] = ClaimedTrial(claim, found.progress, notes)
+                started.append(found)
+        for host, count in restarted.items():
+            logger.warning(
+                "%s: starting %d cells again from epoch 0, because their checkpoints, saved on %s, "
+                "are not in %s. Workers resume each other's cells when they share $NLITUNE_HOME.",
+                *(study.name, count, host, home.checkpoints),
             )
+        if started:
+            finals = min(len(started), study.settings.model.keep_weights or len(started))
+            largest = max(self._prepared.weights)
+            require_room(home.checkpoints, weights=largest, resumable=1, final=finals)
+        self._roster.add(found.progress for found in started)
+        if resumed := [found for found in started if found.progress.epochs]:
+            self._go_on_from(resumed)
 
-    def _judge(self, members: Sequence[TrialProgress]) -> None:
-        """Finish the members that their protocol or the pruner stops after this epoch."""
-        board, pruner = self._reporter.board, self._equipment.pruner
-        for member in members:
-            board.record(member.key, member.epochs, member.curve[-1].dev_loss)
+    def _go_on_from(self, resumed: Sequence[Resumed]) -> None:
+        epoch = min(found.progress.epochs for found in resumed) / self._task.protocol.evaluations
+        logger.info("%s: resuming %d cells after epoch %g.", self._study.name, len(resumed), epoch)
+        self.reporter.report()
+        if self._search.follows_results:
+            self._learn()
+        # Nothing may be left to do but the scoring. A last checkpoint that the protocol would
+        # train on is a pruned trial's.
         self._finish(
             {
-                member: self._stop_reason(member)
-                or ("pruned" if pruner.should_prune(board, member.key, member.epochs) else None)
-                for member in members
+                found.progress: found.progress.stop_reason(self._task.protocol)
+                or ("pruned" if found.was_final else None)
+                for found in resumed
+                if found.progress.key in self.held
             }
         )
 
-    def _stop_reason(self, member: TrialProgress) -> str | None:
-        return member.stop_reason(self._task.protocol)
+    def _judge(self, trials: Sequence[TrialProgress]) -> None:
+        """Finish the trials that their protocol or the pruner stops after this epoch."""
+        pruned = self._search.report({t.key: (t.epochs, t.curve[-1].dev_loss) for t in trials})
+        self._finish(
+            {
+                trial: trial.stop_reason(self._task.protocol)
+                or ("pruned" if trial.key in pruned else None)
+                for trial in trials
+            }
+        )
 
     def _finish(self, verdicts: dict[TrialProgress, str | None]) -> None:
-        reasons = {member: reason for member, reason in verdicts.items() if reason}
+        reasons = {t: reason for t, reason in verdicts.items() if reason and t.key in self.held}
         if not reasons:
             return
-        self._roster.keep(h.member for h in self._held.values() if h.member not in reasons)
-        tested = [member for member in reasons if member.best_epoch]
+        self._roster.keep(h.progress for h in self.held.values() if h.progress not in reasons)
+        tested = [trial for trial in reasons if trial.best_epoch]
         try:
-            scores = score(self._task, self._equipment.backend, tested, self._post.stop.poll)
-        except Exception as error:
+            scores = score(self._task, self.backend, tested, self._worker.stop.poll)
+        except FAILURES as error:
             if len(reasons) == 1:
-                self._fail(tested[0], error)
+                self._fail(self.held[tested[0].key].claim, error)
             else:
-                for member, reason in reasons.items():
-                    self._finish({member: reason})
+                for trial, reason in reasons.items():
+                    self._finish({trial: reason})
             return
-        self._reporter.end({m.key: Ending(reasons[m], scores.get(m.key)) for m in reasons})
-        for member in (member for member in reasons if reasons[member] == "diverged"):
-            logger.warning(
-                "%s: %s diverged in epoch %d.",
-                self._study.name,
-                point(member.parameters),
-                member.epochs,
-            )
+        self.reporter.finish({trial.key: reason for trial, reason in reasons.items()}, scores)
+        for trial in (trial for trial in reasons if reasons[trial] == "diverged"):
+            name, where = self._study.name, point(trial.parameters)
+            logger.warning("%s: %s diverged in epoch %d.", name, where, trial.epochs)
 
-    def _fail(self, member: TrialProgress, error: Exception) -> None:
+    def _fail(self, claim: Claim, error: BaseException) -> None:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         message = f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
+        message = str(error) if isinstance(error, NlituneError) else message
         if message not in self._errors_seen:
             self._errors_seen.add(message)
-            logger.warning("%s: %s failed. %s", self._study.name, point(member.parameters), message)
-        self._reporter.end({member.key: Ending("error", error=message)})
-
-    def _release(self, cells: Iterable[int]) -> None:
-        self._reporter.end({cell: Ending("interrupted") for cell in cells})
-
-    def _abandon(self) -> None:
-        """Free what is still held without saving it: the disk may be what failed."""
-        if self._held:
-            with suppress(NlituneError):  # then the lease runs out
-                self._reporter.end({cell: Ending("interrupted") for cell in self._held}, save=False)
+            logger.warning("%s: %s failed. %s", self._study.name, point(claim.parameters), message)
+        ending = {"stop_reason": "error", "error": message}
+        if claim.cell in self.held:
+            self.reporter.save([claim.cell])
+            self.reporter.end([claim.cell], **ending)
+        else:  # its model refused the values, and would again
+            last_try = {"failures": MAX_FAILURES} if not isinstance(error, MemoryError) else {}
+            self.reporter.send([Update(claim, [], {**ending, **last_try})])

@@ -6,23 +6,23 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from nlitune.search.samplers import STARTUP_TRIALS
+from nlitune.search.search import room_for_new_cells
 from nlitune.storage.cells import Cell, read_cells
 from nlitune.storage.leases import Lease, live_workers
 from nlitune.storage.optuna_tables import running_values
-from nlitune.storage.studies import Study, read_by_uuid
+from nlitune.storage.studies import UUID, Study, read_by_uuid
 
 
 @dataclass(frozen=True)
-class Crew:
+class Workers:
     """The live workers, and which of them hold a cell."""
 
     live: dict[str, Lease]
     busy: set[str]
 
     @classmethod
-    def read(cls, connection: Connection) -> "Crew":
-        return cls(live_workers(connection), running_values(connection, "worker"))
+    def read(cls, connection: Connection) -> "Workers":
+        return cls(live_workers(connection), running_values(connection, "worker", UUID))
 
     def colleagues(self, uuid: str, me: Lease) -> list[Lease]:
         """The other workers that were asked to run a study."""
@@ -32,7 +32,7 @@ class Crew:
 
     def idle(self, uuid: str, me: Lease, cells: Sequence[Cell] = ()) -> list[Lease]:
         """The colleagues that hold nothing, but for any with more blame for a cell still open."""
-        retried = [cell for cell in cells if cell.faults and not (cell.is_done or cell.has_failed)]
+        retried = [cell for cell in cells if cell.faults and not cell.has_ended]
         return [
             other
             for other in self.colleagues(uuid, me)
@@ -52,27 +52,20 @@ class Crew:
         # A trial in the worker's own name that it does not hold is one that it lost track of.
         others = self.live.keys() - {me.id}
         states = ["running" if cell.index in holding else cell.state(others) for cell in cells]
-        waiting = [cell for cell in cells if states[cell.index] == "waiting"]
-        if study.settings.sampler == "tpe":
-            waiting = _ration(waiting, states, parallel)
+        waiting = [cell for cell, state in zip(cells, states, strict=True) if state == "waiting"]
+        started = [cell for cell in waiting if cell.attempts]
+        new = sorted((c for c in waiting if not c.attempts), key=lambda c: not c.is_enqueued)
+        running = states.count("running") + len(started)
+        ended = states.count("done") + states.count("failed")
+        room = room_for_new_cells(study.settings, [c.index for c in new], running, ended, parallel)
+        waiting = started + new[:room]
         colleagues, idle = self.colleagues(study.uuid, me), self.idle(study.uuid, me, cells)
         return [cell for cell in waiting if not _suits_another(cell, me, colleagues, idle)]
 
 
-def _ration(waiting: list[Cell], states: Sequence[str], parallel: int) -> list[Cell]:
-    """TPE asked for many points at once is random search. So past its start-up cells it waits
-    for half of those to end, and then keeps at most `parallel` trials running."""
-    free = [cell for cell in waiting if cell.index < STARTUP_TRIALS or cell.attempts]
-    if states.count("done") + states.count("failed") < STARTUP_TRIALS // 2:
-        return free
-    room = max(0, parallel - states.count("running") - len(free))
-    return free + [cell for cell in waiting if cell not in free][:room]
-
-
 def _blame(worker: Lease, cell: Cell) -> int:
     """How often a cell has failed under this worker, plus how often on its host."""
-    faults = [attempt.attributes for attempt in cell.faults]
-    return sum((fault["worker"] == worker.id) + (fault["host"] == worker.host) for fault in faults)
+    return sum((id_ == worker.id) + (host == worker.host) for id_, host in cell.faults)
 
 
 def _suits_another(
@@ -82,7 +75,7 @@ def _suits_another(
     use up a cell's tries. A saved cell goes to an idle worker that sees its checkpoint."""
     if cell.faults:
         return any(_blame(other, cell) < _blame(me, cell) for other in colleagues)
-    home = cell.last_save.get("home", me.home)
+    home = cell.saved_on.get("home", me.home)
     return home != me.home and any(other.home == home for other in idle)
 
 
@@ -109,11 +102,11 @@ def should_hand_over(
 
     A worker that cannot see this one's checkpoints counts only while `cheap_to_restart`.
     """
-    for idle in Crew.read(connection).idle(uuid, me):
+    for idle in Workers.read(connection).idle(uuid, me):
         if cheap_to_restart or idle.home == me.home:
             survey = Survey.take(connection, idle.studies)
             if (
-                idle in survey.crew.idle(uuid, me, survey.cells.get(uuid, ()))
+                idle in survey.workers.idle(uuid, me, survey.cells.get(uuid, ()))
                 and not survey.open_to(idle, parallel)
                 and survey.costliest_holder() == me.id
             ):
@@ -127,28 +120,26 @@ class Survey:
 
     studies: list[Study]
     cells: dict[str, list[Cell]]  # by the study's UUID
-    crew: Crew
+    workers: Workers
 
     @classmethod
     def take(cls, connection: Connection, uuids: Collection[str]) -> "Survey":
         studies = read_by_uuid(connection, uuids)
         cells = read_cells(connection, studies)
-        return cls(studies, {s.uuid: cells[s.id] for s in studies}, Crew.read(connection))
+        return cls(studies, {s.uuid: cells[s.id] for s in studies}, Workers.read(connection))
 
     def open_to(self, worker: Lease, parallel: int) -> list[Study]:
         """The studies with work for a worker that holds nothing; first those that nobody holds."""
         found = [
             study
             for study in self.studies
-            if self.crew.startable(study, self.cells[study.uuid], worker, (), parallel)
+            if self.workers.startable(study, self.cells[study.uuid], worker, (), parallel)
         ]
         return sorted(found, key=lambda study: bool(self._running(study)))
 
     def is_settled(self) -> bool:
         """Whether every cell has its result or has failed for good."""
-        return all(
-            cell.is_done or cell.has_failed for cells in self.cells.values() for cell in cells
-        )
+        return all(cell.has_ended for cells in self.cells.values() for cell in cells)
 
     def costliest_holder(self) -> str | None:
         """Of the workers that hold more than one cell, the one whose cells cost the most."""
@@ -160,4 +151,6 @@ class Survey:
         return max(sorted(totals), key=totals.__getitem__, default=None)
 
     def _running(self, study: Study) -> list[Cell]:
-        return [cell for cell in self.cells[study.uuid] if cell.state(self.crew.live) == "running"]
+        return [
+            cell for cell in self.cells[study.uuid] if cell.state(self.workers.live) == "running"
+        ]

@@ -1,21 +1,25 @@
-"""The worker: go to a study that has work, until every cell is done or cannot be."""
+"""The worker: run the studies that have work, as many at once as its device holds."""
 
 import logging
 import time
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from nlitune.errors import NlituneError
 from nlitune.home import Home
+from nlitune.search.objects import SearchObjects
+from nlitune.search.search import Search
 from nlitune.specs.loading import Catalog
 from nlitune.specs.study import StudySpec
 from nlitune.storage.connecting import open_database
-from nlitune.storage.leases import Lease, present
+from nlitune.storage.leases import LEFT, Lease, depart, present
 from nlitune.storage.studies import Study, StudyGoneError
+from nlitune.training.cohort import NAP_SECONDS
 from nlitune.training.engines import use_threads
 from nlitune.workers.opening import check_unchanged
 from nlitune.workers.options import RunOptions
-from nlitune.workers.preparing import PreparedStudy, equip
+from nlitune.workers.preparing import PreparedStudy, prepare_study
 from nlitune.workers.runner import StudyRunner, WorkerContext
 from nlitune.workers.sharing import Survey
 from nlitune.workers.stopping import Interrupted, Stop
@@ -36,67 +40,123 @@ class Assignment:
     studies: dict[str, StudySpec]  # by UUID
     options: RunOptions
     me: Lease
+    objects: SearchObjects = field(default_factory=SearchObjects)
 
 
-def work(assignment: Assignment, stop: Stop) -> None:
+def work(
+    assignment: Assignment, stop: Stop, on_trials_ended: Callable[[], None] = lambda: None
+) -> None:
     """Run until the studies are settled or `stop` is set."""
-    options = assignment.options
+    options, me = assignment.options, assignment.me
     use_threads(options.threads_each)
     database = open_database(assignment.storage, create=True, stall_seconds=options.lease_seconds)
     database.patience = OUTAGE_SECONDS
     database.should_give_up = lambda: stop.signal is not None
-    post = WorkerContext(database, assignment.home, assignment.me, options, stop)
-    with (
-        closing(database),
-        present(database, post.me, options.lease_seconds),
-        suppress(Interrupted),
-    ):
-        _serve(post, assignment)
+    stop.free_cells = lambda: database.write(depart, me.id, LEFT)
+    context = WorkerContext(database, assignment.home, me, options, stop, on_trials_ended)
+    with closing(database), present(database, me, options.lease_seconds):
+        worker = _Worker(context, assignment)
+        try:
+            worker.serve()
+        except (Interrupted, Exception) as error:
+            worker.release()
+            if isinstance(error, NlituneError) and stop.signal is not None:
+                logger.warning("%s The checkpoints are saved, and the next run uses them.", error)
+            elif not isinstance(error, Interrupted):
+                raise
 
 
-def _serve(post: WorkerContext, assignment: Assignment) -> None:
-    uuids = list(assignment.studies)
-    at_hand: dict[str, PreparedStudy] = {}
-    has_said_waiting = False
-    while True:
-        post.stop.poll()
-        started = time.monotonic()
-        survey = post.database.read(Survey.take, uuids)
-        pause = min(15.0, max(0.2, 20 * (time.monotonic() - started)))
-        if open_studies := survey.open_to(post.me, post.options.parallel):
-            study = open_studies[0]
-            if study.uuid not in at_hand:
-                at_hand = _equip(assignment, study)  # one study's data in memory at a time
-            if not at_hand:
-                uuids.remove(study.uuid)
-                continue
+class _Worker:
+    def __init__(self, context: WorkerContext, assignment: Assignment) -> None:
+        self._context, self._assignment = context, assignment
+        self._uuids = list(assignment.studies)
+        self._runners: dict[str, StudyRunner] = {}  # by UUID, as are the next two
+        self._searches: dict[str, Search] = {}
+        self._last_prepared: dict[str, PreparedStudy] = {}
+        self._next_look = 0.0
+        self._has_said_waiting = False
+
+    def serve(self) -> None:
+        while True:
+            self._context.stop.poll()
+            if self._wants_a_study() and not self._look_for_work():
+                return
+            has_stepped = False
+            for uuid, runner in list(self._runners.items()):
+                with self._until_deleted(uuid):
+                    has_stepped |= runner.step(len(self._runners))
+            if not has_stepped:
+                time.sleep(NAP_SECONDS if self._runners else 0.05)
+
+    def release(self) -> None:
+        """Give back every claim. Files come first, since the database may be what has failed."""
+        for runner in self._runners.values():
             try:
-                StudyRunner(post, study, at_hand[study.uuid]).run(len(open_studies))
-            except StudyGoneError as error:
-                logger.warning("%s: %s", study.name, error)
-        elif survey.is_settled():
-            return
-        else:
-            if not has_said_waiting and post.options.workers == 1:
-                logger.info("Other workers hold the cells left. Waiting to share or take over.")
-                has_said_waiting = True
-            _sleep(pause, post.stop)
+                runner.reporter.save(runner.held)
+            except NlituneError as error:
+                logger.warning("%s", error)
+        for runner in self._runners.values():
+            with suppress(NlituneError):  # then the lease runs out
+                runner.reporter.end(list(runner.held), stop_reason="interrupted")
 
+    def _wants_a_study(self) -> bool:
+        if time.monotonic() < self._next_look:
+            return False
+        held = len(self._runners)
+        return all(runner.backend.has_room(held) for runner in self._runners.values())
 
-def _equip(assignment: Assignment, study: Study) -> dict[str, PreparedStudy]:
-    """Empty if the study's files have gone or changed since the run began."""
-    settings = assignment.studies[study.uuid]
-    try:
-        equipment = equip(assignment.catalog, assignment.home, settings, assignment.options)
-        check_unchanged(study, settings, equipment.task.data)
-    except NlituneError as error:
-        logger.warning("Leaving %s: %s", study.name, error)
-        return {}
-    return {study.uuid: equipment}
+    def _look_for_work(self) -> bool:
+        """Start on a study if one is open. Returns False once nothing is left to do."""
+        context, started = self._context, time.monotonic()
+        survey = context.database.read(Survey.take, self._uuids)
+        pause = (100 if self._runners else 20) * (time.monotonic() - started)
+        open_studies = [
+            study
+            for study in survey.open_to(context.me, context.options.parallel)
+            if study.uuid not in self._runners
+            and not (self._runners and survey.workers.idle(study.uuid, context.me))
+        ]
+        if open_studies:
+            self._start(open_studies[0], len(open_studies))
+            return True
+        self._next_look = time.monotonic() + min(15.0, max(0.2, pause))
+        if self._runners:
+            return True
+        if survey.is_settled():
+            return False
+        if not self._has_said_waiting and context.options.workers == 1:
+            logger.info("Other workers hold the cells left. Waiting to share or take over.")
+            self._has_said_waiting = True
+        return True
 
+    def _start(self, study: Study, open_studies: int) -> None:
+        given, uuid = self._assignment, study.uuid
+        spec = given.studies[uuid]
+        if uuid not in self._last_prepared:
+            self._last_prepared.clear()  # no data stays in memory for a study that is left
+            try:
+                prepared = prepare_study(given.catalog, given.home, spec, given.options)
+                check_unchanged(study, spec, prepared.task.data)
+            except NlituneError as error:  # its files have gone or changed since the run began
+                logger.warning("Leaving %s: %s", study.name, error)
+                self._uuids.remove(uuid)
+                return
+            self._last_prepared[uuid] = prepared
+        if uuid not in self._searches:
+            self._searches[uuid] = Search(spec, given.objects.for_one_of(len(given.studies)))
+        runner = StudyRunner(self._context, study, self._last_prepared[uuid], self._searches[uuid])
+        self._runners[uuid] = runner
+        with self._until_deleted(uuid):
+            runner.claim(open_studies)
 
-def _sleep(seconds: float, stop: Stop) -> None:
-    until = time.monotonic() + seconds
-    while time.monotonic() < until:
-        stop.poll()
-        time.sleep(0.05)
+    @contextmanager
+    def _until_deleted(self, uuid: str) -> Iterator[None]:
+        """Drop the study's runner if the study is deleted, or once the runner holds nothing."""
+        try:
+            yield
+        except StudyGoneError as error:
+            logger.warning("%s: %s", self._assignment.studies[uuid].name, error)
+            self._runners[uuid].held.clear()
+        if not self._runners[uuid].held:
+            del self._runners[uuid]
+            self._next_look = 0.0

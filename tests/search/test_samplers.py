@@ -4,7 +4,9 @@ from statistics import median
 
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from nlitune.search.samplers import Observation, Sampler
+from nlitune.search.history import Observation
+from nlitune.search.objects import SearchObjects
+from nlitune.search.search import Search
 from nlitune.specs.loading import load_catalog
 from nlitune.specs.names import Choices, resolve
 
@@ -12,7 +14,12 @@ from nlitune.specs.names import Choices, resolve
 def sampler(name, space=None):
     Path("nlitune.toml").write_text(f"[spaces.mine]\n{space or ''}")
     choices = Choices(sampler=name, space=space and "mine")
-    return Sampler(resolve(load_catalog(), "sick-concat-glove", choices))
+    return Search(resolve(load_catalog(), "sick-concat-glove", choices), SearchObjects())
+
+
+def propose(search, cell, history):
+    search.learn(history)
+    return search.propose(cell, None)
 
 
 def test_only_learning_rates_and_hidden_sizes_become_ranges():
@@ -35,10 +42,10 @@ def test_tpe_goes_where_the_results_were_good_and_random_search_does_not():
         return abs(math.log(point["learning_rate"] / 1e-4))
 
     random, tpe = sampler("random"), sampler("tpe")
-    points = [random.propose(cell, []).parameters for cell in range(30)]
-    history = [Observation(point, "COMPLETE", distance(point), 5) for point in points]
+    points = [propose(random, cell, []).parameters for cell in range(30)]
+    history = [Observation(0, point, "COMPLETE", distance(point), 5) for point in points]
     learnt, blind = (
-        median(distance(each.propose(cell, history).parameters) for cell in range(30, 45))
+        median(distance(propose(each, cell, history).parameters) for cell in range(30, 45))
         for each in (tpe, random)
     )
     assert learnt < blind / 2
@@ -46,10 +53,10 @@ def test_tpe_goes_where_the_results_were_good_and_random_search_does_not():
 
 def test_tpe_steers_away_from_running_trials():
     tpe = sampler("tpe", "x = { low = -1.0, high = 1.0 }")
-    valley = [Observation({"x": x / 10}, "COMPLETE", abs(x), 5) for x in range(-10, 11)]
-    running = [Observation({"x": x / 50}) for x in range(-5, 6)]
+    valley = [Observation(0, {"x": x / 10}, "COMPLETE", abs(x), 5) for x in range(-10, 11)]
+    running = [Observation(0, {"x": x / 50}) for x in range(-5, 6)]
     alone, crowded = (
-        [tpe.propose(cell, history) for cell in range(40, 55)]
+        [propose(tpe, cell, history) for cell in range(40, 55)]
         for history in (valley, valley + running)
     )
     near, far = (median(abs(each.parameters["x"]) for each in made) for made in (alone, crowded))

@@ -4,7 +4,7 @@ import pytest
 
 from nlitune import NlituneError
 from nlitune.specs.loading import load_catalog
-from nlitune.specs.names import Choices, resolve, with_seed
+from nlitune.specs.names import Choices, named, resolve
 from nlitune.specs.study import StudySpec
 
 BASE = "assin2-concat-fasttext"
@@ -46,7 +46,8 @@ def test_every_name_reads_back_as_its_settings(catalog):
 
 def test_stored_settings_read_back_unchanged(catalog):
     for model in catalog.models:
-        settings = resolve(catalog, f"sick-{model}-glove", Choices())
+        embedding = "minilm" if model == "transformer" else "glove"
+        settings = resolve(catalog, f"sick-{model}-{embedding}", Choices())
         stored = StudySpec.model_validate_json(settings.model_dump_json(by_alias=True))
         assert stored.space == settings.space
         assert not stored.differences(settings)
@@ -54,7 +55,7 @@ def test_stored_settings_read_back_unchanged(catalog):
 
 def test_a_repeat_differs_by_its_seed_alone(catalog):
     settings = resolve(catalog, f"{BASE}.quick.seed3.seed3b", Choices())
-    repeat = with_seed(catalog, settings, 4)
+    repeat = named(catalog, settings.model_copy(update={"seed": 4}))
     assert repeat.name == f"{BASE}.quick.seed4.seed3b"
     assert settings.differences(repeat) == {"seed": (3, 4)}
 

@@ -2,21 +2,27 @@
 
 from contextlib import closing
 
+import optuna
 import pytest
 
+from nlitune.home import Home
 from nlitune.results.loading import load_results
 from nlitune.results.status import read_status
-from nlitune.search.samplers import Sampler
+from nlitune.search.history import read_history
+from nlitune.search.objects import SearchObjects
+from nlitune.search.search import Search
 from nlitune.specs.names import Choices
-from nlitune.storage.checkpoint_files import discard_older
+from nlitune.storage.checkpoint_files import discard_superseded
 from nlitune.storage.leases import Lease, renew
 from nlitune.storage.schema import workers
 from nlitune.workers.claims import ClaimRequest, claim_cells
 from nlitune.workers.options import RunOptions
 from nlitune.workers.recording import Update, record
 from nlitune.workers.run import prepare
+from nlitune.workers.selection import Request
 from nlitune.workers.sharing import Survey, share, should_hand_over
 from tests.toy import STUDY
+from tests.workers.dashboard_actions import optuna_storage
 
 
 class Floor:
@@ -36,15 +42,14 @@ class Floor:
 
     def claim(self, me, study=None, cost=1.0, open_studies=1):
         study = study or self.first
-        appetite = ClaimRequest((), lambda _: cost, 1e9, RunOptions(), open_studies)
-        return self.database.write(
-            claim_cells, study, me, Sampler(self.settings[study]), appetite, {}
-        )
+        request = ClaimRequest((), lambda _: cost, 1e9, RunOptions(), open_studies)
+        search = Search(self.settings[study], SearchObjects())
+        return self.database.write(claim_cells, study, me, search, request)
 
-    def report(self, me, claims, epochs, cursor=None, **attributes):
+    def report(self, me, claims, epochs, sent=0, **attributes):
         curve = [(1.0, 1 / epoch, 0.5) for epoch in range(1, epochs + 1)]
-        updates = [Update(claim, curve, attributes) for claim in claims]
-        return self.database.write(record, self.first, me.id, updates, cursor)
+        updates = [Update(claim, curve, attributes, sent=sent) for claim in claims]
+        return self.database.write(record, self.first, me, updates)
 
     def status(self):
         return read_status(self.database, [self.first]).studies[0]
@@ -55,7 +60,7 @@ class Floor:
 
 @pytest.fixture
 def floor(project, storage):
-    run = prepare([STUDY], Choices(), RunOptions(), seeds=2)
+    run = prepare(Request([STUDY], seeds=2), RunOptions())
     with closing(run.database):
         yield Floor(run)
 
@@ -95,8 +100,8 @@ def test_a_lost_claim_writes_nothing_while_its_successor_runs(floor):
     floor.kill(old)
     assert floor.status().counts == {"waiting": 9}
     floor.claim(floor.worker())
-    receipt = floor.report(old, claims, 6, stop_reason="max_epochs", dev_loss=0.1)
-    assert receipt.lost == set(range(9))
+    lost = floor.report(old, claims, 6, stop_reason="max_epochs", dev_loss=0.1)
+    assert lost == set(range(9))
     assert floor.status().counts == {"running": 9}
     assert load_results(all_attempts=True).curves["epoch"].max() == 2
 
@@ -105,14 +110,14 @@ def test_transactions_whose_answer_was_lost_are_safe_to_repeat(floor):
     me = floor.worker()
     floor.claim(me)
     claims = floor.claim(me)
-    for epochs in (2, 2, 5, 5):
-        floor.report(me, claims, epochs)
+    for epochs, sent in ((2, 0), (2, 0), (5, 2), (5, 2)):
+        floor.report(me, claims, epochs, sent)
     curves = load_results().curves
     assert list(curves["dev_loss"]) == [1, 1 / 2, 1 / 3, 1 / 4, 1 / 5] * 9
     for _ in range(2):
         floor.report(me, claims, 6, stop_reason="max_epochs", dev_loss=0.1)
     states = load_results(all_attempts=True).trials["state"]
-    assert list(states) == ["FAIL"] * 9 + ["COMPLETE"] * 9
+    assert list(states) == ["COMPLETE"] * 9
 
 
 def test_deaths_count_only_without_progress(floor):
@@ -148,7 +153,7 @@ def test_workers_whose_leases_lapsed_together_keep_their_cells(floor):
     mine = floor.claim(b)
     assert len(theirs) + len(mine) == 9
     assert floor.status().counts == {"running": 9}
-    assert not floor.report(a, theirs, 1).lost
+    assert not floor.report(a, theirs, 1)
 
 
 def test_a_broken_machine_cannot_use_up_a_cells_tries(floor):
@@ -187,14 +192,38 @@ def test_a_trial_copied_half_way_through_its_ending_is_not_done(floor):
     assert len(floor.claim(me)) == 9
 
 
-def test_a_pruner_reads_each_of_the_other_workers_epochs_once(floor):
-    a, b = floor.worker(), floor.worker()
-    theirs = floor.claim(a)[:1]
-    floor.report(a, theirs, 2)
-    first = floor.report(b, [], 0, cursor=0)
-    floor.report(a, theirs, 3)
-    second = floor.report(b, [], 0, cursor=first.cursor)
-    assert (first.reports, second.reports) == ([(0, 1, 1), (0, 2, 1 / 2)], [(0, 3, 1 / 3)])
+def test_a_pruner_reads_only_the_epochs_that_it_lacks(floor):
+    me = floor.worker()
+    claims = floor.claim(me)[:1]
+    for sent, epochs in ((0, 2), (2, 300), (300, 700)):
+        floor.report(me, claims, epochs, sent)
+        seen = floor.database.read(read_history, floor.first, {0: sent})[0]
+        assert seen.new_losses == [1 / epoch for epoch in range(sent + 1, epochs + 1)]
+
+
+def test_a_long_curve_is_stored_whole_and_drawn_thinly(floor):
+    me = floor.worker()
+    claims = floor.claim(me)[:1]
+    for sent, epochs in ((0, 255), (255, 257), (257, 60_000)):
+        floor.report(me, claims, epochs, sent)
+    floor.report(me, claims, 100_001, 60_000, stop_reason="patience", dev_loss=0.1)
+    assert list(load_results().curves["dev_loss"]) == [1 / n for n in range(1, 100_002)]
+    with optuna_storage() as rdb:
+        drawn = optuna.load_study(study_name=STUDY, storage=rdb).trials[0].intermediate_values
+    assert len(drawn) < 1500
+    assert drawn.keys() >= {*range(1, 257), 65_536, 100_001}
+    assert all(loss == 1 / epoch for epoch, loss in drawn.items())
+
+
+def test_a_takeover_keeps_the_trial_and_drops_the_epochs_past_the_checkpoint(floor):
+    victim = floor.worker()
+    floor.report(victim, floor.claim(victim), 5)
+    floor.kill(victim)
+    heir = floor.worker()
+    floor.report(heir, floor.claim(heir), 3)
+    results = load_results(all_attempts=True)
+    assert list(results.trials["trial"]) == list(range(9))
+    assert list(results.curves["epoch"]) == [1, 2, 3] * 9
 
 
 def test_time_left_follows_the_measured_pace_and_the_workers(floor):
@@ -227,7 +256,7 @@ def test_a_higher_cap_is_timed_from_where_the_lower_one_ended(floor):
     ending = {"seconds": 60.0, "best_epoch": 6, "dev_loss": 0.5}
     floor.report(a, [stalled], 6, stop_reason="diverged", **ending)
     floor.report(a, capped, 6, stop_reason="max_epochs", **ending)
-    longer = prepare([STUDY], Choices(max_epochs=10), RunOptions())
+    longer = prepare(Request([STUDY], Choices(max_epochs=10)), RunOptions())
     with closing(longer.database):
         (study,) = read_status(longer.database, longer.studies).studies
     assert study.work_left == pytest.approx(8 * 4 * 10)
@@ -240,15 +269,13 @@ def test_a_share_is_about_even_by_cost():
     assert sorted(share(costs, 1)) == list(costs)
 
 
-def test_tidying_up_spares_a_successors_checkpoints(tmp_path):
-    older = ["1.3.9.safetensors", "1.4.2.safetensors", "1.4.3.safetensors.ab.partial"]
-    spared = [
-        "1.4.10.safetensors",
-        "1.4.final.safetensors",
-        "1.12.1.safetensors",
-        "11.0.1.safetensors",
-    ]
+def test_tidying_up_spares_last_checkpoints_and_other_keys(tmp_path):
+    older = ["1.3.9.safetensors", "1.ta.2.safetensors", "1.ta.3.safetensors.ab.partial"]
+    spared = ["1.ta-w1.final.safetensors", "1.ta-w2.final.safetensors", "1.4.final.safetensors"]
+    spared += ["1.tb.1.safetensors", "11.ta.1.safetensors"]
+    home = Home.locate(tmp_path)
+    (home.checkpoints / "a").mkdir(parents=True)
     for name in older + spared:
-        (tmp_path / name).touch()
-    discard_older(tmp_path / spared[0])
-    assert {file.name for file in tmp_path.iterdir()} == set(spared)
+        (home.checkpoints / "a" / name).touch()
+    discard_superseded(home, "a", 1, "ta")
+    assert {file.name for file in (home.checkpoints / "a").iterdir()} == set(spared)

@@ -50,7 +50,7 @@ def assert_whole(undisturbed):
     def check():
         attempts = nlitune.load_trials(all_attempts=True)
         assert sorted(attempts.query("state == 'COMPLETE'")["cell"]) == list(range(9))
-        assert set(attempts["state"]) <= {"COMPLETE", "FAIL"}
+        assert len(attempts) == 9  # a resumed cell remains one trial
         for found, expected in zip(by_cell(load_results()), undisturbed, strict=True):
             pd.testing.assert_frame_equal(found, expected, check_exact=True)
 
@@ -133,7 +133,6 @@ def test_a_killed_workers_cells_resume_from_their_checkpoints(storage, start, br
     successor.succeeds()
     assert_whole()
     assert "resuming 9 cells" in successor.output
-    assert set(nlitune.load_trials(all_attempts=True)["stop_reason"][:9]) == {"interrupted"}
 
 
 @contextmanager
