@@ -54,7 +54,9 @@ def retrain(
     folder: Folder,
     dataset: Annotated[str | None, typer.Option(help="Default: the study's own.")] = None,
     protocol: Annotated[str | None, typer.Option(help="Default: the study's own.")] = None,
-    max_epochs: Annotated[int | None, typer.Option(help="Default: the protocol's cap.")] = None,
+    max_epochs: Annotated[
+        int | None, typer.Option(help="Default: the study's cap, or that of --protocol.")
+    ] = None,
     seed: Annotated[int | None, typer.Option(help="Default: the study's own.")] = None,
     device: Device = "auto",
     engine: Annotated[str, typer.Option(help="auto, reference or fused.")] = "auto",
@@ -92,7 +94,7 @@ def _summarise(model: "TrainedModel") -> None:
     out.print(f"Saved trial {origin['trial']} of {origin['study']}{how} in {model.folder}")
     out.print(f"  {phrases.point(model.parameters)}")
     out.print(
-        f"  epoch {results['best_epoch']} of {results['epochs']}: dev loss "
+        f"  epoch {round(results['best_epoch'], 2):g} of {round(results['epochs'], 2):g}: dev loss "
         f"{results['dev_loss']:.4f}, dev accuracy {results['dev_accuracy']:.1%}, test accuracy "
         f"{results['test_accuracy']:.1%}"
     )

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
 
 from nlitune.data.cache import digest
 from nlitune.data.corpus import load_corpus
 from nlitune.data.coverage import cover, wanted_words
 from nlitune.data.embedding import rows_for
-from nlitune.data.encoded import EncodedData
+from nlitune.data.encoded import EncodedData, Texts
+from nlitune.data.encoders import locate_encoder
 from nlitune.data.sources import vector_input
+from nlitune.data.splits import read_splits
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.specs.datasets import DatasetSpec
@@ -29,6 +34,8 @@ def load_data(
     `others` are datasets that will be loaded under this embedding later. If the vector file has
     to be read, the same pass takes their words, so that it need not be read again.
     """
+    if embedding.kind != "vectors":
+        return _load_text(dataset, embedding, home)
     if not embedding.is_trained(dataset.language):
         vector_input(embedding, dataset.language).require()  # before a corpus is fetched for it
     corpus = load_corpus(dataset, home)
@@ -61,6 +68,37 @@ def load_data(
         coverage=coverage.of_tokens,
         mean_vector_length=coverage.mean_length,
         warnings=tuple(warnings),
+    )
+
+
+def _load_text(dataset: DatasetSpec, embedding: EmbeddingSpec, home: Home) -> EncodedData:
+    """The pairs as written. Their words serve only the baselines and the search for leaks."""
+    encoder = locate_encoder(embedding, dataset.language)
+    written = read_splits(dataset, home)
+    try:
+        corpus = load_corpus(dataset, home)
+    except NlituneError:  # the dataset's text rule finds no word, which a tokenizer does not mind
+        corpus = load_corpus(dataset.model_copy(update={"text": "tokenized"}), home)
+    train, dev, test = (
+        replace(
+            corpus.splits[name],
+            text=Texts([p.premise for p in part.pairs], [p.hypothesis for p in part.pairs]),
+        )
+        for name, part in written.parts.items()
+    )
+    return EncodedData(
+        train,
+        dev,
+        test,
+        label_names=corpus.label_names,
+        words=corpus.words,
+        vectors=np.zeros((len(corpus.words), 0), np.float32),
+        corpus_fingerprint=corpus.fingerprint,
+        vectors_fingerprint=digest(written.fingerprint, encoder and encoder.revision),
+        coverage=1.0,
+        mean_vector_length=0.0,
+        warnings=tuple(warning for warning in corpus.warnings if 'text = "' not in warning),
+        encoder=encoder,
     )
 
 

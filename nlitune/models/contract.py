@@ -7,12 +7,33 @@ value that it cannot take.
 
 A model that aligns words may also have `attention(premise, hypothesis)`, which returns the weight
 that each premise token gives each hypothesis token: (batch, premise time, hypothesis time).
+
+A model that `reads = "text"` is built with no `embedding_size`, and with `encoder`, a folder, if
+the study's embedding is one. It is called with two lists of strings.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+
+class Network(nn.Module):
+    """What an engine trains: a model, with its family's way from `Pairs` to tensors.
+
+    Its `state_dict` is what a checkpoint stores.
+    """
+
+    def lengths(self, pairs: Any) -> NDArray[np.int64]:
+        """About how many tokens each pair has."""
+        raise NotImplementedError
+
+    def score(self, pairs: Any, rows: NDArray[np.int64]) -> Tensor:
+        """The log-probabilities of these pairs, in float32: (rows, classes)."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from nlitune.storage.connecting import open_database
 from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint
 from nlitune.training.engine import Weights
 from nlitune.training.engines import choose_backend, choose_device, use_threads
-from nlitune.training.reference import predict
+from nlitune.training.reference import predict_pairs
 from nlitune.training.scoring import mean_loss
 from nlitune.training.task import Task
 
@@ -49,7 +49,8 @@ def export(
     """Save the trial with the lowest dev loss, as it is, in the folder `out`.
 
     The folder holds the vectors of the corpus's words and the first `vocabulary` rows of the
-    embedding's file. `overwrite` lets it replace a model of another origin, but never other files.
+    embedding's file, or else a transformer that `transformers.pipeline` loads too. `overwrite` lets
+    it replace a model of another origin, but never other files.
     """
     count = _row_count(vocabulary)
     catalog, home, winner = load_catalog(config), Home.locate(), _winner(study, storage)
@@ -178,7 +179,7 @@ def _task(
 
 
 def _pretrained(catalog: Catalog, task: Task, home: Home, count: int | None) -> Vectors | None:
-    if count == 0:
+    if count == 0 or task.model.reads != "vectors":
         return None
     language = catalog.datasets[task.dataset].language
     return first_rows(catalog.embeddings[task.embedding], language, home, count)
@@ -189,21 +190,24 @@ def _change_of_data(winner: Winner, task: Task) -> str | None:
     if task.data.corpus_fingerprint != record.corpus_fingerprint:
         return f'The pairs or the text settings of dataset "{task.dataset}" have changed'
     if task.data.vectors_fingerprint != record.vectors_fingerprint:
+        if task.model.reads != "vectors":
+            return f'The encoder "{task.embedding}" or the text of "{task.dataset}" has changed'
         return f'The vectors of embedding "{task.embedding}", or the substitutions, have changed'
     return None
 
 
 def _check_dev_loss(winner: Winner, task: Task, weights: Weights) -> None:
     """Refuse to save a model that is not the one whose scores it would carry."""
-    classifier, dev = task.build(winner.parameters), task.data.dev
+    network, dev = task.build(winner.parameters), task.data.dev
     try:
-        classifier.load_state_dict(weights)
+        network.load_state_dict(weights)
     except RuntimeError:
         found = math.nan
     else:
-        found = mean_loss(predict(classifier, dev.premises, dev.hypotheses), dev.labels)
-    # Wide enough for another engine's or device's rounding.
-    if not math.isclose(found, winner.attributes["dev_loss"], rel_tol=0.01, abs_tol=0.005):
+        found = mean_loss(predict_pairs(network, dev.pairs), dev.labels)
+    # Wide enough for another engine's or device's rounding, and wider for bfloat16's.
+    slack = 0.02 if task.precision == "bfloat16" else 0.005
+    if not math.isclose(found, winner.attributes["dev_loss"], rel_tol=0.01, abs_tol=slack):
         raise NlituneError(
             f"The weights of trial {winner.trial} no longer give its dev loss of "
             f'{winner.attributes["dev_loss"]:.4f}. If the class "{task.model.import_path}" has '

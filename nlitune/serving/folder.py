@@ -1,10 +1,10 @@
 """Writing and reading the files of a model folder. None of them is a pickle."""
 
-import hashlib
 import json
 import os
 import shutil
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import safetensors.numpy
 import safetensors.torch
 from safetensors import SafetensorError
 
+from nlitune.data.encoders import file_sha256
 from nlitune.errors import NlituneError
 from nlitune.serving.manifest import MANIFEST, Manifest, read_manifest
 from nlitune.serving.vocabulary import Vocabulary
@@ -21,6 +22,7 @@ WEIGHTS = "weights.safetensors"
 VECTORS = "vectors.safetensors"
 WORDS = "words.json"
 CODE = "model.py"
+CONFIG = "config.json"  # an encoder's
 _SCRATCH = ".nlitune-partial-"
 
 
@@ -29,8 +31,9 @@ class Contents:
     """A model folder in memory."""
 
     manifest: Manifest
-    weights: Weights  # of the module alone; the word vectors are in the vocabulary
-    vocabulary: Vocabulary
+    # Of the module alone: word vectors are in the vocabulary, and a transformer has its own files.
+    weights: Weights
+    vocabulary: Vocabulary | None
     code: bytes | None  # the source file of a user's class
 
 
@@ -64,18 +67,16 @@ class Destination:
                 f"{earlier.dataset}. Choose another folder, or add --overwrite to replace it."
             )
 
-    def write(self, contents: Contents) -> None:
+    def write(self, contents: Contents, add_files: Callable[[Path], object]) -> None:
         """Write every file aside, and move them into place only once all are on the disk."""
         self.check()
         scratch = _nearest_existing(self.folder) / f"{_SCRATCH}{uuid.uuid4().hex[:8]}"
         try:
             scratch.mkdir()
+            add_files(scratch)
             names = _write_files(scratch, contents)
             if self.folder.exists():
-                # The folder itself stays: it may be a mount or hold the user's own files. The
-                # manifest goes last, and its checksums give away a move that was cut short.
-                for name in names:
-                    (scratch / name).replace(self.folder / name)
+                self._replace_earlier(scratch, names)
             else:
                 self.folder.parent.mkdir(parents=True, exist_ok=True)
                 scratch.rename(self.folder)
@@ -84,68 +85,82 @@ class Destination:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
+    def _replace_earlier(self, scratch: Path, names: list[str]) -> None:
+        # The folder itself stays: it may be a mount or hold the user's own files.
+        present = {path.name for path in self.folder.iterdir()}
+        earlier = {*read_manifest(self.folder).sha256, MANIFEST} if MANIFEST in present else set()
+        for name in sorted(present.intersection(names) - earlier):
+            raise NlituneError(
+                f"{self.folder / name} is no part of the model there, and the new one has a file "
+                "of that name. Nothing was changed. Move it, or choose another folder."
+            )
+        # The manifest goes last, and its checksums give away a move that was cut short.
+        for name in names:
+            (scratch / name).replace(self.folder / name)
+        for name in (present & earlier).difference(names):
+            (self.folder / name).unlink()
+
 
 def read_folder(folder: Path) -> Contents:
     """Read a model folder, refusing any file that is not the one that was written."""
     manifest = read_manifest(folder)
 
-    def verified(name: str) -> Path:
-        path = folder / name
-        if not path.is_file():
-            raise NlituneError(f"{path} is missing. Copy the whole model folder again.")
-        if _sha256(path) != manifest.sha256.get(name):
-            raise NlituneError(
-                f"{path} is damaged or has been changed: its checksum is not the one in "
-                f"{MANIFEST}. Copy or export the model again."
-            )
-        return path
-
+    needed = {"vectors": {WORDS, VECTORS, WEIGHTS}, "tokens": {CONFIG}, "text": {WEIGHTS}}
     try:
-        words = json.loads(verified(WORDS).read_bytes())
-        vectors = safetensors.numpy.load_file(verified(VECTORS))
-        vocabulary = Vocabulary(
-            corpus_words=words["corpus"],
-            corpus_vectors=vectors["corpus"],
-            pretrained_words=words["pretrained"],
-            pretrained_vectors=vectors["pretrained"],
-            substitutions=manifest.text.substitutions,
+        for name in sorted(needed[manifest.model.reads].union(manifest.sha256)):
+            path = folder / Path(name).name
+            if not path.is_file():
+                raise NlituneError(f"{path} is missing. Copy the whole model folder again.")
+            if file_sha256(path) != manifest.sha256.get(name):
+                raise NlituneError(
+                    f"{path} is damaged or has been changed: its checksum is not the one in "
+                    f"{MANIFEST}. Copy or export the model again."
+                )
+        has = manifest.sha256.keys()
+        return Contents(
+            manifest,
+            safetensors.torch.load((folder / WEIGHTS).read_bytes()) if WEIGHTS in has else {},
+            _read_vocabulary(folder, manifest) if WORDS in has else None,
+            (folder / CODE).read_bytes() if CODE in has else None,
         )
-        weights = safetensors.torch.load(verified(WEIGHTS).read_bytes())
-        code = verified(CODE).read_bytes() if CODE in manifest.sha256 else None
     except (OSError, SafetensorError, ValueError, KeyError) as error:
         raise NlituneError(f"Cannot read the model in {folder}: {error}.") from None
-    return Contents(manifest, weights, vocabulary, code)
+
+
+def _read_vocabulary(folder: Path, manifest: Manifest) -> Vocabulary:
+    words = json.loads((folder / WORDS).read_bytes())
+    vectors = safetensors.numpy.load_file(folder / VECTORS)
+    return Vocabulary(
+        corpus_words=words["corpus"],
+        corpus_vectors=vectors["corpus"],
+        pretrained_words=words["pretrained"],
+        pretrained_vectors=vectors["pretrained"],
+        substitutions=manifest.text.substitutions,
+    )
 
 
 def _write_files(folder: Path, contents: Contents) -> list[str]:
-    """Returns the files' names, with the manifest's last."""
-    vocabulary = contents.vocabulary
-    words = {"corpus": vocabulary.corpus_words, "pretrained": vocabulary.pretrained_words}
-    vectors = {"corpus": vocabulary.corpus_vectors, "pretrained": vocabulary.pretrained_vectors}
-    (folder / WORDS).write_text(json.dumps(words, ensure_ascii=False), encoding="utf-8")
-    (folder / WEIGHTS).write_bytes(
-        safetensors.torch.save(
-            {name: weight.cpu().clone().contiguous() for name, weight in contents.weights.items()}
-        )
-    )
-    safetensors.numpy.save_file(vectors, folder / VECTORS)
-    shutil.copymode(folder / WORDS, folder / VECTORS)  # safetensors makes its files private
+    """Returns the names of all the files in the folder, with the manifest's last."""
+    if vocabulary := contents.vocabulary:
+        words = {"corpus": vocabulary.corpus_words, "pretrained": vocabulary.pretrained_words}
+        vectors = {"corpus": vocabulary.corpus_vectors, "pretrained": vocabulary.pretrained_vectors}
+        (folder / WORDS).write_text(json.dumps(words, ensure_ascii=False), encoding="utf-8")
+        safetensors.numpy.save_file(vectors, folder / VECTORS)
+    if contents.manifest.model.reads != "tokens":
+        weights = {name: each.cpu().clone().contiguous() for name, each in contents.weights.items()}
+        safetensors.torch.save_file(weights, folder / WEIGHTS)
     if contents.code is not None:
         (folder / CODE).write_bytes(contents.code)
 
-    sha256 = {path.name: _sha256(path) for path in sorted(folder.iterdir())}
+    sha256 = {path.name: file_sha256(path) for path in sorted(folder.iterdir())}
     manifest = contents.manifest.model_copy(update={"sha256": sha256})
     text = manifest.model_dump_json(indent=2, by_alias=True)
     (folder / MANIFEST).write_text(f"{text}\n", encoding="utf-8")
     for path in folder.iterdir():
+        shutil.copymode(folder / MANIFEST, path)  # safetensors makes its files private
         with path.open("rb+") as file:
             os.fsync(file.fileno())
     return [*sha256, MANIFEST]
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _nearest_existing(path: Path) -> Path:

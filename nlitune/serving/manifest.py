@@ -11,7 +11,8 @@ from nlitune.specs.datasets import Columns, TextSettings
 from nlitune.specs.models import ModelSpec
 from nlitune.specs.spec import Parameters
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds the families other than word vectors, and models that read no premises."""
 KIND = "nlitune model"
 MANIFEST = "model.json"
 
@@ -29,6 +30,7 @@ class Provenance(BaseModel):
     dataset: str  # the one that these weights were trained on
     language: str
     embedding: str
+    encoder: str = ""  # the pretrained one that training started from, with its revision
     corpus_fingerprint: str
     vectors_fingerprint: str
     protocol: dict[str, Any]
@@ -43,7 +45,7 @@ class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     kind: str = KIND
-    format: int = FORMAT
+    format: int
     model: ModelSpec
     parameters: Parameters
     label_names: tuple[str, ...]  # in the order of the model's outputs
@@ -51,6 +53,7 @@ class Manifest(BaseModel):
     # How the training data was read, so that more files like it are read the same way.
     columns: Columns
     label_map: dict[str, str]
+    premises: bool = True  # False: it was trained on hypotheses alone, and reads no premise
     provenance: Provenance
     sha256: dict[str, str] = {}  # of each of the other files
 

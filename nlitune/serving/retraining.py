@@ -6,12 +6,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from nlitune.data.cache import digest
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.serving.trust import source_of
+from nlitune.specs.protocols import Protocol
 from nlitune.specs.spec import Parameters
-from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint, save_checkpoint
+from nlitune.training.checkpoints import (
+    DamagedCheckpointError,
+    load_checkpoint,
+    require_room,
+    save_checkpoint,
+)
 from nlitune.training.cohort import Cohort
 from nlitune.training.engines import Backend
 from nlitune.training.member import TrialProgress
@@ -25,15 +33,17 @@ REPORT_SECONDS = 2
 
 
 def checkpoint_of(task: Task, parameters: Parameters, home: Home) -> Path:
-    """A path that only the same training shares. The epoch cap may change between its runs."""
+    """A path that only the same training shares. With no schedule, the cap may change."""
     identity = digest(
         [task.dataset, task.embedding, task.data.corpus_fingerprint, task.data.vectors_fingerprint],
         [task.model.model_dump(), source_of(task.model)],
-        task.protocol.model_dump(exclude={"max_epochs"}),
+        task.protocol.model_dump(exclude={"max_epochs"} if task.protocol.continuable else None),
         task.seed,
         parameters,
+        *([] if task.precision == "float32" else [task.precision]),
     )
-    path, cap = home.checkpoints / "retrain" / f"{identity}.safetensors", task.protocol.max_epochs
+    path = home.checkpoints / "retrain" / f"{identity}.safetensors"
+    cap = task.protocol.overridden_by(parameters).in_evaluations().max_epochs
     with suppress(DamagedCheckpointError):
         if cap and load_checkpoint(path).epochs > cap:  # that run stays, for a higher cap
             return path.with_stem(f"{identity}.e{cap}")
@@ -42,34 +52,40 @@ def checkpoint_of(task: Task, parameters: Parameters, home: Home) -> Path:
 
 def train(task: Task, backend: Backend, parameters: Parameters, checkpoint: Path) -> TrialProgress:
     """Train until the protocol stops, going on from `checkpoint` if it is there."""
+    protocol, member = task.protocol, None
     try:
         member = load_checkpoint(checkpoint)
-        logger.info("Continuing after epoch %d.", member.epochs)
-    except DamagedCheckpointError:
-        member = TrialProgress.fresh(task, 0, parameters)
+        logger.info("Continuing after epoch %s.", _epoch(member.epochs, protocol))
+    except DamagedCheckpointError as error:
+        if checkpoint.exists():
+            logger.warning("%s Training from the start.", error)
+    member = member or TrialProgress.fresh(task, 0, parameters)
+    weights = sum(map(torch.numel, member.state.weights.values()))
+    require_room(checkpoint.parent, weights=weights, resumable=1, final=0)
     cohort = Cohort(task, backend, [member])
     saved = reported = time.monotonic()
     try:
-        while not member.stop_reason(task.protocol):
+        while not member.stop_reason(protocol):
             cohort.advance(lambda: None)
             if member.epochs == 1 or time.monotonic() - reported >= REPORT_SECONDS:
-                _report(member)
+                _report(member, protocol)
                 reported = time.monotonic()
             if time.monotonic() - saved >= SAVE_SECONDS:
-                save_checkpoint(checkpoint, member)
+                save_checkpoint(checkpoint, member.snapshot())
                 saved = time.monotonic()
     except KeyboardInterrupt:
-        if member.epochs:
+        if done := member.snapshot().epochs:
+            whole = done // protocol.evaluations * protocol.continuable
+            way_out = f"; with --max-epochs {whole} it saves the best epoch so far" * bool(whole)
             logger.warning(
-                "Stopped after epoch %d. The same command continues; with --max-epochs %d it "
-                "saves the best epoch so far.",
-                member.epochs,
-                member.epochs,
+                "Stopped after epoch %s. The same command continues%s.",
+                _epoch(done, protocol),
+                way_out,
             )
         raise
     finally:
-        if member.epochs:
-            save_checkpoint(checkpoint, member)
+        if (snapshot := member.snapshot()).epochs:
+            save_checkpoint(checkpoint, snapshot)
     return member
 
 
@@ -100,13 +116,17 @@ def results_of(task: Task, backend: Backend, member: TrialProgress) -> dict[str,
     }
 
 
-def _report(member: TrialProgress) -> None:
+def _report(member: TrialProgress, protocol: Protocol) -> None:
     train_loss, dev_loss, dev_accuracy = member.curve[-1]
     logger.info(
-        "Epoch %d: train loss %.4f, dev loss %.4f, dev accuracy %.1f%% (best: epoch %d)",
-        member.epochs,
+        "Epoch %s: train loss %.4f, dev loss %.4f, dev accuracy %.1f%% (best: epoch %s)",
+        _epoch(member.epochs, protocol),
         train_loss,
         dev_loss,
         100 * dev_accuracy,
-        member.best_epoch,
+        _epoch(member.best_epoch, protocol),
     )
+
+
+def _epoch(evaluation: int, protocol: Protocol) -> str:
+    return f"{round(evaluation / protocol.evaluations, 2):g}"

@@ -16,6 +16,7 @@ class Protocol(SparseSpec):
 
     SPARSE = (
         "optimizer",
+        "learning_rate",
         "weight_decay",
         "schedule",
         "warmup_ratio",
@@ -36,6 +37,7 @@ class Protocol(SparseSpec):
     min_epochs: Count = 1
     max_epochs: Count | None = None
     optimizer: Literal["adam", "adamw"] = "adam"
+    learning_rate: Annotated[float, Field(strict=True, gt=0)] = 1e-3  # where a space has none
     weight_decay: Annotated[float, Field(strict=True, ge=0)] = 0.0  # AdamW's
     # The learning rate rises from 0 for `warmup_ratio` of the steps, and is 0 again at the cap.
     schedule: Literal["constant", "linear", "cosine"] = "constant"

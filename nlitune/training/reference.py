@@ -1,85 +1,164 @@
-"""The reference engine: plain modules, autograd and `torch.optim.Adam`, one member at a time."""
+"""The reference engine: plain modules, autograd and torch's optimisers, one member at a time."""
 
+import logging
 from collections.abc import Mapping
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.nn import functional
 
-from nlitune.data.encoded import EncodedSplit, TokenIds
-from nlitune.models.building import Classifier, WordIds
+from nlitune.data.encoded import EncodedSplit, Pairs, TokenIds
+from nlitune.models.building import Classifier, word_ids
+from nlitune.models.contract import Network
 from nlitune.models.dropout import PortableDropout
-from nlitune.training.engine import Poll, State, TrialStart
+from nlitune.training.engine import Poll, State, TrialStart, Weights
+from nlitune.training.optimizers import build_optimizer, rate_factor
 from nlitune.training.task import Task, seeded_torch
+
+__all__ = ["ReferenceEngine", "predict", "predict_pairs", "word_ids"]
+
+logger = logging.getLogger(__name__)
 
 PREDICTION_BATCH = 128
 LONG_PAIR = 256
 """A pair of more tokens is scored alone, or it would pad a whole batch to its length."""
 
 
-def word_ids(sentences: TokenIds, rows: NDArray[np.int64], device: torch.device) -> WordIds:
-    """The given sentences as a `Classifier` takes them."""
-    ids, lengths = sentences.padded(rows)
-    return torch.from_numpy(ids).to(device), torch.from_numpy(lengths).to(device)
-
-
 @torch.no_grad()
-def predict(
-    classifier: Classifier, premises: TokenIds, hypotheses: TokenIds, poll: Poll = lambda: None
-) -> NDArray[np.float32]:
+def predict_pairs(network: Network, pairs: Pairs, poll: Poll = lambda: None) -> NDArray[np.float32]:
     """Log-probabilities with dropout off, in the pairs' order: (pairs, classes)."""
-    classifier.eval()
-    device = classifier.vectors.device
-    lengths = premises.lengths + hypotheses.lengths
+    lengths = network.eval().lengths(pairs)
+    if not len(lengths):
+        return np.empty((0, 0), np.float32)
     by_length = np.argsort(lengths, kind="stable")
     usual = int((lengths <= LONG_PAIR).sum())
     starts = [*range(0, usual, PREDICTION_BATCH), *range(usual, len(lengths))]
-    outputs = []
-    for rows in np.split(by_length, starts[1:]):
+    outputs, batches = [], np.split(by_length, starts[1:])
+    while batches:
         poll()
-        outputs.append(
-            classifier(word_ids(premises, rows, device), word_ids(hypotheses, rows, device))
-        )
+        rows = batches.pop(0)
+        try:
+            outputs.append(network.score(pairs, rows))
+        except (MemoryError, RuntimeError) as error:
+            if len(rows) == 1 or not _is_out_of_memory(error):
+                raise
+            batches[:0] = np.array_split(rows, 2)
     return torch.cat(outputs).cpu().numpy()[np.argsort(by_length)]
 
 
-class _Learner:
-    """One member's module and optimiser."""
+def predict(
+    classifier: Network, premises: TokenIds, hypotheses: TokenIds, poll: Poll = lambda: None
+) -> NDArray[np.float32]:
+    """`predict_pairs` for a model of word vectors."""
+    return predict_pairs(classifier, (premises, hypotheses), poll)
 
-    def __init__(self, task: Task, entrant: TrialStart, vectors: torch.Tensor) -> None:
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # The CPU's allocator raises a plain RuntimeError.
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)
+
+
+class _Learner:
+    """One member's network and optimiser."""
+
+    def __init__(self, task: Task, entrant: TrialStart, vectors: Tensor) -> None:
         state = entrant.state
-        self.parameters = entrant.parameters
+        self.task, self.entrant, self.device = task, entrant, vectors.device
+        self.protocol = task.protocol.overridden_by(entrant.parameters)
         self.steps = state.steps
-        self.classifier = task.build(entrant.parameters, vectors).to(vectors.device)
-        self.classifier.load_state_dict(state.weights)
-        self.trained = {
-            name: weight
-            for name, weight in self.classifier.named_parameters()
-            if weight.requires_grad
-        }
-        self.adam = torch.optim.Adam(
-            self.trained.values(), entrant.learning_rate, weight_decay=entrant.l2, fused=True
-        )
+        self.parts = 1  # into which a batch is divided, to fit the memory
+        self.network = task.build(entrant.parameters, vectors).to(self.device)
+        self.network.load_state_dict(state.weights)
+        self.trained = {n: w for n, w in self.network.named_parameters() if w.requires_grad}
+        self.optimizer = build_optimizer(self.trained.values(), self.protocol, entrant)
         for name in state.first_moments:
-            self.adam.state[self.trained[name]] = {
-                "step": torch.tensor(float(state.steps), device=vectors.device),
-                "exp_avg": state.first_moments[name].to(vectors.device, copy=True),
-                "exp_avg_sq": state.second_moments[name].to(vectors.device, copy=True),
+            self.optimizer.state[self.trained[name]] = {
+                "step": torch.tensor(float(state.steps), device=self.device),
+                "exp_avg": state.first_moments[name].to(self.device, copy=True),
+                "exp_avg_sq": state.second_moments[name].to(self.device, copy=True),
             }
+
+    def train(self, number: int, poll: Poll) -> float:
+        """Train up to the `number`th evaluation, from the one before. Returns the mean loss."""
+        parameters, evaluations = self.entrant.parameters, self.protocol.evaluations
+        epochs_done, part = divmod(number - 1, evaluations)
+        batches = self.task.batches(parameters, epochs_done + 1)
+        start, end = (-(-len(batches) * edge // evaluations) for edge in (part, part + 1))
+        seed = self.task.member_seed(parameters, number)
+        masks = np.random.default_rng(seed)
+        for module in self.network.train().modules():
+            if isinstance(module, PortableDropout):
+                module.generator = masks
+        total = torch.zeros((), dtype=torch.float64, device=self.device)
+        with seeded_torch(seed, self.device):
+            if start == end:  # an epoch of fewer steps than evaluations
+                self.network.eval()
+                return self._loss(batches[start - 1]).item()
+            for rows in batches[start:end]:
+                poll()
+                total += self._backward(rows) * len(rows)
+                self._step(rate_factor(self.protocol, self.steps, len(batches)))
+        return total.item() / sum(map(len, batches[start:end]))
+
+    def autocast(self) -> torch.autocast:
+        enabled = self.task.precision == "bfloat16"
+        return torch.autocast(self.device.type, torch.bfloat16 if enabled else None, enabled)
+
+    def weights(self) -> Weights:
+        return {name: weight.clone() for name, weight in self.network.state_dict().items()}
 
     def state(self) -> State:
         moments = {
-            name: self.adam.state[weight]
+            name: self.optimizer.state[weight]
             for name, weight in self.trained.items()
-            if weight in self.adam.state
+            if weight in self.optimizer.state
         }
         return State(
-            {name: weight.clone() for name, weight in self.classifier.state_dict().items()},
+            self.weights(),
             {name: moment["exp_avg"].clone() for name, moment in moments.items()},
             {name: moment["exp_avg_sq"].clone() for name, moment in moments.items()},
             self.steps,
         )
+
+    def _loss(self, rows: NDArray[np.int64]) -> Tensor:
+        split = self.task.data.train
+        with self.autocast():
+            scores = self.network.score(split.pairs, rows)
+        return functional.nll_loss(scores, torch.from_numpy(split.labels[rows]).to(self.device))
+
+    def _backward(self, rows: NDArray[np.int64]) -> Tensor:
+        """Leave a batch's gradient in the weights, adding it up in parts if memory is short."""
+        while True:
+            total = torch.zeros((), device=self.device)
+            try:
+                for part in np.array_split(rows, min(self.parts, len(rows))):
+                    loss = self._loss(part) * (len(part) / len(rows))
+                    loss.backward()
+                    total += loss.detach()
+                return total
+            except (MemoryError, RuntimeError) as error:
+                # A word-vector model's steps are small, so its cohort is what has to shrink.
+                is_small = isinstance(self.network, Classifier) or self.parts >= len(rows)
+                if is_small or not _is_out_of_memory(error):
+                    raise
+            self.optimizer.zero_grad()
+            self.parts *= 2
+            logger.info("Out of memory: adding up each batch's gradient in %d parts.", self.parts)
+
+    def _step(self, factor: float) -> None:
+        if self.protocol.optimizer == "adamw" and self.entrant.l2:
+            for weight in self.trained.values():
+                if weight.grad is not None:
+                    weight.grad.add_(weight.detach(), alpha=self.entrant.l2)
+        if self.protocol.max_grad_norm:
+            torch.nn.utils.clip_grad_norm_(self.trained.values(), self.protocol.max_grad_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.optimizer.defaults["lr"] * factor
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.steps += 1
 
 
 class ReferenceEngine:
@@ -88,44 +167,24 @@ class ReferenceEngine:
     def __init__(
         self, task: Task, entrants: Mapping[int, TrialStart], device: torch.device
     ) -> None:
-        self._task = task
-        self._device = device
         vectors = torch.from_numpy(task.data.vectors).to(device)
         self._learners = {key: _Learner(task, entrants[key], vectors) for key in entrants}
 
     def train(self, epoch: int, poll: Poll) -> dict[int, float]:
-        return {key: self._train(learner, epoch, poll) for key, learner in self._learners.items()}
+        return {key: learner.train(epoch, poll) for key, learner in self._learners.items()}
 
     def predict(self, split: EncodedSplit, poll: Poll) -> dict[int, NDArray[np.float32]]:
-        return {
-            key: predict(learner.classifier, split.premises, split.hypotheses, poll)
-            for key, learner in self._learners.items()
-        }
+        outputs = {}
+        for key, learner in self._learners.items():
+            with learner.autocast():
+                outputs[key] = predict_pairs(learner.network, split.pairs, poll)
+        return outputs
 
     def state(self, key: int) -> State:
         return self._learners[key].state()
 
+    def weights(self, key: int) -> Weights:
+        return self._learners[key].weights()
+
     def remove(self, key: int) -> None:
         del self._learners[key]
-
-    def _train(self, learner: _Learner, epoch: int, poll: Poll) -> float:
-        split, device = self._task.data.train, self._device
-        seed = self._task.member_seed(learner.parameters, epoch)
-        masks = np.random.default_rng(seed)
-        for module in learner.classifier.train().modules():
-            if isinstance(module, PortableDropout):
-                module.generator = masks
-        total = torch.zeros((), dtype=torch.float64, device=device)
-        with seeded_torch(seed, device):
-            for rows in self._task.batches(learner.parameters, epoch):
-                poll()
-                scores = learner.classifier(
-                    word_ids(split.premises, rows, device), word_ids(split.hypotheses, rows, device)
-                )
-                loss = functional.nll_loss(scores, torch.from_numpy(split.labels[rows]).to(device))
-                loss.backward()
-                learner.adam.step()
-                learner.adam.zero_grad()
-                learner.steps += 1
-                total += loss.detach() * len(rows)
-        return total.item() / len(split)

@@ -48,7 +48,7 @@ def score(
     """Go back to each member's best epoch and test it. Only this function reads the test split."""
     if not members:
         return {}
-    data = task.data
+    data, seen = task.data, task.scored_train
     engine = backend.start(
         task,
         {
@@ -58,11 +58,11 @@ def score(
     )
     train, dev, test = (
         {key: outputs.argmax(1) for key, outputs in engine.predict(split, poll).items()}
-        for split in (data.train, data.dev, data.test)
+        for split in (seen, data.dev, data.test)
     )
     return {
         key: Scores(
-            train_accuracy=accuracy(train[key], data.train.labels),
+            train_accuracy=accuracy(train[key], seen.labels),
             test_accuracy=accuracy(test[key], data.test.labels),
             test_f1=macro_f1(test[key], data.test.labels),
             dev_predictions=dev[key],

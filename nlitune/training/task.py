@@ -5,16 +5,20 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nlitune.data.encoded import EncodedData
-from nlitune.models.building import Classifier, build_model
+from nlitune.data.encoded import EncodedData, EncodedSplit
+from nlitune.models.contract import Network
 from nlitune.specs.models import ModelSpec
 from nlitune.specs.protocols import Protocol
 from nlitune.specs.spec import Parameters
+from nlitune.training.families import build_network
+
+SCORED_TRAIN = 500
 
 
 def derive_seed(*parts: object) -> int:
@@ -47,6 +51,15 @@ class Task:
     seed: int
     precision: str = "float32"  # or "tf32", "bfloat16"
 
+    @cached_property
+    def scored_train(self) -> EncodedSplit:
+        """The pairs behind the training accuracy: all, or a sample where an encoder must run."""
+        train = self.data.train
+        if self.data.encoder is None:
+            return train
+        rows = np.random.default_rng(derive_seed(self.dataset)).permutation(len(train))
+        return train.take(rows[:SCORED_TRAIN])
+
     def batches(self, parameters: Parameters, epoch: int) -> list[NDArray[np.int64]]:
         """The training rows of each step of an epoch. The members of a cohort share them."""
         protocol = self.protocol.overridden_by(parameters)
@@ -66,17 +79,7 @@ class Task:
         names = (self.dataset, self.model.name, self.embedding)
         return derive_seed(self.seed, *names, parameters, epoch)
 
-    def build(self, parameters: Parameters, vectors: torch.Tensor | None = None) -> Classifier:
-        """A member's module at its initial weights, drawn on the CPU whatever it trains on."""
+    def build(self, parameters: Parameters, vectors: torch.Tensor | None = None) -> Network:
+        """A member's network at its initial weights, drawn on the CPU whatever it trains on."""
         with seeded_torch(self.member_seed(parameters, 0), torch.device("cpu")):
-            model = build_model(
-                self.model,
-                parameters,
-                embedding_size=self.data.vectors.shape[1],
-                classes=len(self.data.label_names),
-            )
-        return Classifier(
-            model,
-            torch.from_numpy(self.data.vectors) if vectors is None else vectors,
-            train_embeddings=self.protocol.overridden_by(parameters).train_embeddings,
-        )
+            return build_network(self, parameters, vectors)

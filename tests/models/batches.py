@@ -8,7 +8,8 @@ from nlitune.models.building import build_model
 from nlitune.models.contract import Sentences
 from nlitune.specs.loading import load_catalog
 
-MODELS = load_catalog(os.devnull).models  # the built-ins, whatever the developer has configured
+# The built-in models of word vectors, whatever the developer has configured.
+MODELS = {name: m for name, m in load_catalog(os.devnull).models.items() if m.reads == "vectors"}
 
 
 def random_sentences(lengths, width=8, padding=0.0):

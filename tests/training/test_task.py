@@ -4,7 +4,7 @@ import torch
 
 from nlitune.training.reference import ReferenceEngine
 from nlitune.training.task import derive_seed
-from tests.tasks import fresh_entrants, make_task
+from tests.tasks import fresh_starts, make_task
 
 
 @pytest.mark.parametrize("batching", ["shuffled", "buckets"])
@@ -27,7 +27,7 @@ def test_buckets_hold_pairs_of_like_length():
 def test_training_leaves_the_global_generator_alone():
     task = make_task()
     before = torch.get_rng_state()
-    entrants = fresh_entrants(task, [{"hidden_size": 3}])
+    entrants = fresh_starts(task, [{"hidden_size": 3}])
     ReferenceEngine(task, entrants, torch.device("cpu")).train(1, lambda: None)
     assert torch.equal(before, torch.get_rng_state())
 
@@ -40,7 +40,7 @@ def test_seeds_are_the_same_in_every_release():
 def test_the_reference_engine_is_a_plain_training_loop():
     task = make_task()
     point = {"hidden_size": 4, "learning_rate": 0.02, "l2": 0.1, "dropout": 0.0}
-    engine = ReferenceEngine(task, fresh_entrants(task, [point]), torch.device("cpu"))
+    engine = ReferenceEngine(task, fresh_starts(task, [point]), torch.device("cpu"))
     engine.train(1, lambda: None)
 
     split, classifier = task.data.train, task.build(point)

@@ -1,0 +1,78 @@
+"""Tiny encoders with random weights, and generated pairs that only the text as written decides."""
+
+import numpy as np
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+WORDS = ["cat", "Cat", "dog", "Dog", "sits", "runs", "a", "the", "1", "2", "!", "?"]
+UNSEEN = ["owl", "sings"]  # in the vocabulary, and in no training pair
+LABELS = ["contradiction", "entailment", "neutral"]
+_SIZES = {"num_hidden_layers": 3, "num_attention_heads": 2, "hidden_size": 16}
+
+
+def write_encoder(folder, architecture="bert", seed=0, **settings):
+    """Save a base model, with no head, and its tokenizer."""
+    ids = {word: n for n, word in enumerate(["[CLS]", "[PAD]", "[SEP]", "[UNK]", *WORDS, *UNSEEN])}
+    backend = Tokenizer(models.WordLevel(ids, unk_token="[UNK]"))
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    backend.post_processor = processors.TemplateProcessing(
+        single="[CLS] $A [SEP]",
+        pair="[CLS] $A [SEP] $B:1 [SEP]:1",
+        special_tokens=[("[CLS]", 0), ("[SEP]", 2)],
+    )
+    segments = ["token_type_ids"] * (architecture in ("bert", "electra"))
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        pad_token="[PAD]",
+        unk_token="[UNK]",
+        model_input_names=["input_ids", *segments, "attention_mask"],
+    ).save_pretrained(folder)
+    sizes = _SIZES | {"hidden_dim" if architecture == "distilbert" else "intermediate_size": 32}
+    config = transformers.AutoConfig.for_model(
+        architecture,
+        vocab_size=len(ids),
+        max_position_embeddings=40,
+        pad_token_id=1,
+        initializer_range=0.2,
+        **(sizes | settings),
+    )
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(seed)
+        model = transformers.AutoModel.from_config(config)
+        for weight in model.parameters():  # or every bias would be 0, and every norm's gain 1
+            weight += 0.05 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    return folder
+
+
+def write_project(folder, architecture="bert", pairs=96):
+    """A dataset `signs`, whose label is the hypothesis's last sign, and an encoder `small`."""
+    generator = np.random.default_rng(0)
+    for split, size in {"train": pairs, "dev": 30, "test": 30}.items():
+        words = WORDS[:8] + UNSEEN * (split != "train")
+        lines = ["premise,hypothesis,label"]
+        for number in range(size):
+            premise, hypothesis = (
+                " ".join(generator.choice(words, generator.integers(2, most))) for most in (14, 5)
+            )
+            lines.append(f"{premise},{hypothesis} {'12!'[number % 3]},{LABELS[number % 3]}")
+        (folder / f"{split}.csv").write_text("\n".join(lines))
+    write_encoder(folder / "small", architecture)
+    (folder / "nlitune.toml").write_text(
+        """
+[datasets.signs]
+language = "en"
+train = "train.csv"
+dev = "dev.csv"
+test = "test.csv"
+
+[embeddings.small]
+encoder = "small"
+
+[spaces.two]
+learning_rate = [1e-4, 1e-2]
+batch_size = 8
+"""
+    )
+    return folder
