@@ -11,9 +11,9 @@ import pandas as pd
 from pydantic import ValidationError
 
 from nlitune.data.cache import digest
-from nlitune.data.corpora.keyed import keyed_rows
+from nlitune.data.corpora.columns import PairReading
 from nlitune.data.corpora.pairs import PairFile, collect_pairs
-from nlitune.data.corpora.reading import Reading
+from nlitune.data.corpora.records import record_rows
 from nlitune.data.files import InputFile
 from nlitune.data.labels import keep_labelled
 from nlitune.data.splits import SPLIT_NAMES
@@ -78,8 +78,10 @@ def frame_pairs(
         if names := getattr(feature, "names", None):  # a ClassLabel; -1 has no name, so no label
             frame[column] = frame[column].map(dict(enumerate(names)))
     records = frame.astype(object).where(frame.notna(), None).rename(columns=str).to_dict("records")
-    reading = Reading(InputFile(Path(where)), columns, group_column=group_column, unit="row")
-    return collect_pairs(keyed_rows(enumerate(records), reading), reading)
+    reading = PairReading(
+        InputFile(Path(where)), columns=columns, group_column=group_column, unit="row"
+    )
+    return collect_pairs(record_rows(enumerate(records), reading), reading)
 
 
 def _by_split(entries: dict[Any, Any], argument: str) -> dict[str, Any]:

@@ -5,10 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from nlitune.data import limits
+from nlitune.data.corpora.columns import PairReading
 from nlitune.data.corpora.pairs import Pair, PairFile, label_name
-from nlitune.data.corpora.reading import Reading
 from nlitune.errors import NlituneError
 
 UNLABELLED = frozenset({"", "-", "-1"})
@@ -23,7 +24,7 @@ class Labelled:
     """The pairs of a file that can be trained on, and the count of those that cannot."""
 
     pairs: list[Pair]
-    reading: Reading
+    reading: PairReading
     skipped: int
     warnings: list[str]
 
@@ -51,7 +52,19 @@ def keep_labelled(file: PairFile, mapping: Mapping[str, str], heading: str) -> L
         for reason, places in skipped.items()
     ]
     warnings += _rarities(kept, reading, set(renamed.values()))
+    labels = in_order({pair.label for pair in kept} - set(renamed.values()))
+    warnings += [
+        f'{reading.file}: the labels "{one}" and "{other}" differ only in punctuation, and are '
+        f"two classes. To make them one, map it under [{heading}] labels."
+        for one, other in combinations(labels, 2)
+        if bare(one) == bare(other)
+    ]
     return Labelled(kept, reading, len(file.pairs) - len(kept), reading.warnings + warnings)
+
+
+def bare(name: str) -> str:
+    """A name without case or punctuation, if it has letters."""
+    return re.sub(r"[\W_]", "", name.casefold()) if re.search(r"[^\W\d_]", name) else name
 
 
 def in_order(labels: set[str]) -> tuple[str, ...]:
@@ -60,7 +73,9 @@ def in_order(labels: set[str]) -> tuple[str, ...]:
     return (*sorted(sorted(numbers), key=float), *sorted(labels - numbers))
 
 
-def stray_label(pair: Pair, known: Sequence[str], reading: Reading, heading: str) -> NlituneError:
+def stray_label(
+    pair: Pair, known: Sequence[str], reading: PairReading, heading: str
+) -> NlituneError:
     return reading.error(
         pair.place,
         f'label "{pair.label[:60]}" is not one of {", ".join(known)}.\n'
@@ -68,7 +83,7 @@ def stray_label(pair: Pair, known: Sequence[str], reading: Reading, heading: str
     )
 
 
-def _check(pairs: list[Pair], reading: Reading, declared: set[str], heading: str) -> None:
+def _check(pairs: list[Pair], reading: PairReading, declared: set[str], heading: str) -> None:
     """Refuse a label that is probably a slip, unless the user has declared it."""
     counts = Counter(pair.label for pair in pairs)
     if len(counts) > limits.LABELS:
@@ -112,7 +127,7 @@ def _is_misspelling(label: str, other: str) -> bool:
     return is_transposed or difflib.SequenceMatcher(None, label, other).ratio() >= 0.85
 
 
-def _rarities(pairs: list[Pair], reading: Reading, declared: set[str]) -> list[str]:
+def _rarities(pairs: list[Pair], reading: PairReading, declared: set[str]) -> list[str]:
     counts = Counter(pair.label for pair in pairs)
     if len(counts) == 1:
         return [f'{reading.file}: every pair has the label "{pairs[0].label}".']

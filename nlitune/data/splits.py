@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from nlitune.data.cache import digest
+from nlitune.data.corpora.columns import PairReading
 from nlitune.data.corpora.pairs import Pair, read_pairs
-from nlitune.data.corpora.reading import Reading
 from nlitune.data.files import InputFile
 from nlitune.data.labels import Labelled, in_order, keep_labelled, stray_label
 from nlitune.data.sources import corpus_inputs, dataset_availability
@@ -28,7 +28,7 @@ _FULL_VOTE = 5
 @dataclass(frozen=True)
 class Split:
     pairs: list[Pair]
-    reading: Reading  # of the file that they came from
+    reading: PairReading  # of the file that they came from
 
     def where(self, position: int) -> str:
         return self.reading.where(self.pairs[position].place)

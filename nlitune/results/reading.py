@@ -3,14 +3,16 @@
 import logging
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
-from nlitune.errors import NlituneError
-from nlitune.results.sheet import Sheet, frame_sheet, read_sheet
+from nlitune.data.labels import bare
+from nlitune.errors import NlituneError, suggest
+from nlitune.results.parameters import PREFIX, USUAL, infer_parameters
+from nlitune.results.sheet import Sheet, Source, heading, read_sheet
 from nlitune.results.tables import (
     CURVE_COLUMNS,
     DETAIL_COLUMNS,
@@ -24,46 +26,65 @@ from nlitune.specs.patterns import Named, Patterns, matching
 
 logger = logging.getLogger(__name__)
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-
-COLUMNS = (*SETTING_COLUMNS, *SCORE_COLUMNS, *DETAIL_COLUMNS)
-WHOLE = ("max_epochs", "seed", "trial", "best_epoch", "epochs", "cell", "planned", "test_pairs")
+ADDED_COLUMNS = ("reused_from", "precision", "weights", "trial_key", "confirms", "premises")
+ADDED_COLUMNS += ("evaluations", "dev_pairs", "leaked_dev_pairs", "cautions")
+_RELEASED = (*SETTING_COLUMNS, *SCORE_COLUMNS, *DETAIL_COLUMNS)
+COLUMNS = (*_RELEASED, *ADDED_COLUMNS)
+WHOLE: tuple[str, ...] = (
+    "max_epochs",
+    "seed",
+    "trial",
+    "best_epoch",
+    "epochs",
+    "cell",
+    "planned",
+    "test_pairs",
+)
+WHOLE += ("weights", "evaluations", "dev_pairs", "leaked_dev_pairs")
 FRACTIONS = tuple(name for name in COLUMNS if name.endswith(("_accuracy", "_f1")))
 REAL = ("dev_loss", "sampled_from", "seconds", "mean_vector_length")
-TEXTS = tuple(name for name in COLUMNS if name not in (*WHOLE, *FRACTIONS, *REAL, "converged"))
+FLAGS = ("converged", "premises")
+TEXTS = tuple(name for name in COLUMNS if name not in (*WHOLE, *FRACTIONS, *REAL, *FLAGS))
 
 _NAMES = ("dataset", "model", "embedding")
-_USUAL_PARAMETERS = ("learning_rate", "hidden_size", "dropout", "batch_size", "l2", "weight_decay")
-_STATES = {state: state for state in ("COMPLETE", "PRUNED", "FAIL", "RUNNING", "WAITING")}
-_STATES |= {"COMPLETED": "COMPLETE", "FAILED": "FAIL"}
+_REQUIRED = (*_NAMES, "test_accuracy")
+_STUDY = list(SETTING_COLUMNS[:-3])  # what the trials of one study share
+_STATES = {
+    **dict.fromkeys(("COMPLETE", "COMPLETED", "FINISHED", ""), "COMPLETE"),
+    **dict.fromkeys(("FAIL", "FAILED", "CRASHED", "KILLED", "PREEMPTED", "ERROR"), "FAIL"),
+    **dict.fromkeys(("WAITING", "PENDING", "SCHEDULED"), "WAITING"),
+    **{state: state for state in ("PRUNED", "RUNNING")},
+}
 _TRUTHS = {"true": True, "yes": True, "1": True, "1.0": True}
 _TRUTHS |= {"false": False, "no": False, "0": False, "0.0": False}
 
 
 def read_results(
-    trials: Source, *, curves: Source | None = None, predictions: Source | None = None
+    trials: Source,
+    *,
+    curves: Source | None = None,
+    predictions: Source | None = None,
+    parameters: str | Sequence[str] | None = None,
 ) -> Results:
-    """Read and check each table from a CSV file (plain, gzip or xz) or a DataFrame.
+    """Read and check each table from a file or a DataFrame.
 
     `trials` may be a folder that holds `trials.csv`, and perhaps `curves.csv` and
-    `predictions.csv`, each of which may be compressed.
+    `predictions.csv`, each of which may be compressed. `parameters` names the parameter columns.
     """
     if not isinstance(trials, pd.DataFrame) and Path(trials).is_dir():
         folder = Path(trials)
         curves = _find(folder, "curves") if curves is None else curves
         predictions = _find(folder, "predictions") if predictions is None else predictions
         trials = _find(folder, "trials") or folder / "trials.csv"
+    asked = [parameters] if isinstance(parameters, str) else parameters or ()
     results = Results(
-        _trials(_sheet(trials, (*COLUMNS, *_USUAL_PARAMETERS), (*_NAMES, "test_accuracy"))),
-        None if curves is None else _curves(_sheet(curves, CURVE_COLUMNS, CURVE_COLUMNS[:3])),
+        _trials(read_sheet(trials, (*_RELEASED, *USUAL), _REQUIRED), asked),
+        None if curves is None else _curves(read_sheet(curves, CURVE_COLUMNS, CURVE_COLUMNS[:3])),
         None if predictions is None else _predictions(predictions),
     )
+    studies = set(results.trials["study"])
     for name, table in (("curves", results.curves), ("predictions", results.predictions)):
-        if (
-            table is not None
-            and len(table)
-            and not table["study"].isin(results.trials["study"]).any()
-        ):
+        if table is not None and len(table) and studies.isdisjoint(table["study"].unique()):
             logger.warning("The %s belong to none of the trials' studies, and are not used.", name)
     return results
 
@@ -91,91 +112,141 @@ def _find(folder: Path, stem: str) -> Path | None:
     return found[0] if found else None
 
 
-def _sheet(source: Source, known: tuple[str, ...], required: tuple[str, ...]) -> Sheet:
-    if isinstance(source, pd.DataFrame):
-        return frame_sheet(source, known=known, required=required)
-    return read_sheet(Path(source), known=known, required=required)
-
-
-def _trials(sheet: Sheet) -> pd.DataFrame:
-    given = list(sheet.text)
-    sheet = replace(sheet, text=sheet.text.assign(**{n: "" for n in COLUMNS if n not in given}))
+def _trials(sheet: Sheet, asked: Sequence[str]) -> pd.DataFrame:
     if sheet.text.empty:
         raise NlituneError(f"{sheet.source} has no trials.")
     for name in _NAMES:
         _check_names(sheet, name)
-    table = pd.DataFrame(
-        {name: sheet.names(name) for name in TEXTS}
-        | {name: _whole(sheet, name) for name in WHOLE}
-        | {name: _fractions(sheet, name) for name in FRACTIONS}
-        | {name: sheet.numbers(name) for name in REAL}
-        | {"converged": _flags(sheet, "converged")}
+    sheet = _with_our_headings(sheet)
+    states = _states(sheet)
+    is_told = "parameters" in sheet.text and not asked
+    told = sheet.names("parameters") if is_told else pd.Series("", states.index)
+    named = set(" ".join(told.unique()).split()) - set(_RELEASED)
+    chosen = [name for name in sheet.text if name in named]
+    if (told == "").any():
+        found = _asked(sheet, asked) if asked else _swept(sheet, states)
+        chosen = [name for name in sheet.text if name in named or name in found]
+        _announce(sheet, chosen)
+    parameters = pd.DataFrame(
+        {name if name in named else _parameter_name(name): _values(sheet, name) for name in chosen},
+        index=states.index,
     )
+    ours = replace(sheet, text=sheet.text.drop(columns=[*chosen, *_foreign(sheet)]))
+    table = _typed(ours, [name for name in COLUMNS if name not in parameters]).join(parameters)
     for name in ("sampler", "pruner", "stop_reason"):
         table[name] = table[name].str.lower()
-    table["state"] = _states(sheet, table)
+    table["state"], table["parameters"] = states, told.replace("", " ".join(parameters))
     table["study"] = table["study"].mask(table["study"] == "", _base_names(table))
-
-    parameters = _parameters(sheet, table, [name for name in given if name not in COLUMNS])
-    table["parameters"] = table["parameters"].replace("", " ".join(parameters))
-    table = pd.concat([table, parameters], axis=1)
     table = table[(table["state"] != "WAITING") & (table["stop_reason"] != "interrupted")]
     if table.empty:
         raise NlituneError(f"{sheet.source} has only waiting and interrupted trials.")
 
-    # Without a number, a trial is known by its parameters.
+    # Without a number, a trial is known by its parameters. One that failed may have been run again.
     numbered = table["trial"].notna()
-    points = table[list(parameters)].astype(object).mask(numbered, None, axis=0)
-    identity = pd.concat([table[list(SETTING_COLUMNS[:-3])], table["trial"], points], axis=1)
-    advice = "Remove one, or tell them apart in a seed, trial, tag or parameters column."
+    points = table[list(parameters)].assign(attempt=table.index.where(table["state"] == "FAIL"))
+    points = points.astype(object).mask(numbered, None, axis=0)
+    identity = pd.concat([table[[*_STUDY, "trial"]], points], axis=1)
+    advice = "Remove one, or tell them apart by a seed, trial or tag column, or with --parameter."
     table = _without_repeats(sheet, table, identity, f"the same trial. {advice}")
     # Numbers that we give are negative, so that no curve is matched with a trial by its order.
     table["trial"] = table["trial"].fillna(-1 - table.groupby("study").cumcount())
-    columns = [*SETTING_COLUMNS, *parameters, *SCORE_COLUMNS, *DETAIL_COLUMNS]
-    return table[columns].reset_index(drop=True)
+    return table[list(dict.fromkeys([*SETTING_COLUMNS, *parameters, *COLUMNS]))].reset_index(
+        drop=True
+    )
+
+
+def _typed(sheet: Sheet, columns: Sequence[str]) -> pd.DataFrame:
+    """Some of our columns, each with its type. One that the sheet lacks is blank."""
+    kinds = [
+        ((*WHOLE, "epoch"), _whole, "Int64"),
+        (FRACTIONS, _fractions, float),
+        ((*REAL, "train_loss"), Sheet.numbers, float),
+        (FLAGS, _flags, "boolean"),
+        (columns, Sheet.names, str),
+    ]
+
+    def column(name: str) -> pd.Series:
+        read, dtype = next((read, dtype) for names, read, dtype in kinds if name in names)
+        if name in sheet.text:
+            return read(sheet, name)
+        return pd.Series("" if dtype is str else None, sheet.text.index, dtype)
+
+    return pd.DataFrame({name: column(name) for name in columns})
+
+
+def _with_our_headings(sheet: Sheet) -> Sheet:
+    """Optuna's `number` is the trial, and MLflow's `status` is the state."""
+    text = sheet.text
+    if "trial" not in text and "number" in text and text["number"].str.isdigit().all():
+        text = text.rename(columns={"number": "trial"})
+    for name in {"status", "Status"}.intersection(text):
+        if "state" not in text and text[name].str.upper().isin(_STATES).all():
+            text = text.rename(columns={name: "state"})
+    return replace(sheet, text=text)
 
 
 def _check_names(sheet: Sheet, column: str) -> None:
     names = sheet.text[column]
     sheet.refuse(column, names == "", "is empty. Every trial needs one.")
     spellings = names.drop_duplicates()
-    if alike := list(spellings[spellings.str.casefold().duplicated(keep=False)]):
-        logger.warning("%s: %s differ only in case, and are kept apart.", sheet.source, alike)
+    if alike := ", ".join(spellings[spellings.map(bare).duplicated(keep=False)]):
+        advice = "If they are one, spell it one way."
+        logger.warning(
+            "%s: %s differ only in case or punctuation, and are kept apart. %s",
+            *(sheet.source, alike, advice),
+        )
 
 
-def _states(sheet: Sheet, table: pd.DataFrame) -> pd.Series:
-    given = table["state"].str.upper().str.removeprefix("TRIALSTATE.")
-    states = given.map(_STATES)
-    sheet.refuse(
-        "state", states.isna() & (given != ""), "is not COMPLETE, PRUNED, FAIL or RUNNING."
-    )
-    states = states.astype(object).fillna("COMPLETE")
+def _states(sheet: Sheet) -> pd.Series:
+    table = _typed(sheet, ["state", "test_accuracy"])
+    states = table["state"].str.upper().str.removeprefix("TRIALSTATE.").map(_STATES)
+    sheet.refuse("state", states.isna(), "is not COMPLETE, PRUNED, FAIL or RUNNING.")
     if (untested := (states == "COMPLETE") & table["test_accuracy"].isna()).any():
         place = f"{sheet.source}, {sheet.unit} {untested.idxmax()}"
         logger.warning("%s: no test accuracy. Counted as failed: %d.", place, untested.sum())
     return states.mask(untested, "FAIL").astype(str)
 
 
-def _parameters(sheet: Sheet, table: pd.DataFrame, others: list[str]) -> pd.DataFrame:
-    """The columns that the `parameters` column names or, for rows without one, the likely ones."""
-    named = {name for names in table["parameters"].unique() for name in names.split()}
-    chosen = [name for name in others if name in named]
-    if (table["parameters"] == "").any():
-        chosen += [n for n in others if n in _USUAL_PARAMETERS or n.startswith("params_")]
-        # Any other column is a parameter if its values recur and it tells trials apart.
-        for name in others:
-            keys = pd.concat(
-                [table[list(SETTING_COLUMNS[:-3])], sheet.text[list(set(chosen))]], axis=1
-            )
-            column = sheet.text[name].rename("candidate")
-            splits = pd.concat([keys, column], axis=1).duplicated().sum() < keys.duplicated().sum()
-            if splits and 2 * column.nunique() <= len(column):
-                chosen.append(name)
-        if ignored := [name for name in others if name not in chosen]:
-            logger.info("%s: not taken as parameters: %s.", sheet.source, ", ".join(ignored))
-    return pd.DataFrame(
-        {name.removeprefix("params_"): _values(sheet, name) for name in others if name in chosen},
-        index=table.index,
+def _foreign(sheet: Sheet) -> list[str]:
+    """The columns that are not ours. Another tool may use the names that we added later."""
+    is_ours = "parameters" in sheet.text or {"trial_key", "reused_from"} <= set(sheet.text)
+    return [name for name in sheet.text if name not in (COLUMNS if is_ours else _RELEASED)]
+
+
+def _asked(sheet: Sheet, asked: Sequence[str]) -> list[str]:
+    allowed = [
+        n for n in sheet.text if n not in (*_REQUIRED, "study", "trial", "state", "parameters")
+    ]
+    columns = {PREFIX.sub("", name): name for name in allowed} | {name: name for name in allowed}
+    wanted = [heading(name, USUAL) for name in asked]
+    if unknown := next((name for name in wanted if name not in columns), None):
+        hint = suggest(unknown, allowed)
+        raise NlituneError(f'{sheet.source} has no column "{unknown}" for a parameter. {hint}')
+    return [name for name in allowed if name in map(columns.get, wanted)]
+
+
+def _swept(sheet: Sheet, states: pd.Series) -> list[str]:
+    # Beside any of these, `epochs` is how long a trial ran. Elsewhere it may have been swept.
+    is_result = {"best_epoch", "stop_reason", "max_epochs", "parameters"} & set(sheet.text)
+    columns = _foreign(sheet) + ["epochs"] * ("epochs" in sheet.text and not is_result)
+    sound = sheet.text[~states.isin(["FAIL", "WAITING"])].drop_duplicates()
+    studies = sound.groupby([name for name in _STUDY if name in sound]).ngroup()
+    return infer_parameters(sound[columns], studies, sheet.source)
+
+
+def _parameter_name(column: str) -> str:
+    """Without the tool's prefix; but with Optuna's where the name is one of our columns."""
+    name = PREFIX.sub("", column) if column.startswith("params_") else column
+    return f"params_{name}" if name in _RELEASED else name
+
+
+def _announce(sheet: Sheet, chosen: list[str]) -> None:
+    left = ", ".join(sorted(set(_foreign(sheet)) - set(chosen)))
+    logger.info(
+        "%s: taken as parameters: %s.%s",
+        sheet.source,
+        ", ".join(sorted(chosen)) or "no column",
+        f" Left out: {left}. To choose, use --parameter." if left else "",
     )
 
 
@@ -228,14 +299,7 @@ def _flags(sheet: Sheet, column: str) -> pd.Series:
 
 
 def _curves(sheet: Sheet) -> pd.DataFrame:
-    absent = {name: "" for name in CURVE_COLUMNS if name not in sheet.text}
-    sheet = replace(sheet, text=sheet.text.assign(**absent))
-    table = pd.DataFrame(
-        {"study": sheet.names("study")}
-        | {name: _whole(sheet, name) for name in ("trial", "epoch")}
-        | {name: sheet.numbers(name) for name in ("train_loss", "dev_loss")}
-        | {"dev_accuracy": _fractions(sheet, "dev_accuracy")}
-    )
+    table = _typed(sheet, CURVE_COLUMNS)
     sheet.refuse("trial", table["trial"].isna(), "is not a trial's number.")
     sheet.refuse("epoch", table["epoch"].fillna(0) < 1, "is not an epoch. Epochs count from 1.")
     identity = table[["study", "trial", "epoch"]]
@@ -244,8 +308,8 @@ def _curves(sheet: Sheet) -> pd.DataFrame:
 
 
 def _predictions(source: Source) -> pd.DataFrame:
-    sheet = _sheet(source, PREDICTION_COLUMNS, PREDICTION_COLUMNS)
-    table = pd.DataFrame({name: sheet.names(name) for name in PREDICTION_COLUMNS})
+    sheet = read_sheet(source, PREDICTION_COLUMNS, PREDICTION_COLUMNS)
+    table = _typed(sheet, PREDICTION_COLUMNS)
     broken = ~table["test_correct"].map(_is_packed).astype(bool)
     sheet.refuse("test_correct", broken, "is not a count, a colon and that many bits in base64.")
     identity = table[["study", "system"]]

@@ -11,7 +11,7 @@ from nlitune.data.corpora.pairs import Pair, PairFile, label_name, read_pairs
 from nlitune.data.frames import frame_pairs
 from nlitune.data.labels import UNLABELLED, keep_labelled
 from nlitune.errors import NlituneError
-from nlitune.specs.datasets import Columns
+from nlitune.specs.datasets import Columns, is_encoding
 
 logger = logging.getLogger(__name__)
 
@@ -26,11 +26,10 @@ def read_new_pairs(
     group_column: str | int | None = None,
 ) -> PairFile:
     """Read a file or a DataFrame by the columns given, else the training data's or the usual."""
+    if encoding and not is_encoding(encoding):
+        raise NlituneError(f'The encoding "{encoding}" is unknown. Try cp1252.')
     try:
-        "".encode(encoding or "utf-8")
         candidates = [Columns.model_validate(dict(given))] if given else _layouts(trained_on)
-    except LookupError:
-        raise NlituneError(f'The encoding "{encoding}" is unknown. Try cp1252.') from None
     except ValidationError:
         raise NlituneError(
             f"Columns give premise, hypothesis or label a name or a number from 1, unlike {given}."

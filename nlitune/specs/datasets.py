@@ -1,6 +1,5 @@
 """Datasets: where their files are and how to read them."""
 
-import codecs
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -89,10 +88,8 @@ class DatasetSpec(TextSettings):
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str | None) -> str | None:
-        try:
-            "".encode(codecs.lookup(name or "utf-8").name)
-        except LookupError:
-            raise ValueError(f'encoding "{name}" is unknown. Try "cp1252" or "utf-16".') from None
+        if name and not is_encoding(name):
+            raise ValueError(f'encoding "{name}" is unknown. Try "cp1252" or "utf-16".')
         return name
 
     @model_validator(mode="after")
@@ -122,6 +119,14 @@ class DatasetSpec(TextSettings):
         kept = {key: value for key, value in below.items() if key not in replaced}
         files = {key: anchored(table[key], folder) for key in table.keys() & {"file", *SPLITS}}
         return kept | table | files
+
+
+def is_encoding(name: str) -> bool:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
 
 
 def inherited(table: Table, datasets: Mapping[str, Table]) -> Table:

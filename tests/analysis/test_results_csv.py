@@ -8,6 +8,7 @@ from nlitune.errors import NlituneError
 from nlitune.results.reading import read_results, select_results
 from nlitune.spreadsheet import write_csv
 from tests.analysis.simulation import realistic
+from tests.data.forms import workbook
 
 PLAIN = """\
 dataset,model,embedding,learning_rate,hidden_size,test_accuracy
@@ -41,8 +42,10 @@ def read(content, name="trials.csv", **others):
         PLAIN.replace("test_accuracy", "Test Accuracy").replace("learning_rate", "Learning-rate"),
         PLAIN.replace("hidden_size", "params_hidden_size"),
         PLAIN.replace("\n", ",\n"),
+        PLAIN.replace("None", '"None" ').replace(",", "\t"),
+        workbook(notes=[["About"]], runs=[line.split(",") for line in PLAIN.splitlines()]),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_the_same_trials_however_they_were_saved(content):
     trials = read(content)
@@ -59,8 +62,8 @@ def test_the_same_trials_however_they_were_saved(content):
     [
         ("", "trials.csv is empty"),
         (HEADER, "trials.csv has no trials"),
-        (b"PK\x03\x04\x00\x00", "not a text file"),
-        (gzip.compress(PLAIN.encode())[:-9], "damaged or cut short"),
+        (b"PK\x03\x04\x00\x00", "truncated or damaged"),
+        (gzip.compress(PLAIN.encode())[:-9], "is truncated"),
         (PLAIN.replace("test_accuracy", "score"), "no column test_accuracy"),
         (PLAIN.replace("hidden_size", "Model"), 'two columns named "model"'),
         (PLAIN + "\na,m,e,0.1,10,high\n", 'line 5: test_accuracy "high" is not a number'),
@@ -70,7 +73,7 @@ def test_the_same_trials_however_they_were_saved(content):
         (PLAIN + 'a,m,e,0.1,"1,024",0.5\n', "line 4: .* could be thousands or a decimal"),
         (PLAIN + "a,m,e,0.1,1.024,0.5\n", 'line 4: hidden_size "1.024" is not a whole number'),
         (PLAIN + ",m,e,0.1,10,0.5\n", 'line 4: dataset "" is empty'),
-        (PLAIN + '"a\nb",m,e,0.1,10,0.5\na,m,e,0.1\n', "line 6: 4 fields, where the header has 6"),
+        (PLAIN + '"a\nb",m,e,0.1,10,0.5\na,m,e,0.1\n', "line 6: 4 of the 6 cells"),
         (PLAIN + "None,NA,ação,1e-3,20.0,0.8\n", "lines 3 and 4: different values for the same"),
         (f"{HEADER},state\na,m,e,0.1,10,0.5,DONE", 'line 2: state "DONE" is not COMPLETE'),
         (f"{HEADER},seed\na,m,e,0.1,10,0.5,1.5", 'line 2: seed "1.5" is not a whole number'),
@@ -83,7 +86,7 @@ def test_a_fault_is_named_with_its_line(content, message):
 
 
 def test_a_missing_file_is_named():
-    with pytest.raises(NlituneError, match=r"Cannot read absent\.csv: No such file"):
+    with pytest.raises(NlituneError, match=r"absent\.csv does not exist"):
         read_results("absent.csv")
 
 
@@ -102,6 +105,96 @@ def test_an_unknown_column_is_a_parameter_only_if_it_tells_trials_apart():
     trials = read("\n".join([f"{HEADER},pooling,minutes,host", *rows]))
     assert set(trials.parameters) == {"learning_rate hidden_size pooling"}
     assert list(trials.pooling) == ["None", "max"] * 2
+
+
+def runs(**columns):
+    """Two datasets with the same runs. The scores are all different."""
+    table = pd.DataFrame(columns).assign(model="m", embedding="e")
+    table = pd.concat([table.assign(dataset=name) for name in "ab"], ignore_index=True)
+    return table.assign(test_accuracy=(50 + table.index) / 100)
+
+
+RATES = [0.1, 0.1, 0.2, 0.2]
+EXPORTS = {
+    "learning_rate params_epochs": [
+        runs(learning_rate=RATES, epochs=[2, 9, 2, 9]),
+        runs(number=range(4), params_learning_rate=RATES, params_epochs=[2, 9, 2, 9]),
+    ],
+    "learning_rate": [
+        runs(
+            number=range(4), params_learning_rate=RATES, value=[1, 2, 3, 4], duration=[5, 6, 5, 6]
+        ),
+        runs(learning_rate=[0.1, 0.2, 0.3, 0.4], epochs=[2, 9, 2, 9]),
+        runs(trial=range(4), learning_rate=RATES, epochs=[2, 9, 2, 9], best_epoch=1),
+    ],
+    "lr": [runs(Name=list("wxyz"), Runtime=[6, 6, 7, 7], _step=[1, 2, 1, 2], lr=[1, 2, 3, 4])],
+    "alpha beta": [runs(alpha=RATES, beta=[1, 2, 1, 2], val_loss=[1, 2, 3, 4], fixed=7)],
+    "params_max_epochs params_model params_seed": [
+        runs(params_model=list("xxyy"), params_seed=[1, 2, 1, 2], params_max_epochs=3)
+    ],
+    "precision weights": [runs(precision=[16, 32, 16, 32], weights=list("xxyy"))],
+}
+
+
+@pytest.mark.parametrize(
+    ("names", "table"), [(names, table) for names in EXPORTS for table in EXPORTS[names]]
+)
+def test_other_tools_parameters_are_found_in_any_order_and_named(names, table, caplog):
+    caplog.set_level("INFO", "nlitune")
+    for columns in (table.columns, table.columns[::-1]):
+        trials = read(table[columns].to_csv(index=False))
+        assert sorted(trials.parameters[0].split()) == names.split()
+        assert trials[names.split()].notna().all(axis=None)
+        assert len(trials) == 8
+    assert caplog.messages[0] == caplog.messages[1]
+    assert "taken as parameters" in caplog.messages[0]
+
+
+def test_a_swept_epochs_is_no_result_and_optunas_number_is_the_trial():
+    trials = read_results(
+        runs(number=[3, 2, 1, 0], learning_rate=RATES, epochs=[2, 9, 2, 9])
+    ).trials
+    assert (list(trials.params_epochs[:2]), list(trials.trial[:2])) == ([2, 9], [3, 2])
+    assert trials.epochs.isna().all()
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"lr": [1, 2, 3, 4], "watts": [5, 5, 6, 6]},
+        {"learning_rate": RATES, "epochs": [2, 9, 3, 9], "trial": range(4)},
+    ],
+)
+def test_what_cannot_be_told_is_asked_and_the_answer_is_obeyed(other):
+    first, second, *_ = other
+    with pytest.raises(NlituneError, match=f"cannot tell.*--parameter {first}"):
+        read_results(runs(**other))
+    assert set(read(runs(**other).to_csv(), parameters=[first]).parameters) == {first}
+    both = read_results(runs(**other), parameters=[first, second]).trials
+    assert len(both.parameters[0].split()) == 2
+    with pytest.raises(NlituneError, match=f'Did you mean "{first}"'):
+        read_results(runs(**other), parameters=f"{first}x")
+
+
+def test_a_killed_run_has_failed_even_with_a_score_and_may_be_run_again():
+    states = ["finished", "killed", "crashed", "Finished"]
+    for column in ("State", "Status"):
+        trials = read_results(runs(lr=[1, 1, 1, 2], **{column: states})).trials
+        assert list(trials.state[:4]) == ["COMPLETE", "FAIL", "FAIL", "COMPLETE"]
+
+
+def test_our_later_columns_are_parameters_only_where_the_file_says_so():
+    table = runs(lr=RATES, precision=["tf32", "float32"] * 2, weights=[1, 2, 3, 4], trial=range(4))
+    ours = read_results(table.assign(parameters="lr", reused_from="", trial_key="k")).trials
+    assert (ours.parameters[0], ours.precision[0], ours.weights[3]) == ("lr", "tf32", 4)
+    older = read_results(table.assign(parameters="lr weights", weights=list("wxyz") * 2)).trials
+    assert (older.parameters[0], older.weights[3]) == ("lr weights", "z")
+
+
+@pytest.mark.parametrize("other", ["Bi-LSTM", "bi lstm", "BI_LSTM"])
+def test_names_that_differ_in_case_or_punctuation_are_announced(other, caplog):
+    read_results(runs(lr=[1, 2, 3, 4]).assign(model=["bi_lstm"] * 7 + [other]))
+    assert f"bi_lstm, {other} differ only" in caplog.text
 
 
 @pytest.mark.parametrize("ending", ["", ".gz", ".xz"])
@@ -154,3 +247,22 @@ def test_studies_are_selected_by_name_glob_or_group():
     assert chosen(["*-bow-*", "mine-bow-glove.e1"]) == ["mine-bow-glove.e1", "sick-bow-glove.e1"]
     with pytest.raises(NlituneError, match=r'Did you mean "mine-cnn-glove\.e1"'):
         chosen("mine-cnn-glove")
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "ranges"),
+    [
+        ("swept-epochs", 6, [24.0, 24.0]),
+        ("optuna-params-epochs", 6, [24.0, 24.0]),
+        ("optuna-number", 5, [15.1, 20.1]),
+        ("wandb-runtime", 5, [15.0, 20.0]),
+        ("wandb-state", 3, [8.0]),
+    ],
+)
+def test_the_shared_exports(shared_data, name, cells, ranges):
+    trials = read_results(shared_data / "exports" / f"{name}.csv").trials
+    complete = trials.query("state == 'COMPLETE'")
+    means = complete.groupby(["dataset", *trials.parameters[0].split()]).test_accuracy.mean()
+    by_dataset = means.groupby("dataset")
+    assert set(by_dataset.size()) == {cells}
+    assert list(100 * (by_dataset.max() - by_dataset.min())) == pytest.approx(ranges)

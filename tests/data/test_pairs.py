@@ -206,11 +206,36 @@ def test_a_member_or_a_sheet_is_chosen_by_name():
         ("O cão está no jardim", "mac_roman"),
     ],
 )
-def test_other_code_pages_are_refused_until_named(sentence, encoding):
+def test_other_code_pages_are_refused_or_quoted_until_named(sentence, encoding):
     content = table([(sentence, "b", "c")], encoding=encoding)
-    with pytest.raises(NlituneError, match="line 2: the text is neither UTF-8 nor Windows-1252"):
-        read(content)
+    try:
+        (message,) = read_pairs(save(content)).reading.warnings
+        assert content.decode("cp1252").splitlines()[1] in message
+    except NlituneError as error:
+        message = str(error)
+    assert "not UTF-8" in message
+    assert "encoding" in message
     assert read(content, encoding=encoding) == [(sentence, "b", "c")]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-32"])
+def test_any_choice_but_utf8_is_announced_even_after_a_long_plain_start(encoding):
+    rows = [("0.61,1e-05", "7;8", "1")] * 5000 + [("O cão", "£5 – ok", "1")]
+    file = read_pairs(save(table(rows, encoding=encoding)))
+    assert [pair[:3] for pair in file.pairs] == rows
+    assert f'read as {encoding}. Check that "O cão,£5 – ok,1"' in file.reading.warnings[0]
+    assert read_pairs(save(table(rows))).reading.warnings == []
+
+
+def test_a_byte_order_mark_wins_over_the_encoding_named_for_other_files():
+    assert read(table(PAIRS, encoding="utf-8-sig"), encoding="cp1252") == PAIRS
+
+
+def test_nested_fields_go_by_dotted_names():
+    nested = [{"y": y, "pair": {"text": {"p": p, "h": h}}, "n": {}} for p, h, y in PAIRS]
+    columns = Columns(premise="pair.text.p", hypothesis="pair.text.h", label="y")
+    assert read("\n".join(map(json.dumps, nested)), columns=columns) == PAIRS
+    assert read(json.dumps(nested), columns=columns) == PAIRS
 
 
 ENTITIES = '<!DOCTYPE corpus [<!ENTITY a "ha"><!ENTITY b "&a;&a;">]>\n'

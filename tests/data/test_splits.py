@@ -164,3 +164,11 @@ def test_other_pairs_are_counted_in_training_without_a_download():
     assert count_trained_on(asked, datasets["mine"], Home.locate()) == 1
     with pytest.raises(InputUnavailableError, match="not at hand"):
         count_trained_on(asked, datasets["sick"], Home.locate())
+
+
+def test_common_labels_that_differ_only_in_punctuation_are_announced():
+    labels = ["not_entailment", "Not entailment", "entailment", "<", ">"] * 10
+    (warning,) = splits(file=labelled(*labels)).warnings
+    assert '"not entailment" and "not_entailment" differ only in punctuation' in warning
+    merged = splits('labels = { "not entailment" = "not_entailment" }', file=labelled(*labels))
+    assert (len(merged.label_names), merged.warnings) == (4, [])

@@ -1,5 +1,7 @@
 """Read any file of sentence pairs, known by its content."""
 
+import functools
+import io
 import math
 import os
 import re
@@ -7,20 +9,19 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nlitune.data import limits
-from nlitune.data.corpora.decoding import lines, open_text
-from nlitune.data.corpora.delimited import read_delimited
+from nlitune.data.corpora.columns import PairReading
 from nlitune.data.corpora.markup import read_xml
-from nlitune.data.corpora.reading import Reading, Row
 from nlitune.data.corpora.records import read_json
-from nlitune.data.corpora.sheets import read_parquet, read_workbook
-from nlitune.data.files import ZIP, InputFile, open_content
+from nlitune.data.files import InputFile
+from nlitune.data.tables.delimited import read_delimited
+from nlitune.data.tables.headers import Row
+from nlitune.data.tables.reading import read_table
 from nlitune.errors import NlituneError
-from nlitune.specs.datasets import Columns
 
 # A table's title may also start with "<" or "[". JSON is known behind a comment, so that the
 # comment is what gets refused.
@@ -45,46 +46,22 @@ class PairFile:
     """Every pair of a file, in order, with what was understood about the file."""
 
     pairs: list[Pair]
-    reading: Reading
+    reading: PairReading
 
 
-def read_pairs(
-    file: InputFile | str | os.PathLike[str],
-    *,
-    columns: Columns | None = None,
-    split_column: str | int | None = None,
-    encoding: str | None = None,
-    needs_labels: bool = True,
-    group_column: str | int | None = None,
-) -> PairFile:
-    """Read a file and drop no pair. With `needs_labels` off, it may have no label column."""
-    file = file if isinstance(file, InputFile) else InputFile(Path(file))
-    reading = Reading(
-        file, columns or Columns(), split_column, encoding, needs_labels, group_column
-    )
-    return collect_pairs(_rows(reading), reading)
+def read_pairs(file: InputFile | str | os.PathLike[str], **options: Any) -> PairFile:
+    """Read a file and drop no pair. The options are the fields of `PairReading`."""
+    reading = PairReading(file if isinstance(file, InputFile) else InputFile(Path(file)), **options)
+    return collect_pairs(read_table(reading, _read_text), reading)
 
 
-def collect_pairs(rows: Iterable[Row], reading: Reading) -> PairFile:
+def collect_pairs(rows: Iterable[Row], reading: PairReading) -> PairFile:
     """The pairs of some rows, each value as text."""
-    pairs = []
-    names: dict[str, str] = {}  # of the few labels and splits, so that each is spelt once
-    for row in rows:
-        label, split = _text(row.label, row, reading), _text(row.split, row, reading)
-        for given in (label, split):
-            if given not in names:
-                names[given] = label_name(given)
-        pairs.append(
-            Pair(
-                _text(row.premise, row, reading),
-                _text(row.hypothesis, row, reading),
-                names[label],
-                row.place,
-                names[split],
-                sum(map(bool, row.votes)) if isinstance(row.votes, list) else 0,
-                _text(row.group, row, reading),
-            )
-        )
+    pairs, name = [], functools.cache(label_name)  # so that each of the few labels is spelt once
+    for place, (*cells, votes) in rows:
+        premise, hypothesis, label, split, group = (_text(cell, place, reading) for cell in cells)
+        count = sum(map(bool, votes)) if isinstance(votes, list) else 0
+        pairs.append(Pair(premise, hypothesis, name(label), place, name(split), count, group))
     if not pairs:
         raise NlituneError(f"{reading.file} has a header and no pairs.")
     return PairFile(pairs, reading)
@@ -99,26 +76,16 @@ def label_name(given: str) -> str:
     return str(int(whole[1])) if whole else name
 
 
-def _rows(reading: Reading) -> Iterator[Row]:
-    with open_content(reading.file, limits.CORPUS_BYTES) as stream:
-        head = stream.peek(4)
-        if head.startswith((ZIP, b"PAR1")):
-            reading.encoding = None
-            read = read_workbook if head.startswith(ZIP) else read_parquet
-            yield from read(stream.read(), reading)
-            return
-        with open_text(stream, reading) as text:
-            start = text.read(4096).lstrip()
-            text.seek(0)
-            if _XML.match(start):
-                yield from read_xml(text, reading)
-            elif _JSON.match(start):
-                yield from read_json(text, reading)
-            else:
-                yield from read_delimited(list(lines(text, reading)) or [""], reading)
+def _read_text(text: io.TextIOWrapper, reading: PairReading) -> Iterator[Row]:
+    start = text.read(4096).lstrip()
+    text.seek(0)
+    read = read_xml if _XML.match(start) else read_json if _JSON.match(start) else read_delimited
+    return read(text, reading)
 
 
-def _text(value: object, row: Row, reading: Reading) -> str:
+def _text(value: object, place: int, reading: PairReading) -> str:
+    if value is None:
+        return ""
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if isinstance(value, bytes):
@@ -128,14 +95,14 @@ def _text(value: object, row: Row, reading: Reading) -> str:
     if isinstance(value, str):
         if len(value) > limits.SENTENCE_CHARACTERS:
             limit = f"{limits.SENTENCE_CHARACTERS:,}"
-            raise reading.error(row.place, f"{len(value):,} characters, over the limit of {limit}.")
+            raise reading.error(place, f"{len(value):,} characters, over the limit of {limit}.")
         if value.isascii():
             return value.strip()
         if re.search("[\ud800-\udfff]", value):
-            raise reading.error(row.place, "the text holds half of a character.")
+            raise reading.error(place, "the text holds half of a character.")
         return unicodedata.normalize("NFC", value.strip())
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if isinstance(value, float) and math.isnan(value):
         return ""
     if isinstance(value, list | dict):
-        raise reading.error(row.place, f"expected text or a number, not {str(value)[:40]}.")
+        raise reading.error(place, f"expected text or a number, not {str(value)[:40]}.")
     return str(value)

@@ -1,23 +1,54 @@
-"""JSON and JSON Lines."""
+"""Records that each name their own fields, and their files: JSON and JSON Lines."""
 
 import io
 import json
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 from nlitune.data import limits
-from nlitune.data.corpora.decoding import lines
-from nlitune.data.corpora.headers import TITLE_ROWS, find_header, rows_below
-from nlitune.data.corpora.keyed import keyed_rows
-from nlitune.data.corpora.reading import Reading, Row
+from nlitune.data.corpora.columns import ROLES, SENTENCES, PairReading
+from nlitune.data.tables.decoding import lines
+from nlitune.data.tables.headers import TITLE_ROWS, Row
 from nlitune.errors import NlituneError
 
-Records = Iterable[tuple[int, Any]]
-
 _DECODER = json.JSONDecoder(strict=False)
+_LOOK_AHEAD = 100
 
 
-def read_json(text: io.TextIOWrapper, reading: Reading) -> Iterator[Row]:
+def record_rows(records: Iterable[tuple[int, Any]], reading: PairReading) -> Iterator[Row]:
+    """A row for each record. One with no label is unlabelled; one with no sentence is an error."""
+    flat = ((place, _flattened(record, place, reading)) for place, record in records)
+    top = list(islice(flat, _LOOK_AHEAD))
+    place, fullest = max(top, key=lambda record: len(reading.match(list(record[1]))))
+    reading.adopt(list(fullest), place)
+    keys: dict[tuple[str, ...], list[str | None]] = {}  # of each role, for each layout of a record
+    for place, record in chain(top, flat):
+        if (names := tuple(record)) not in keys:
+            found = {
+                role: names[at] for role, at in reading.match(names).items() if at < len(names)
+            }
+            if absent := next((role for role in SENTENCES if role not in found), None):
+                name = reading.found_columns[absent]
+                raise reading.error(place, f'the {absent}, "{name}", is missing.')
+            keys[names] = [found.get(role) for role in ROLES]
+        yield place, list(map(record.get, keys[names]))
+
+
+def _flattened(record: Any, place: int, reading: PairReading) -> dict[Any, Any]:
+    """The record, and after its own fields those of nested records, as in `example.premise`."""
+    if not isinstance(record, dict):
+        raise reading.error(place, f"expected an object, not {json.dumps(record)[:40]}.")
+    nested = {
+        f"{outer}.{inner}": value
+        for outer, fields in record.items()
+        if isinstance(fields, dict)
+        for inner, value in _flattened(fields, place, reading).items()
+    }
+    return record | nested | record if nested else record
+
+
+def read_json(text: io.TextIOWrapper, reading: PairReading) -> Iterator[Row]:
     """The rows of JSON Lines, or of a document in any of the shapes that pandas writes."""
     first = ""
     while not first.strip() and (first := text.readline(limits.LINE_LENGTH)):
@@ -27,7 +58,7 @@ def read_json(text: io.TextIOWrapper, reading: Reading) -> Iterator[Row]:
         reading.format = "jsonl"
         numbered = enumerate(lines(text, reading), 1)
         records = ((at, _parse(line, at, reading)) for at, line in numbered if line.strip())
-        return _rows(records, reading)
+        return record_rows(records, reading)
     reading.format = "json"
     values = list(_documents(text.read(), reading))
     reading.unit = "record"
@@ -43,14 +74,14 @@ def _is_record(line: str) -> bool:
     return isinstance(value, dict) and not _tables_in(value) and not _is_columns(value)
 
 
-def _parse(line: str, place: int, reading: Reading) -> Any:
+def _parse(line: str, place: int, reading: PairReading) -> Any:
     try:
         return _DECODER.decode(line.lstrip("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise _invalid(error, place, reading, at_end=not line.endswith(("\n", "\r"))) from None
 
 
-def _documents(text: str, reading: Reading) -> Iterator[Any]:
+def _documents(text: str, reading: PairReading) -> Iterator[Any]:
     """Each top-level value. There are several when records were pretty-printed one by one."""
     at = 0
     while True:
@@ -66,7 +97,7 @@ def _documents(text: str, reading: Reading) -> Iterator[Any]:
         yield value
 
 
-def _invalid(error: Exception, line: int, reading: Reading, *, at_end: bool) -> NlituneError:
+def _invalid(error: Exception, line: int, reading: PairReading, *, at_end: bool) -> NlituneError:
     cause = getattr(error, "msg", "it is nested too deeply, or has too long a number")
     hint = " The file looks truncated." if at_end else ""
     return reading.error(line, f"not valid JSON ({cause.removesuffix(' at')}).{hint}")
@@ -87,22 +118,22 @@ def _is_columns(value: dict[str, Any]) -> bool:
     return bool(value) and all(isinstance(item, list | dict) for item in value.values())
 
 
-def _document_rows(value: Any, reading: Reading) -> Iterator[Row]:
+def _document_rows(value: Any, reading: PairReading) -> Iterator[Row]:
     if isinstance(value, dict):
         value = _unwrapped(value, reading)
     if not isinstance(value, list) or not value:
         raise NlituneError(f"{reading.file} holds no list of pairs.")
     if not all(isinstance(item, list) for item in value):
-        return _rows(enumerate(value, 1), reading)
-    header = find_header(enumerate(value[:TITLE_ROWS], 1), reading)
-    return rows_below(header, enumerate(value, 1), reading)
+        return record_rows(enumerate(value, 1), reading)
+    rows = list(enumerate(value, 1))
+    return reading.rows_below(reading.find_header(rows[:TITLE_ROWS]), rows)
 
 
-def _unwrapped(value: dict[str, Any], reading: Reading) -> list[Any]:
+def _unwrapped(value: dict[str, Any], reading: PairReading) -> list[Any]:
     tables = _tables_in(value)
     if tables == ["data"] and isinstance(value.get("columns"), list):
         return [value["columns"], *value["data"]]
-    if _is_columns(value) and {"premise", "hypothesis"} <= reading.match(list(value)).keys():
+    if _is_columns(value) and {*SENTENCES} <= reading.match(list(value)).keys():
         columns = {
             name: cells if isinstance(cells, dict) else dict(enumerate(cells))
             for name, cells in value.items()
@@ -121,13 +152,3 @@ def _unwrapped(value: dict[str, Any], reading: Reading) -> list[Any]:
     if tables:
         return list(value[tables[0]])
     return list(value.values()) if _is_columns(value) else [value]
-
-
-def _rows(records: Records, reading: Reading) -> Iterator[Row]:
-    def objects() -> Records:
-        for place, record in records:
-            if not isinstance(record, dict):
-                raise reading.error(place, f"expected an object, not {json.dumps(record)[:40]}.")
-            yield place, record
-
-    return keyed_rows(objects(), reading)
