@@ -100,6 +100,7 @@ def fetch(
     config: Config = None,
 ) -> None:
     """Download datasets and embeddings now, and print where their files are."""
+    from nlitune.data.encoders import locate_encoder
     from nlitune.data.sources import corpus_inputs, vector_input
     from nlitune.home import Home
     from nlitune.specs.loading import load_catalog
@@ -110,8 +111,11 @@ def fetch(
         if name in catalog.datasets:
             inputs += list(corpus_inputs(catalog.datasets[name]).values())
         elif embedding := catalog.embeddings.get(name):
-            if not embedding.files:
-                logger.info('"%s" is trained on each dataset: there is nothing to fetch.', name)
+            for each in [language] if language else embedding.encoder:
+                if encoder := locate_encoder(embedding, each):
+                    out.print(str(encoder.folder))
+            if not embedding.files and not embedding.encoder:
+                logger.info('"%s" has no files: there is nothing to fetch.', name)
             languages = [language] if language and embedding.files else embedding.files
             inputs += [vector_input(embedding, each) for each in languages]
         else:
@@ -159,6 +163,8 @@ def _embedding(
 
     if file := _file_named(given, catalog.embeddings, member):
         return EmbeddingSpec.model_validate({"name": "NAME", "files": {language: file}})
+    if catalog.embeddings[given].kind != "vectors":
+        raise NlituneError(f'"{given}" holds no word vectors, so it has no coverage to show.')
     return catalog.embeddings[given]
 
 

@@ -1,18 +1,17 @@
 """Fetch a file from the web: announced, resumed, checked, and never left half written."""
 
 import hashlib
-import http.client
 import logging
-import queue
 import re
 import shutil
-import threading
 import time
-import urllib.error
-import urllib.request
+from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
+
+import requests
+import urllib3
 
 from nlitune.data.cache import locked
 from nlitune.data.files import not_data, show_size
@@ -21,10 +20,18 @@ from nlitune.specs.sources import Source
 
 logger = logging.getLogger(__name__)
 
-CONNECT_SECONDS = 10.0
-STALL_SECONDS = 30.0
+TIMEOUT = (5.0, 30.0)  # seconds to connect, and then to wait for each answer
+RETRY = urllib3.Retry(
+    total=6,
+    connect=1,
+    read=2,
+    status_forcelist=(429, 500, 502, 503, 504),
+    backoff_factor=1,
+    retry_after_max=120,
+    raise_on_status=False,
+)
 REPORT_SECONDS = 5.0
-ATTEMPTS = 3
+ATTEMPTS = 3  # transfers in a row that may break off without getting further
 
 _failures: dict[str, str] = {}
 """Why an address or a whole host failed, so that this process never waits for it twice."""
@@ -57,15 +64,17 @@ def download(source: Source, home: Home) -> Path:
         if is_whole(target, expected):
             continue
         host = urlsplit(url).netloc
-        if reason := _failures.get(url) or _failures.get(host):
-            raise DownloadError(f"Cannot download {url}: {reason}.")
         with locked(target):
             try:
-                if not is_whole(target, expected):
+                if not (_failures.keys() & {url, host} or is_whole(target, expected)):
                     _fetch(url, expected, target)
-            except (DownloadError, OSError, ValueError, http.client.HTTPException) as error:
-                _failures[url] = reason = str(error).rstrip(".") or type(error).__name__
-                raise DownloadError(f"Cannot download {url}: {reason}.") from None
+            except requests.ConnectionError as error:
+                cause = str(getattr(error.args[0], "reason", error)).rpartition(": ")[2]
+                _failures[host] = f"the host cannot be reached ({cause})"
+            except (DownloadError, OSError, ValueError) as error:
+                _failures[url] = str(error).rstrip(".")
+        if not is_whole(target, expected):
+            raise DownloadError(f"Cannot download {url}: {_failures.get(url) or _failures[host]}.")
     return destination(source.url, home)
 
 
@@ -75,11 +84,16 @@ def is_whole(target: Path, expected: Source) -> bool:
 
 def _fetch(url: str, expected: Source, target: Path) -> None:
     partial = target.with_name(f"{target.name}.partial")
-    for _ in range(ATTEMPTS):
-        if _transfer(url, expected, partial):
-            break
-    else:
-        raise DownloadError("the connection kept breaking. Run the command again to go on")
+    partial.touch()
+    furthest, fruitless = partial.stat().st_size, 0
+    with requests.Session() as session:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=RETRY))
+        while not _transfer(session, url, expected, partial):
+            fruitless = 0 if (size := partial.stat().st_size) > furthest else fruitless + 1
+            furthest = max(furthest, size)
+            if fruitless == ATTEMPTS:
+                raise DownloadError("the connection kept breaking. Run the command again to go on")
     if fault := _fault(partial, expected):
         partial.unlink()
         raise DownloadError(fault)
@@ -88,41 +102,37 @@ def _fetch(url: str, expected: Source, target: Path) -> None:
     logger.info("Saved %s", target)
 
 
-def _transfer(url: str, expected: Source, partial: Path) -> bool:
+def _transfer(session: requests.Session, url: str, expected: Source, partial: Path) -> bool:
     """Add to the partial file, and tell whether it is now complete."""
     # Two halves belong together only if a checksum or the server's own tag can vouch for it.
     tag_file = partial.with_suffix(".etag")
     tag = tag_file.read_text() if tag_file.exists() else ""
-    resumable = partial.exists() and (tag or expected.sha256 or expected.md5)
-    done = partial.stat().st_size if resumable else 0
-    headers = {"Range": f"bytes={done}-"} | ({"If-Range": tag} if tag else {}) if done else {}
-    try:
-        response = _connect(url, headers)
-    except urllib.error.HTTPError as error:
-        error.close()
-        if done and error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            partial.unlink()
+    done = partial.stat().st_size if tag or expected.sha256 or expected.md5 else 0
+    headers = {"User-Agent": "nlitune", "Accept-Encoding": "identity"}
+    headers |= {"Range": f"bytes={done}-"} | ({"If-Range": tag} if tag else {}) if done else {}
+    with session.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+        if done and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            partial.write_bytes(b"")
             return False
-        raise DownloadError(f"the server answered {error.code} {error.reason}") from None
-    with response:
-        if response.status != http.HTTPStatus.PARTIAL_CONTENT:
-            done = 0
-        if not done and (fault := not_data(response.peek(1024))):
-            raise DownloadError(f"what the server sent {fault}")
-        total = expected.size if response.length is None else done + response.length
+        if not response.ok:
+            raise DownloadError(f"the server answered {response.status_code} {response.reason}")
+        done = done if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
+        left = response.raw.length_remaining
+        total = expected.size if left is None else done + left
         _announce(url, total, done, expected, partial.parent)
         tag_file.write_text(response.headers.get("ETag", ""))
         reported = time.monotonic()
-        with partial.open("ab" if done else "wb") as file:
-            while chunk := _receive(response):
+        with partial.open("ab" if done else "wb") as file, suppress(urllib3.exceptions.HTTPError):
+            while done <= (total or done) and (chunk := response.raw.read1(2**20)):
+                if not done and (fault := not_data(chunk)):
+                    raise DownloadError(f"what the server sent {fault}")
                 done += file.write(chunk)
-                if total and done > total:
-                    break
                 if time.monotonic() - reported >= REPORT_SECONDS:
                     reported = time.monotonic()
                     share = f" of {show_size(total)} ({done / total:.0%})" if total else ""
                     logger.info("  %s%s", show_size(done), share)
-    return chunk is not None and done >= (total or 0)
+            return done >= (total or 0)
+    return False
 
 
 def _announce(url: str, total: int | None, done: int, expected: Source, folder: Path) -> None:
@@ -134,42 +144,10 @@ def _announce(url: str, total: int | None, done: int, expected: Source, folder: 
     logger.info("Downloading %s (%s%s)", url, size, f", from {show_size(done)} on" if done else "")
 
 
-def _receive(response: http.client.HTTPResponse) -> bytes | None:
-    """The next bytes: none at the end, and None if the connection broke."""
-    try:
-        return response.read1(2**20)
-    except (OSError, http.client.HTTPException):
-        return None
-
-
-def _connect(url: str, headers: dict[str, str]) -> http.client.HTTPResponse:
-    # A socket's timeout covers neither the name look-up nor the sum over a host's addresses,
-    # so the connection is made in a thread that can be abandoned.
-    outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-    def attempt() -> None:
-        try:
-            request = urllib.request.Request(url, headers={"User-Agent": "nlitune"} | headers)
-            outcome.put(urllib.request.urlopen(request, timeout=STALL_SECONDS))
-        except Exception as error:
-            outcome.put(error)
-
-    threading.Thread(target=attempt, daemon=True).start()
-    try:
-        result = outcome.get(timeout=CONNECT_SECONDS)
-    except queue.Empty:
-        result = urllib.error.URLError(f"no answer in {CONNECT_SECONDS:g} s")
-    if type(result) is urllib.error.URLError:
-        reason = getattr(result.reason, "strerror", None) or result.reason
-        _failures[urlsplit(url).netloc] = f"the host cannot be reached ({reason})"
-        raise DownloadError(_failures[urlsplit(url).netloc])
-    if isinstance(result, Exception):
-        raise result
-    return result
-
-
 def _fault(partial: Path, expected: Source) -> str | None:
-    if expected.size not in (None, size := partial.stat().st_size):
+    if not (size := partial.stat().st_size):
+        return "what the server sent is empty"
+    if expected.size not in (None, size):
         return f"it gave {size:,} bytes, not {expected.size:,}"
     for algorithm, checksum in (("sha256", expected.sha256), ("md5", expected.md5)):
         if checksum:

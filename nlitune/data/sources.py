@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nlitune.data import downloads
+from nlitune.data.encoders import encoder_availability
 from nlitune.data.files import InputFile, show_size
 from nlitune.data.vectors.tensors import VOCABULARY
 from nlitune.errors import InputUnavailableError
@@ -70,6 +71,8 @@ def dataset_availability(dataset: DatasetSpec, home: Home) -> str:
 
 def embedding_availability(embedding: EmbeddingSpec, language: str, home: Home) -> str:
     """A few words on whether an embedding's file for a language is at hand. Uses no network."""
+    if embedding.kind != "vectors":
+        return encoder_availability(embedding, language)
     if source := embedding.source(language):
         return _availability([source], home)
     return "trained on the corpus" if embedding.train else f"none for {language}"

@@ -14,6 +14,7 @@ from nlitune.errors import NlituneError, suggest
 from nlitune.results.parameters import PREFIX, USUAL, infer_parameters
 from nlitune.results.sheet import Sheet, Source, heading, read_sheet
 from nlitune.results.tables import (
+    ADDED_COLUMNS,
     CURVE_COLUMNS,
     DETAIL_COLUMNS,
     PREDICTION_COLUMNS,
@@ -26,8 +27,6 @@ from nlitune.specs.patterns import Named, Patterns, matching
 
 logger = logging.getLogger(__name__)
 
-ADDED_COLUMNS = ("reused_from", "precision", "weights", "trial_key", "confirms", "premises")
-ADDED_COLUMNS += ("evaluations", "dev_pairs", "leaked_dev_pairs", "cautions")
 _RELEASED = (*SETTING_COLUMNS, *SCORE_COLUMNS, *DETAIL_COLUMNS)
 COLUMNS = (*_RELEASED, *ADDED_COLUMNS)
 WHOLE: tuple[str, ...] = (

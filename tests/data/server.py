@@ -9,7 +9,14 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, asked = self.server, self.headers.get("Range")
         server.requests.append((self.path, asked))
-        if self.path in server.redirects:
+        trouble = server.troubles.pop(0) if server.troubles else None
+        if trouble == "silence":
+            self.rfile.read()  # until the client hangs up
+        elif trouble:
+            self.send_response(trouble)
+            self.send_header("Retry-After", "7")
+            self.end_headers()
+        elif self.path in server.redirects:
             self.send_response(302)
             self.send_header("Location", server.redirects[self.path])
             self.end_headers()
@@ -29,10 +36,13 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving(files):
-    """`cuts` lists after how many bytes each of the next answers breaks off."""
+    """`cuts` lists after how many bytes each of the next answers breaks off.
+
+    `troubles` lists a status, or "silence", to give in place of each of the next answers.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.files, server.redirects, server.requests = files, {}, []
-        server.cuts, server.resumes = [], True
+        server.cuts, server.troubles, server.resumes = [], [], True
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -4,6 +4,7 @@ import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,6 +27,14 @@ SHA256 = hashlib.sha256(BODY).hexdigest()
 def afresh(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(downloads, "_failures", {})
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    """The pauses between retries, which are noted and not taken."""
+    noted = []
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=noted.append))
+    return noted
 
 
 @pytest.fixture
@@ -66,8 +75,28 @@ def test_halves_are_not_joined_with_nothing_to_vouch_for_them(server):
     assert [asked for _, asked in server.requests] == [None, None]
 
 
+def test_a_busy_or_slow_server_is_asked_again_when_it_says(server, waits, monkeypatch):
+    monkeypatch.setattr(downloads, "TIMEOUT", (5, 0.5))
+    server.troubles = ["silence", 429, 503]
+    assert fetch(f"{server.url}/a.txt") == BODY
+    assert waits == [7, 7]
+
+
+def test_a_server_that_stays_busy_is_given_up_but_not_marked_unreachable(server):
+    server.troubles = [503] * 7
+    with pytest.raises(DownloadError, match="answered 503"):
+        fetch(f"{server.url}/page")
+    assert fetch(f"{server.url}/a.txt") == BODY
+
+
+def test_a_transfer_goes_on_for_as_long_as_it_gets_further(server):
+    server.cuts = [100, 0, 0] * 5
+    assert fetch(f"{server.url}/a.txt", sha256=SHA256) == BODY
+    assert server.requests[-1][1] == "bytes=500-"
+
+
 def test_a_later_run_goes_on_from_where_one_gave_up(server):
-    server.cuts = [100] * downloads.ATTEMPTS
+    server.cuts = [300] + [0] * downloads.ATTEMPTS
     with pytest.raises(DownloadError, match="kept breaking"):
         fetch(f"{server.url}/a.txt", sha256=SHA256)
     downloads._failures.clear()
@@ -92,9 +121,9 @@ def test_a_failure_leaves_no_file_and_is_not_tried_again(server, path, known, me
     assert not downloads.destination(server.url + path, Home.locate()).exists()
 
 
-@pytest.mark.parametrize(("listens", "message"), [(False, "refused"), (True, "no answer in 0.2 s")])
+@pytest.mark.parametrize(("listens", "message"), [(False, "refused"), (True, "timed out")])
 def test_an_unreachable_host_gives_the_lines_for_a_local_file(monkeypatch, listens, message):
-    monkeypatch.setattr(downloads, "CONNECT_SECONDS", 0.2 if listens else 5)
+    monkeypatch.setattr(downloads, "TIMEOUT", (5, 0.1))
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         if listens:
@@ -103,7 +132,7 @@ def test_an_unreachable_host_gives_the_lines_for_a_local_file(monkeypatch, liste
         with pytest.raises(InputUnavailableError, match=message) as raised:
             load(f'[datasets.sick]\nfile = "{url}/SICK.zip"', "sick", "trained")
         assert str(raised.value).endswith('[datasets.sick]\n    file = "path/to/SICK.zip"')
-        monkeypatch.setattr(downloads, "_connect", lambda *_: pytest.fail("waited again"))
+        monkeypatch.setattr(downloads, "_fetch", lambda *_: pytest.fail("waited again"))
         with pytest.raises(DownloadError, match=message):
             fetch(f"{url}/another")
 

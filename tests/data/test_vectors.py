@@ -1,4 +1,5 @@
 import gzip
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -150,6 +151,15 @@ def test_fasttext_words_and_subwords_match_gensim(fasttext_file, wrap):
     first = read(fasttext_file.read_bytes(), first=2, read_on=False)
     assert first.words == expected.index_to_key[:2]
     np.testing.assert_allclose(first.matrix, expected.vectors[:2], atol=1e-6)
+
+
+def test_fasttext_of_before_the_magic_number_matches_gensim(fasttext_file):
+    new = fasttext_file.read_bytes()
+    flag = new.index(struct.pack("<?2q", False, 6 + 50, 8))  # the matrix is not quantised
+    old = save(new[8:84] + new[92:flag] + new[flag + 1 :], "old.bin")
+    expected = load_facebook_vectors(old)
+    vectors = read_vectors(InputFile(old), wanted={"cat", "kitten"})
+    np.testing.assert_allclose(vectors.matrix, expected[["cat", "kitten"]], atol=1e-6)
 
 
 @pytest.mark.parametrize("size", [30, 100, 1000])

@@ -2,9 +2,11 @@
 
 The file holds the settings, the dictionary, and a matrix with a row for each word and then one for
 each bucket of character n-grams. A word's vector is the mean of its own row and its n-grams' rows.
+gensim's loader is not used, because it holds the whole matrix: 4.8 GB for the published models.
 """
 
 import io
+import re
 import struct
 from array import array
 from typing import Any, NamedTuple
@@ -15,8 +17,7 @@ from numpy.typing import NDArray
 from nlitune.data.vectors.scan import Scan
 from nlitune.errors import NlituneError
 
-MAGIC = struct.pack("<i", 793712314)
-
+_MAGIC = struct.pack("<i", 793712314)
 _NEWEST_VERSION = 12
 _SUPERVISED = 3
 
@@ -37,21 +38,29 @@ class _Subwords(NamedTuple):
         return [self.first_row + bucket for bucket in hashes]
 
 
+def is_fasttext(head: bytes) -> bool:
+    """The oldest files have no magic number. They open with six small settings and the loss."""
+    return head.startswith(_MAGIC) or bool(re.match(rb"(?s)(..\0\0){6}[\1-\4]\0\0\0", head))
+
+
 def read_fasttext(stream: io.BufferedReader, scan: Scan) -> None:
     """Read the words that `scan` wants, and spell from subwords those that the file lacks."""
-    version, dimension, *_, model, buckets, shortest, longest = _unpack(stream, "<4x12i12x", scan)
+    is_marked = stream.peek(4).startswith(_MAGIC)
+    (version,) = _unpack(stream, "<4xi", scan) if is_marked else (_NEWEST_VERSION,)
+    dimension, *_, model, buckets, shortest, longest = _unpack(stream, "<11i12x", scan)
     if version > _NEWEST_VERSION:
         raise NlituneError(f"{scan.file} has version {version} of fastText's format: too new.")
     if version < _NEWEST_VERSION and model == _SUPERVISED:
         longest = 0  # those classifiers had no subwords, whatever their settings say
     scan.begin("fastText binary", dimension)
-    entries, words, pruned = _unpack(stream, "<2i12xq", scan)
+    entries, words = _unpack(stream, "<2i12x", scan)
+    (pruned,) = _unpack(stream, "<q", scan) if is_marked else (0,)
     kept: dict[str, int] = {}
     for row in range(entries):
         token = _read_token(stream, scan)
         if row < words and (word := scan.offer(token)) is not None:
             kept[word] = row
-    if pruned > 0 or _unpack(stream, "?", scan)[0]:
+    if pruned > 0 or (is_marked and _unpack(stream, "?", scan)[0]):
         raise NlituneError(f"{scan.file} is a quantised fastText model. Use its .bin or .vec.")
     if _unpack(stream, "<2q", scan) != (words + buckets, dimension) or min(buckets, shortest) < 0:
         raise NlituneError(f"{scan.file} is damaged: its matrix does not fit its dictionary.")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from nlitune.data import limits
 from nlitune.data.files import InputFile, is_safetensors, open_content
-from nlitune.data.vectors.fasttext import MAGIC, read_fasttext
+from nlitune.data.vectors.fasttext import is_fasttext, read_fasttext
 from nlitune.data.vectors.scan import Scan, Vectors
 from nlitune.data.vectors.tensors import read_safetensors
 from nlitune.data.vectors.word2vec import read_word2vec
@@ -27,10 +27,10 @@ def read_vectors(
         file = InputFile(found[0])
     scan = Scan(file, wanted, first, read_on)
     with open_content(file, limits.VECTOR_BYTES) as stream:
-        head = stream.peek(16)
+        head = stream.peek(32)
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise NlituneError(f"{file} is UTF-16, and word vectors must be UTF-8. Convert it.")
-        if head.startswith(MAGIC):
+        if is_fasttext(head):
             read_fasttext(stream, scan)
         elif is_safetensors(head):
             read_safetensors(scan)
