@@ -18,13 +18,17 @@ logger = logging.getLogger(__name__)
 _CREATION_LOCK = 0x6E6C6974  # any number that no other program uses for an advisory lock
 
 
+class NoStudiesError(NlituneError):
+    """The database does not exist, or nlitune has never written to it."""
+
+
 def open_database(
     storage: str | None = None, *, create: bool = False, stall_seconds: float = 60
 ) -> Database:
     """Connect, check the schema's version and, if `create`, make whatever tables are missing."""
     url = storage_url(storage)
     database = Database(url, patience=30 if create else BRIEF_PATIENCE, stall_seconds=stall_seconds)
-    absent = NlituneError(
+    absent = NoStudiesError(
         f"There are no studies in {database.label} yet. Start one with `nlitune optimize`, or "
         "name another database with --storage."
     )
@@ -42,15 +46,26 @@ def open_database(
     else:
         version = database.read(_schema_version)
     if version is None:
-        if not (create or database.read(_holds_copied_studies)):
+        if not (create or database.read(_holds_studies)):
             raise absent
         version = _create_tables(database)
+    _refuse_newer(database, version)
+    return database
+
+
+def require_studies(database: Database) -> None:
+    """Check a database that must not be written to, not even to make our tables."""
+    _refuse_newer(database, database.read(_schema_version) or 0)
+    if not database.read(_holds_studies):
+        raise NoStudiesError(f"{database.label} has no studies of nlitune's.")
+
+
+def _refuse_newer(database: Database, version: int) -> None:
     if version > schema.SCHEMA_VERSION:
         raise NlituneError(
             f"{database.label} has schema version {version}, and this nlitune knows up to "
             f"{schema.SCHEMA_VERSION}. Upgrade nlitune; nothing was changed."
         )
-    return database
 
 
 def _prepare_sqlite(path: Path) -> None:
@@ -74,8 +89,8 @@ def _schema_version(connection: Connection) -> int | None:
     return connection.scalar(sql.select(schema.schema.c.version))
 
 
-def _holds_copied_studies(connection: Connection) -> bool:
-    """Whether `optuna.copy_study` has brought a study of ours here, without our tables."""
+def _holds_studies(connection: Connection) -> bool:
+    """`optuna.copy_study` can bring a study of ours to a database that lacks our tables."""
     return sql.inspect(connection).has_table("studies") and bool(read_studies(connection))
 
 

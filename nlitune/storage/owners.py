@@ -20,7 +20,6 @@ from nlitune.specs.spec import digest
 from nlitune.storage import optuna_tables
 from nlitune.storage.database import BRIEF_PATIENCE, Database
 from nlitune.storage.studies import UUID
-from nlitune.storage.url import label
 
 
 @dataclass(frozen=True, order=True)
@@ -35,8 +34,9 @@ class Owner:
     def of(cls, url: URL, home: Home) -> "Owner":
         if url.get_backend_name() != "sqlite":
             is_local = url.host in (None, "localhost", "127.0.0.1", "::1")
-            place = URL.create("postgresql", None, None, url.host, url.port, url.database)
-            return cls(label(place), is_file=False, host=socket.gethostname() if is_local else "")
+            query = {key: url.query[key] for key in ("host", "port", "service") if key in url.query}
+            place = URL.create("postgresql", None, None, url.host, url.port, url.database, query)
+            return cls(str(place), is_file=False, host=socket.gethostname() if is_local else "")
         path, root = Path(str(url.database)).resolve(), home.root.resolve()
         if path.is_relative_to(root):
             return cls(path.relative_to(root).as_posix())

@@ -1,0 +1,1 @@
+"""Deleting studies, removing the files that none needs, and merging in another's studies."""
