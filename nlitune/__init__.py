@@ -8,13 +8,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nlitune.analysis.result import Analysis
     from nlitune.api import Optimization, optimize
     from nlitune.errors import NlituneError
+    from nlitune.evaluation.confirmation import Confirmation, confirm
     from nlitune.evaluation.leaderboard import Comparison, compare
     from nlitune.evaluation.scoring import Evaluation, evaluate
     from nlitune.models.contract import Sentences
-    from nlitune.report.api import analyze
+    from nlitune.report.result import Analysis
+    from nlitune.reporting import analyze
     from nlitune.results.loading import load_trials
     from nlitune.serving.exporting import export, retrain
     from nlitune.serving.model import TrainedModel, load_model
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Analysis",
     "Comparison",
+    "Confirmation",
     "Evaluation",
     "NlituneError",
     "Optimization",
@@ -29,6 +31,7 @@ __all__ = [
     "TrainedModel",
     "analyze",
     "compare",
+    "confirm",
     "evaluate",
     "export",
     "load_model",
@@ -38,15 +41,17 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Analysis": "analysis.result",
+    "Analysis": "report.result",
     "Comparison": "evaluation.leaderboard",
+    "Confirmation": "evaluation.confirmation",
     "Evaluation": "evaluation.scoring",
     "NlituneError": "errors",
     "Optimization": "api",
     "Sentences": "models.contract",
     "TrainedModel": "serving.model",
-    "analyze": "report.api",
+    "analyze": "reporting",
     "compare": "evaluation.leaderboard",
+    "confirm": "evaluation.confirmation",
     "evaluate": "evaluation.scoring",
     "export": "serving.exporting",
     "load_model": "serving.model",

@@ -11,6 +11,7 @@ import typer
 from nlitune.cli import (
     analyze,
     compare,
+    confirm,
     dashboard,
     data,
     demo,
@@ -31,6 +32,7 @@ app.command("list")(listing.list_catalog)
 app.command()(status.status)
 app.command()(trials.trials)
 app.command()(analyze.analyze)
+app.command()(confirm.confirm)
 app.command()(compare.compare)
 app.command()(dashboard.dashboard)
 app.command()(export.export)

@@ -8,15 +8,16 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import optuna
 import pandas as pd
 
 from nlitune import phrases
 from nlitune.analysis.baselines import holm
-from nlitune.analysis.setups import FAMILY, split_setups
-from nlitune.analysis.setups import _tidy as tidy
+from nlitune.analysis.setups import FAMILY, Setup, split_setups, tidy
 from nlitune.errors import NlituneError
 from nlitune.evaluation.display import Table, Tabulated, mean_and_sd, p_value, points, span
 from nlitune.evaluation.statistics import LEVEL, PackedAnswers, paired_test
+from nlitune.results.loading import load_results
 from nlitune.results.reading import read_results, select_results
 from nlitune.results.tables import Results
 
@@ -29,7 +30,15 @@ DIFFERENCE_COLUMNS = [
     *("dataset", "system", "rival", "difference", "low", "high", "p", "p_holm", "significant"),
 ]
 # By these a winner finds its confirmation, so that a study may be renamed.
-_SAME_TRAINING = [*FAMILY, "protocol", "max_epochs", "tag", "data_fingerprint", "point"]
+_SAME_TRAINING = [
+    *FAMILY,
+    "protocol",
+    "max_epochs",
+    "tag",
+    "precision",
+    "data_fingerprint",
+    "point",
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,7 +122,7 @@ class Comparison(Tabulated):
 
 
 def compare(
-    studies: str | Iterable[str] | None = None,
+    studies: str | Iterable[str | optuna.Study] | None = None,
     *,
     from_csv: str | os.PathLike[str] | None = None,
     storage: str | None = None,
@@ -128,15 +137,15 @@ def compare(
         storage: The database's URL. The default is $NLITUNE_STORAGE, else the local SQLite file.
         config: The TOML file that defines the groups, if it is not the default one.
     """
+    if studies is not None and not isinstance(studies, str):
+        studies = [each if isinstance(each, str) else each.study_name for each in studies]
     if from_csv is None:
-        from nlitune.results.loading import load_results
-
         results = load_results(storage=storage, config=config, curves=False)
     else:
         results = read_results(from_csv)
     trials = results.trials
     chosen = trials.index.isin(select_results(results, studies, config).trials.index)
-    comparison = leaderboard(replace(results, trials=trials[chosen | _confirms(trials)]))
+    comparison = leaderboard(replace(results, trials=trials[chosen | (trials["confirms"] != "")]))
     if comparison.entries.empty:
         raise NlituneError(
             "There is nothing to compare: no selected search has a finished trial with a dev "
@@ -168,53 +177,44 @@ def leaderboard(results: Results) -> Comparison:
     return Comparison(entries[ENTRY_COLUMNS].reset_index(drop=True), differences)
 
 
-def _confirms(trials: pd.DataFrame) -> pd.Series:
-    return trials.reindex(columns=["confirms"])["confirms"].fillna("") != ""
-
-
 def _entries(trials: pd.DataFrame, packed: PackedAnswers) -> Iterator[dict[str, Any]]:
-    confirms = _confirms(trials)
-    if confirms.all():
+    rows = tidy(trials)
+    if (rows["confirms"] != "").all():
         return
-    repeats = tidy(trials[confirms]) if confirms.any() else tidy(trials[:1])[:0]
-    repeats = repeats[repeats["state"] == "COMPLETE"]
-    if "premises" in repeats:
-        repeats = repeats[repeats["premises"] != 0]
-    for setup in split_setups(trials[~confirms]):
-        budgets = setup.trials.groupby(FAMILY)
-        for family, search in setup.finished.dropna(subset="dev_score").groupby(FAMILY):
-            winner, runs, confirmed = _runs(search, repeats, is_grid=setup.sampler == "grid")
-            spent = budgets.get_group(family)
+    repeats = rows.query("confirms != '' and premises != 0 and state == 'COMPLETE'")
+    for setup in split_setups(trials):
+        for _, search in setup.trials.groupby(FAMILY):
+            if not (found := _runs(replace(setup, trials=search), repeats)):
+                continue
+            winner, runs = found
             yield winner[[*FAMILY, "study", "point"]].to_dict() | {
-                "confirmed": confirmed,
+                "confirmed": runs["confirms"].iloc[0] != "",
                 "seeds": len(runs),
-                **runs.reindex(columns=["test_accuracy", "test_f1", "dev_loss"]).mean(),
-                **runs.reindex(columns=["seconds", "weights"]).mean(),
+                **runs[["test_accuracy", "test_f1", "dev_loss", "seconds", "weights"]].mean(),
                 **runs[["test_accuracy", "test_f1"]].std().add_suffix("_sd"),
-                "trials": len(spent),
-                "epochs": spent["epochs"].sum(min_count=1),
-                "search_seconds": spent["seconds"].sum(min_count=1),
+                "trials": len(search),
+                "epochs": search["epochs"].sum(min_count=1),
+                "search_seconds": search["seconds"].sum(min_count=1),
                 "setup": setup.name,
-                "test_set": packed.test_set(winner["study"]) or f"{winner['test_pairs']:.0f}:",
-                "answers": packed.of(runs),
+                "test_set": packed.test_set(winner["stored_in"]) or f"{winner['test_pairs']:.0f}:",
+                "answers": packed.of(runs["stored_in"], runs["trial"]),
             }
 
 
-def _runs(
-    search: pd.DataFrame, repeats: pd.DataFrame, *, is_grid: bool
-) -> tuple[pd.Series, pd.DataFrame, bool]:
-    """A search's winner, the trials whose scores stand for it, and whether `confirm` ran those."""
-    winners = search.sort_values("dev_score", kind="stable").drop_duplicates("seed")
-    for at in winners.index if len(repeats) else ():
-        runs = repeats.merge(winners.loc[[at], _SAME_TRAINING]).drop_duplicates("seed")
-        if len(runs):
-            return winners.loc[at], runs, True
+def _runs(search: Setup, repeats: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame] | None:
+    """A search's winner, and the trials whose scores stand for it: one for each seed."""
+    finished = search.finished.dropna(subset="dev_score").sort_values("dev_score", kind="stable")
+    if finished.empty:
+        return None
+    runs = finished.drop_duplicates("seed")
+    fresh = repeats[~repeats["seed"].isin(runs["seed"])]
+    for at in runs.index if len(fresh) else ():
+        if len(confirmed := fresh.merge(runs.loc[[at], _SAME_TRAINING])):
+            return runs.loc[at], confirmed.drop_duplicates("seed")
     # The seeds of a grid share their cells, and choose one together. A sampler's share none.
-    shared = search[search.groupby("point")["seed"].transform("nunique") == len(winners)]
-    if is_grid and len(shared):
-        best = shared.groupby("point")["dev_score"].mean().idxmin()
-        winners = shared[shared["point"] == best].drop_duplicates("seed")
-    return winners.iloc[0], winners, False
+    if search.sampler == "grid" and len(runs) > 1:
+        runs = finished[finished["point"] == search.ranked["point"].iloc[0]].drop_duplicates("seed")
+    return runs.iloc[0], runs
 
 
 def _columns(entries: pd.DataFrame) -> list[str]:

@@ -138,7 +138,7 @@ def evaluate(
     if not isinstance(model, TrainedModel):
         model = load_model(model, device=device, trust_code=trust_code, config=config)
     renamed = _renaming(model, map or {})
-    manifest = model._manifest
+    manifest = model.manifest
     if isinstance(data, str) and not Path(data).expanduser().is_file():
         if columns or encoding:
             raise NlituneError(f'Columns and an encoding describe a file, and "{data}" is none.')

@@ -67,9 +67,9 @@ class PackedAnswers:
         rows = () if predictions is None else predictions.itertuples()
         self._flags = {(row.study, str(row.system)): row.test_correct for row in rows}
 
-    def of(self, runs: pd.DataFrame) -> Answers | None:
+    def of(self, studies: Iterable[str], trials: Iterable[int]) -> Answers | None:
         """The answers of some trials, one for each seed, if they are enough for a test."""
-        keys = list(zip(runs["study"], runs["trial"].astype(str), strict=True))
+        keys = list(zip(studies, map(str, trials), strict=True))
         if len(keys) < 2 or not all(key in self._flags for key in keys):
             return None
         right = [unpack_flags(self._flags[key]) for key in keys]
