@@ -17,6 +17,7 @@ from nlitune.cli import (
     demo,
     evaluate,
     export,
+    housekeeping,
     listing,
     optimize,
     predict,
@@ -39,6 +40,9 @@ app.command()(export.export)
 app.command()(export.retrain)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
+app.command()(housekeeping.delete)
+app.command()(housekeeping.clean)
+app.command()(housekeeping.merge)
 app.command()(demo.demo)
 app.add_typer(data.app, name="data")
 
