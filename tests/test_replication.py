@@ -1,8 +1,9 @@
 """The recorded trials: that docs/replication.md quotes them, and that training repeats them."""
 
+import pandas as pd
 import pytest
 
-from tests.benchmarks.repeat import gaps
+from tests.benchmarks.repeat import RATE, gaps
 from tests.replication import CAP, GRIDS, MAIN, RESULTS, TABLES, TRIALS, markdown
 
 PAGE = (RESULTS.parents[1] / "docs" / "replication.md").read_text("utf-8")
@@ -25,19 +26,33 @@ def test_the_page_quotes_the_trials(table):
     assert f"\n{markdown(table)}\n\n" in PAGE
 
 
-# Only cnn needs the documented tolerance. In the other cells rounding has hardly grown.
-@pytest.mark.parametrize(
-    ("study", "hidden_size", "loss", "accuracy"),
-    [
-        (f"assin2-cnn-fasttext.e{CAP}", 20, 0.2, 0.03),
-        (f"sick-dual-fasttext.e{CAP}", 10, 1e-3, 2e-3),
-        ("sick-simple-fasttext.e5", 40, 1e-6, 1e-3),
-        ("assin2-concat-fasttext.e5", 20, 1e-6, 1e-3),
-    ],
-)
+# Study, hidden size, and the tolerances in any epoch's training loss and in test accuracy.
+# Rounding grows fastest in cnn, so its cell is a short one. In the others it has hardly grown.
+REPEATED = [
+    ("assin2-cnn-fasttext.e5", 20, 0.013, 0.03),
+    (f"sick-dual-fasttext.e{CAP}", 10, 1e-3, 2e-3),
+    ("sick-simple-fasttext.e5", 40, 1e-6, 1e-3),
+    ("assin2-concat-fasttext.e5", 20, 1e-6, 1e-3),
+]
+
+
+@pytest.mark.parametrize(("study", "hidden_size", "loss", "accuracy"), REPEATED)
 def test_training_a_cell_again_gives_its_recorded_result(
     shared_data, study, hidden_size, loss, accuracy
 ):
     found = gaps(study, hidden_size, config=shared_data / "nlitune.toml")
-    assert found["dev_loss"] <= loss
+    assert found["train_loss"] <= loss
+    assert found["dev_loss"] <= 2 * loss
     assert found["test_accuracy"] <= accuracy
+
+
+def test_no_other_learning_rate_would_pass_for_those_cells():
+    curves = pd.read_csv(RESULTS / "curves.csv.xz")
+    for study, hidden_size, loss, _ in REPEATED:
+        cells = TRIALS[(TRIALS["study"] == study) & (TRIALS["hidden_size"] == hidden_size)]
+        by_rate = curves.merge(cells[["study", "trial", "learning_rate"]]).pivot_table(
+            "train_loss", "epoch", "learning_rate"
+        )
+        others = by_rate.drop(columns=RATE).sub(by_rate[RATE], axis=0).abs().max()
+        assert len(others) == 4
+        assert others.min() > 2 * loss, study
