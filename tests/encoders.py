@@ -47,7 +47,7 @@ def write_encoder(folder, architecture="bert", seed=0, **settings):
 
 
 def write_project(folder, architecture="bert", pairs=96):
-    """A dataset `signs`, whose label is the hypothesis's last sign, and an encoder `small`."""
+    """A dataset `signs`, whose label is the hypothesis's last signs, and an encoder `small`."""
     generator = np.random.default_rng(0)
     for split, size in {"train": pairs, "dev": 30, "test": 30}.items():
         words = WORDS[:8] + UNSEEN * (split != "train")
@@ -56,7 +56,8 @@ def write_project(folder, architecture="bert", pairs=96):
             premise, hypothesis = (
                 " ".join(generator.choice(words, generator.integers(2, most))) for most in (14, 5)
             )
-            lines.append(f"{premise},{hypothesis} {'12!'[number % 3]},{LABELS[number % 3]}")
+            sign = " " + "12!"[number % 3]
+            lines.append(f"{premise},{hypothesis}{sign * 4},{LABELS[number % 3]}")
         (folder / f"{split}.csv").write_text("\n".join(lines))
     write_encoder(folder / "small", architecture)
     (folder / "nlitune.toml").write_text(
@@ -71,7 +72,7 @@ test = "test.csv"
 encoder = "small"
 
 [spaces.two]
-learning_rate = [1e-4, 1e-2]
+learning_rate = [1e-4, 5e-3]
 batch_size = 8
 """
     )

@@ -58,6 +58,9 @@ def retrain(
         int | None, typer.Option(help="Default: the study's cap, or that of --protocol.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Default: the study's own.")] = None,
+    precision: Annotated[
+        str | None, typer.Option(help="float32, tf32 or bfloat16. Default: the study's own.")
+    ] = None,
     device: Device = "auto",
     engine: Annotated[str, typer.Option(help="auto, reference or fused.")] = "auto",
     threads: Annotated[int | None, typer.Option(help="CPU cores to train on.")] = None,
@@ -77,6 +80,7 @@ def retrain(
             protocol=protocol,
             max_epochs=max_epochs,
             seed=seed,
+            precision=precision,
             device=device,
             engine=engine,
             threads=threads,

@@ -4,13 +4,14 @@ import logging
 import math
 import os
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from nlitune.data.embedding import first_rows
 from nlitune.data.loading import load_data
 from nlitune.data.vectors.scan import Vectors
-from nlitune.errors import NlituneError, require_at_least
+from nlitune.errors import NlituneError, require_at_least, suggest
 from nlitune.home import Home
 from nlitune.results.winner import Winner, find_winner
 from nlitune.serving import retraining
@@ -19,11 +20,13 @@ from nlitune.serving.model import TrainedModel
 from nlitune.serving.saving import Trained, save_model
 from nlitune.serving.trust import spec_of_study
 from nlitune.specs.loading import Catalog, load_catalog
-from nlitune.specs.protocols import Protocol
+from nlitune.specs.study import StudySpec
+from nlitune.specs.suffixes import PRECISIONS
 from nlitune.storage.connecting import open_database
 from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint
 from nlitune.training.engine import Weights
 from nlitune.training.engines import choose_backend, choose_device, use_threads
+from nlitune.training.families import cautions
 from nlitune.training.reference import predict_pairs
 from nlitune.training.scoring import mean_loss
 from nlitune.training.task import Task
@@ -57,16 +60,16 @@ def export(
     settings = winner.study.settings
     destination = _destination(out, ("export", study, settings.dataset), overwrite)
     weights = _weights_of(winner, home)
-    task = _task(winner, catalog, home, settings.dataset, settings.protocol, settings.seed)
+    task = _task(settings, catalog, home)
     if change := _change_of_data(winner, task):
         raise NlituneError(
             f'{change} since "{study}" ran, so its weights no longer fit. Put the files and '
             f"settings back, or train on today's data: nlitune retrain --study {study} --out {out}"
         )
     _check_dev_loss(winner, task, weights)
-    rows = _pretrained(catalog, task, home, count)
+    rows = _pretrained(settings, catalog, home, count)
     results = {key: winner.attributes[key] for key in _RESULTS if key in winner.attributes}
-    trained = Trained("export", task, catalog.datasets[task.dataset], weights, results)
+    trained = Trained("export", task, settings.dataset_in(catalog, home), weights, results)
     return save_model(destination, winner, trained, rows)
 
 
@@ -78,6 +81,7 @@ def retrain(
     protocol: str | None = None,
     max_epochs: int | None = None,
     seed: int | None = None,
+    precision: str | None = None,
     device: str = "auto",
     engine: str = "auto",
     threads: int | None = None,
@@ -88,27 +92,37 @@ def retrain(
 ) -> TrainedModel:
     """Train the parameters of the trial with the lowest dev loss afresh, and save as `export` does.
 
-    `dataset`, `protocol`, `max_epochs` and `seed` default to the study's own. The database is
-    only read. After an interruption, the same call continues from the last saved epoch.
+    `dataset`, `protocol`, `max_epochs`, `seed` and `precision` default to the study's own. The
+    database is only read. After an interruption, the same call continues from the last checkpoint.
     """
     count = _row_count(vocabulary)
     require_at_least(1, "max_epochs", max_epochs)
     require_at_least(0, "seed", seed)
     require_at_least(1, "threads", threads)
+    if precision not in (None, *PRECISIONS):
+        raise NlituneError(
+            f'There is no precision "{precision}". {suggest(str(precision), PRECISIONS)}'
+        )
     chosen_device = choose_device(device)
     catalog, home, winner = load_catalog(config), Home.locate(), _winner(study, storage)
     settings = winner.study.settings
-    spec = catalog.datasets[dataset or settings.dataset]
-    destination = _destination(out, ("retrain", study, spec.name), overwrite)
     rules = catalog.protocols[protocol] if protocol else settings.protocol
     rules = rules.model_copy(update={"max_epochs": max_epochs or rules.max_epochs})
-    task = _task(winner, catalog, home, spec.name, rules, settings.seed if seed is None else seed)
-    for warning in task.data.warnings:
+    changes = {"protocol": rules, "seed": seed, "precision": precision}
+    again = settings.model_copy(update={k: v for k, v in changes.items() if v is not None})
+    if dataset and dataset != settings.dataset:
+        again = again.model_copy(update={"dataset": dataset, "frames": None})
+    if max_epochs and winner.parameters.keys() & rules.searchable.keys() & {"train_epochs"}:
+        winner = replace(winner, parameters=winner.parameters | {"train_epochs": max_epochs})
+    spec = again.dataset_in(catalog, home)
+    destination = _destination(out, ("retrain", study, spec.name), overwrite)
+    task = _task(again, catalog, home)
+    for warning in (*task.data.warnings, *cautions(task, [winner.parameters])):
         logger.warning("%s", warning)
     if spec.name == settings.dataset and (change := _change_of_data(winner, task)):
         logger.warning('%s since "%s" ran. Training on today\'s data.', change, study)
     # Read now, so that a fault in the file does not wait for the end of a long training.
-    rows = _pretrained(catalog, task, home, count)
+    rows = _pretrained(again, catalog, home, count)
 
     if threads:
         use_threads(threads)
@@ -169,20 +183,17 @@ def _weights_of(winner: Winner, home: Home) -> Weights:
         ) from None
 
 
-def _task(
-    winner: Winner, catalog: Catalog, home: Home, dataset: str, protocol: Protocol, seed: int
-) -> Task:
-    settings = winner.study.settings
-    model = spec_of_study(settings.model, catalog)
-    data = load_data(catalog.datasets[dataset], catalog.embeddings[settings.embedding], home)
-    return Task(data, dataset, settings.embedding, model, protocol, seed)
+def _task(spec: StudySpec, catalog: Catalog, home: Home) -> Task:
+    model = spec_of_study(spec.model, catalog)
+    data = load_data(spec.dataset_in(catalog, home), catalog.embeddings[spec.embedding], home)
+    return Task(data, spec.dataset, spec.embedding, model, spec.protocol, spec.seed, spec.precision)
 
 
-def _pretrained(catalog: Catalog, task: Task, home: Home, count: int | None) -> Vectors | None:
-    if count == 0 or task.model.reads != "vectors":
+def _pretrained(spec: StudySpec, catalog: Catalog, home: Home, count: int | None) -> Vectors | None:
+    if count == 0 or spec.model.reads != "vectors":
         return None
-    language = catalog.datasets[task.dataset].language
-    return first_rows(catalog.embeddings[task.embedding], language, home, count)
+    language = spec.dataset_in(catalog, home).language
+    return first_rows(catalog.embeddings[spec.embedding], language, home, count)
 
 
 def _change_of_data(winner: Winner, task: Task) -> str | None:

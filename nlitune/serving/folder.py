@@ -22,7 +22,6 @@ WEIGHTS = "weights.safetensors"
 VECTORS = "vectors.safetensors"
 WORDS = "words.json"
 CODE = "model.py"
-CONFIG = "config.json"  # an encoder's
 _SCRATCH = ".nlitune-partial-"
 
 
@@ -105,7 +104,7 @@ def read_folder(folder: Path) -> Contents:
     """Read a model folder, refusing any file that is not the one that was written."""
     manifest = read_manifest(folder)
 
-    needed = {"vectors": {WORDS, VECTORS, WEIGHTS}, "tokens": {CONFIG}, "text": {WEIGHTS}}
+    needed = {"vectors": {WORDS, VECTORS, WEIGHTS}, "tokens": {"config.json"}, "text": {WEIGHTS}}
     try:
         for name in sorted(needed[manifest.model.reads].union(manifest.sha256)):
             path = folder / Path(name).name

@@ -34,7 +34,7 @@ class TrainedModel:
         self.labels = manifest.label_names
         self.parameters = dict(manifest.parameters)
         self.provenance: dict[str, Any] = manifest.provenance.model_dump()
-        self.manifest = self._manifest = manifest
+        self.manifest = manifest
         self._predictor = load_predictor(folder, contents, spec, device)
 
     def __repr__(self) -> str:

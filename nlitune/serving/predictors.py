@@ -19,7 +19,7 @@ from nlitune.models.building import Classifier, TextClassifier, build_model, wor
 from nlitune.models.contract import Network
 from nlitune.models.pretrained import Pretrained
 from nlitune.models.transformer import Transformer
-from nlitune.serving.folder import CONFIG, Contents
+from nlitune.serving.folder import Contents
 from nlitune.serving.manifest import Manifest
 from nlitune.serving.vocabulary import Vocabulary
 from nlitune.specs.models import ModelSpec
@@ -134,7 +134,7 @@ def load_predictor(
         given["embedding_size"] = vocabulary.width
     elif spec.reads == "tokens":
         given = {"encoder": Pretrained(folder, classes)}
-    elif CONFIG in manifest.sha256:
+    elif manifest.provenance.encoder:
         given["encoder"] = str(folder)
     with seeded_torch(0, torch.device("cpu")):  # leaves the caller's random stream alone
         module = build_model(spec, parameters, protocol, **given)

@@ -79,6 +79,14 @@ class EmbeddingSpec(Spec):
     def _from_switch(cls, given: Any) -> Any:
         return ({} if given else None) if isinstance(given, bool) else given
 
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _check_encoders(cls, names: Any) -> Any:
+        for name in names.values() if isinstance(names, dict) else ():
+            if not (isinstance(name, str | Path) and str(name).strip()):
+                raise ValueError(f"encoder must be a hub id or a folder, not {name!r}.")
+        return names
+
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
         if sum(map(bool, (self.files or self.train or self.normalize, self.encoder, self.raw))) > 1:
@@ -98,13 +106,15 @@ class EmbeddingSpec(Spec):
 
 
 def _for_language(entries: Mapping[str, T], language: str) -> T | None:
-    return entries.get(language) or entries.get(language.replace("_", "-").split("-")[0])
+    codes = {code.lower().replace("_", "-"): entry for code, entry in entries.items()}
+    code = language.strip().lower().replace("_", "-")
+    return entries.get(language) or codes.get(code) or codes.get(code.split("-")[0])
 
 
-def _encoder(given: object, folder: Path) -> Path | str:
+def _encoder(given: object, folder: Path) -> object:
     """A hub id as it is, or a folder taken from that of the file that names it."""
     if not isinstance(given, str) or not given.strip():
-        raise ValueError(f"encoder must be a hub id or a folder, not {given!r}.")
+        return given
     name = given.strip().removeprefix("https://huggingface.co/")
     path = folder / Path(name).expanduser()
     is_id = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*(@[\w./-]+)?", name) and not path.is_dir()

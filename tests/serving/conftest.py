@@ -32,7 +32,9 @@ def own_imports(monkeypatch):
     """A user's module that one test imports is not there for the next."""
 
     def forget():
-        for name in [n for n in sys.modules if n.startswith(("pooled", "own_", "nlitune_saved"))]:
+        for name in [
+            n for n in sys.modules if n.startswith(("pooled", "trigrams", "own_", "nlitune_saved"))
+        ]:
             del sys.modules[name]
 
     forget()

@@ -1,4 +1,4 @@
-"""The two how-to pages, followed block by block."""
+"""The how-to pages, followed block by block."""
 
 import re
 import shlex
@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 import nlitune
-from tests.serving.project import write_pairs, write_vectors
+from tests.encoders import write_project
+from tests.serving.project import edit, write_pairs, write_vectors
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -21,7 +22,7 @@ def follow(page, nlitune_cli):
                 file.write(code)
         elif language == "python":
             exec(code, {})
-        else:
+        elif language == "sh":
             for line in code.splitlines():
                 command, _, target = line.partition(" > ")
                 program, *arguments = shlex.split(command)
@@ -53,6 +54,16 @@ def test_a_users_own_model(nlitune_cli):
         '[embeddings.glove100]\nen = "vectors.vec"\n'
     )
     follow("own-model.md", nlitune_cli)
-    assert nlitune.load_trials()["state"].tolist() == ["COMPLETE"] * 4
+    assert nlitune.load_trials()["state"].tolist() == ["COMPLETE"] * (4 + 4)
     assert nlitune.load_model("pooled-model").provenance["results"]["test_accuracy"] > 0.9
     assert Path("pooled-model/model.py").read_text() == Path("pooled.py").read_text()
+
+
+def test_a_pretrained_transformer(nlitune_cli, capsys):
+    # A generated corpus and a tiny encoder stand in for the page's.
+    config = write_project(Path(), pairs=24) / "nlitune.toml"
+    edit(config, "datasets.signs", "datasets.sick2014")
+    edit(config, "embeddings.small", "embeddings.minilm")
+    follow("transformers.md", nlitune_cli)
+    assert "'score'" in capsys.readouterr().out
+    assert nlitune.load_trials()["state"].tolist() == ["COMPLETE"] * 6

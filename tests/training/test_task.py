@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from nlitune.errors import NlituneError
 from nlitune.training.reference import ReferenceEngine
 from nlitune.training.task import derive_seed
 from tests.tasks import fresh_starts, make_task
@@ -53,3 +54,18 @@ def test_the_reference_engine_is_a_plain_training_loop():
             (-scores[0, split.labels[row]] / len(rows)).backward()
         adam.step()
     torch.testing.assert_close(engine.state(0).weights, dict(classifier.state_dict()))
+
+
+@pytest.mark.parametrize("model", ["concat", "bow", "calypso"])
+@pytest.mark.parametrize("hidden_size", [10**6, 10**30])
+def test_a_huge_model_is_refused_in_one_line(model, hidden_size):
+    with pytest.raises(NlituneError, match=r"\A.*cannot be built.*(limit of|fit in memory).*\Z"):
+        make_task(model).build({"hidden_size": hidden_size})
+
+
+def test_the_names_of_adamw_and_schedules_are_a_models_own_under_plain_adam():
+    point = {"weight_decay": 0.5, "warmup_ratio": 7, "train_epochs": "many"}
+    task = make_task()
+    assert task.protocol.overridden_by(point) == task.protocol
+    with pytest.raises(NlituneError, match='optimizer = "adamw"'):
+        task.build({"hidden_size": 3, "weight_decay": 0.5})

@@ -1,0 +1,157 @@
+"""One grid of MiniLM on SICK, by nlitune and by Hugging Face's `Trainer.hyperparameter_search`.
+
+    python -m tests.benchmarks.transformer [--share 0.1] [--precision bfloat16] [--threads 1]
+
+The rivals take turns in one process, on the same pairs, and are timed in CPU seconds from the
+encoder's name to their last trial's end. Both evaluate on dev three times an epoch. The Trainer
+pads dynamically and saves nothing. nlitune also tests each trial, and writes its checkpoints and
+its database.
+"""
+
+import argparse
+import logging
+import math
+import os
+import tempfile
+import time
+from contextlib import redirect_stdout
+
+import numpy as np
+import optuna
+import pandas as pd
+import torch
+import transformers
+
+import nlitune
+from nlitune.data.splits import read_splits
+from nlitune.home import Home
+from nlitune.models.pretrained import load_once
+from nlitune.specs.loading import load_catalog
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+RATES = [5e-5, 1e-4]
+CASES = {"every layer": (None, 1.8), "the top third": (2, 3.5)}  # trained layers, least speed-up
+
+
+def sample_of_sick(share):
+    splits = read_splits(load_catalog().datasets["sick2014"], Home.locate())
+    frames = {
+        name: pd.DataFrame([p[:3] for p in part.pairs], columns=["premise", "hypothesis", "label"])
+        for name, part in splits.parts.items()
+    }
+    return {name: frame.sample(frac=share, random_state=0) for name, frame in frames.items()}
+
+
+def with_nlitune(frames, trained_layers, options):
+    """Returns the lowest dev loss, as `with_trainer` does."""
+    load_once.cache_clear()
+    frozen = {} if trained_layers is None else {"trained_layers": trained_layers}
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["NLITUNE_HOME"] = home
+        run = nlitune.optimize(
+            "sample-transformer-minilm",
+            datasets={"sample": frames},
+            space={"learning_rate": RATES, **frozen},
+            precision=options.precision,
+            threads=options.threads,
+            device="cpu",
+        )
+        return run.trials["dev_loss"].min()
+
+
+def with_trainer(frames, trained_layers, options, sampling="random"):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(ENCODER)
+    labels = sorted(set(frames["train"]["label"]))
+    train, dev = (
+        [
+            {**tokenizer(p, h, truncation=True, max_length=128), "labels": labels.index(label)}
+            for p, h, label in frames[name].itertuples(index=False)
+        ]
+        for name in ("train", "dev")
+    )
+
+    def new_model():
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            ENCODER, num_labels=len(labels)
+        )
+        if trained_layers is not None:
+            for frozen in (model.bert.embeddings, *model.bert.encoder.layer[:-trained_layers]):
+                for module in frozen.requires_grad_(False).modules():
+                    if isinstance(module, torch.nn.Dropout):
+                        module.p = 0.0
+        return model
+
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(None):
+        arguments = transformers.TrainingArguments(
+            folder,
+            use_cpu=True,
+            bf16=options.precision == "bfloat16",
+            per_device_train_batch_size=32,
+            per_device_eval_batch_size=32,
+            num_train_epochs=3,
+            warmup_steps=0.1,
+            weight_decay=0.01,
+            train_sampling_strategy=sampling,
+            eval_strategy="steps",
+            eval_steps=math.ceil(len(train) / 32 / 3),
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        trainer = transformers.Trainer(
+            model_init=new_model,
+            args=arguments,
+            train_dataset=train,
+            eval_dataset=dev,
+            data_collator=transformers.DataCollatorWithPadding(tokenizer),
+        )
+        best = trainer.hyperparameter_search(
+            hp_space=lambda trial: {
+                "learning_rate": trial.suggest_categorical("learning_rate", RATES)
+            },
+            n_trials=len(RATES),
+            backend="optuna",
+            sampler=optuna.samplers.GridSampler({"learning_rate": RATES}),
+            pruner=optuna.pruners.NopPruner(),
+        )
+    return best.objective
+
+
+RIVALS = {
+    "nlitune": with_nlitune,
+    "Trainer": with_trainer,
+    "Trainer, grouped by length": lambda *given: with_trainer(*given, "group_by_length"),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--share", type=float, default=0.1, help="of each of SICK's splits")
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=1)
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    logging.disable(logging.WARNING)
+    frames, few, missed = sample_of_sick(options.share), sample_of_sick(0.004), False
+    for rival in (with_nlitune, with_trainer):  # so that neither is timed on its imports
+        rival(few, 1, options)
+    print(options, {name: len(frame) for name, frame in frames.items()}, flush=True)
+    for case, (trained_layers, least) in CASES.items():
+        seconds = {name: [] for name in RIVALS}
+        for name in [*RIVALS] * options.rounds:
+            started = time.process_time()
+            loss = RIVALS[name](frames, trained_layers, options)
+            seconds[name].append(time.process_time() - started)
+            print(f"{case}: {name}: {seconds[name][-1]:.1f} s, dev loss {loss:.3f}", flush=True)
+        ours, shuffled, grouped = map(np.median, seconds.values())
+        print(f"{case}: {shuffled / ours:.2f}× the Trainer, {grouped / ours:.2f}× it grouped")
+        missed |= shuffled / ours < least
+    raise SystemExit(missed)
+
+
+if __name__ == "__main__":
+    main()
