@@ -9,8 +9,6 @@ import typer
 
 from nlitune.cli import console
 
-_SPELT_OUT = str.maketrans({"ρ": "rho", "×": "x", "−": "-", "±": "+/-"})
-
 
 def analyze(
     studies: console.Studies = None,
@@ -65,7 +63,7 @@ def analyze(
         hypothesis=hypothesis,
     )
     width = min(100, shutil.get_terminal_size().columns)
-    for line in _encodable(analysis.summary, console.out.encoding).splitlines():
+    for line in analysis.summary.splitlines():
         if console.out.is_terminal and not line.startswith("    "):  # a command is never folded
             line = textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False)
         console.out.print(line)
@@ -73,10 +71,3 @@ def analyze(
         console.out.print(f"\nReport: {analysis.report}")
     else:
         console.err.print("\nAdd --out DIR for the full report, with its figures and tables.")
-
-
-def _encodable(text: str, encoding: str) -> str:
-    """The text for a stream that may lack its symbols, as a pipe on Windows does."""
-    if encoding.startswith("utf"):
-        return text
-    return text.translate(_SPELT_OUT).encode(encoding, "replace").decode(encoding)

@@ -1,10 +1,12 @@
 """Studies in print: the closing summary of a run, and the tables that `status` shares with it."""
 
+import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from nlitune import phrases
 from nlitune.cli.console import out, print_named_rows, print_table
+from nlitune.report import advice
 from nlitune.results.status import CellStatus, StudyStatus
 from nlitune.storage.cells import CellState
 
@@ -13,7 +15,7 @@ MOST_IN_FULL = 3
 
 
 def print_summary(studies: Sequence[StudyStatus]) -> None:
-    """Each study's winner by dev loss, beside the majority baseline."""
+    """Each study's winner by dev loss, beside the majority baseline, and what limits it."""
     if len(studies) <= MOST_IN_FULL:
         for study in studies:
             _print_study(study)
@@ -23,6 +25,11 @@ def print_summary(studies: Sequence[StudyStatus]) -> None:
             ("study", "done", "winner by dev loss", "dev", "test", "majority"),
             map(_row, studies),
         )
+    won = [study for study in studies if study.best]
+    for warning in dict.fromkeys(filter(None, map(_leak, won))):
+        out.print(f"\n! {warning}")
+    for extension in _extensions(won):
+        out.print(f"\n{advice.EXTEND}\n\n{textwrap.indent(extension, '    ')}")
     print_failures(studies)
 
 
@@ -37,8 +44,7 @@ def print_cells(study: StudyStatus, state: CellState) -> None:
                 (
                     cell.trial,
                     phrases.point(_varying(study, cell)),
-                    cell.epochs,
-                    cell.best_epoch,
+                    *(f"{round(epoch, 2):g}" for epoch in (cell.epochs, cell.best_epoch)),
                     phrases.loss(cell.dev_loss),
                     phrases.percent(cell.dev_accuracy),
                 )
@@ -74,16 +80,42 @@ def _print_study(study: StudyStatus) -> None:
     majority = study.study.record.baselines["majority"]
     title = "Winner by dev loss" if study.is_complete else "Best so far by dev loss"
     out.print(f"  {title}: trial {best.trial}, {phrases.point(best.parameters)}")
-    out.print(
-        f"  dev loss {phrases.loss(best.dev_loss)} at epoch {best.best_epoch} of {best.epochs}"
-    )
+    at, epochs = (f"{round(epoch, 2):g}" for epoch in (best.best_epoch, best.epochs))
+    out.print(f"  dev loss {phrases.loss(best.dev_loss)} at epoch {at} of {epochs}")
     for split, score in (("dev", best.dev_accuracy), ("test", best.test_accuracy)):
         if score is not None:
             out.print(f"  {split} accuracy {score:.1%} (majority class {majority[split]:.1%})")
     if best.stop_reason == "max_epochs" and not best.converged:
-        out.print(
-            "  Not converged: it was still improving at the cap. A higher --max-epochs helps."
-        )
+        why = "its last epoch was its best" if at == epochs else "the cap came soon after its best"
+        out.print(f"  It may not have converged: {why}. Try a higher --max-epochs.")
+
+
+def _leak(study: StudyStatus) -> str:
+    record, dataset = study.study.record, study.study.settings.dataset
+    leak = advice.leak(dataset, record.pairs["test"], None, record.pairs["dev"])
+    return advice.leak_warning(dataset, *leak) if leak else ""
+
+
+def _extensions(studies: Sequence[StudyStatus]) -> Iterator[str]:
+    """For each kind of finished grid, how to widen it past each dataset's winner."""
+    kinds = defaultdict(list)
+    for study in studies:
+        spec = study.study.settings
+        if study.is_complete and spec.sampler == "grid":
+            kinds[spec.fingerprint, spec.pruner, spec.tag].append((study.best, spec))
+    for alike in kinds.values():
+        worst_first = sorted(alike, key=lambda both: -both[0].dev_loss)
+        winners = {
+            spec.dataset: (spec.base_name, best.parameters, spec.space.grid())
+            for best, spec in worst_first
+        }
+        like, seeds = alike[0][1], {spec.seed for _, spec in alike}
+        options = {"protocol": like.protocol.name, "pruner": like.pruner, "tag": like.tag}
+        options |= {"max-epochs": like.protocol.max_epochs, "seed": min(seeds), "seeds": len(seeds)}
+        if text := advice.wider_grid(
+            like.space.name, winners.values(), options, studies[0].options
+        ):
+            yield text
 
 
 def _row(study: StudyStatus) -> tuple[str, ...]:

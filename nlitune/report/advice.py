@@ -4,7 +4,7 @@ import json
 import math
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from nlitune.analysis.edges import Axes, beyond
 from nlitune.specs.axes import by_thesis_order
@@ -42,11 +42,15 @@ def leak_warning(dataset: str, leaked: int, dev_pairs: int) -> str:
 
 
 def wider_grid(
-    space: str, winners: Iterable[tuple[str, Parameters, Axes]], options: Mapping[str, object]
+    space: str,
+    winners: Iterable[tuple[str, Parameters, Axes]],
+    options: Mapping[str, object],
+    where: Sequence[str] = (),
 ) -> str:
     """A `[spaces]` table that reaches one step past the winners, and the command that runs it.
 
-    Each winner comes with its study's base name and its grid. Empty if no grid can be widened.
+    Each winner comes with its study's base name and its grid. `where` holds the options that name
+    the database and the configuration. The text is empty if no grid can be widened.
     """
     studies, axes = [], dict[str, set[object]]()
     for study, point, grid in winners:
@@ -64,7 +68,7 @@ def wider_grid(
         f"{key} = {json.dumps(sorted(values, key=_numbers_first), ensure_ascii=False)}"
         for key, values in sorted(axes.items(), key=lambda axis: by_thesis_order(axis[0]))
     ]
-    command = shlex.join(["nlitune", "optimize", *studies, "--space", name, *flags])
+    command = shlex.join(["nlitune", "optimize", *studies, "--space", name, *flags, *where])
     return "\n".join([f"[spaces.{name}]", *lines, "", command])
 
 

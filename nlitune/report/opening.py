@@ -4,7 +4,7 @@ Its figures are plain HTML, so they need no script and show in a notebook too. A
 percentage of its width or height.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,7 +61,7 @@ def panels(setup: Setup, tables: Tables) -> dict[str, Panels]:
     }
 
 
-def extension(setup: Setup) -> str:
+def extension(setup: Setup, where: Sequence[str]) -> str:
     """How to widen the grid where a dataset's winner lies on its edge; empty if none does."""
     if setup.sampler != "grid" or setup.ranked.empty:
         return ""
@@ -73,6 +73,7 @@ def extension(setup: Setup) -> str:
         like[["protocol", "pruner", "tag", "precision"]].to_dict()
         | {"max-epochs": int(like["max_epochs"]) if pd.notna(like["max_epochs"]) else None}
         | {"seed": seeds.min().max(), "seeds": seeds.nunique().min()},
+        where,
     )
 
 

@@ -57,7 +57,7 @@ class Report:
     curves: Curves
     tables: Tables
     board: Comparison
-    unfinished: Sequence[StudyStatus] = ()
+    states: Sequence[StudyStatus] = ()
     surface: Sequence[str] | None = None
     attention: Figure | None = None
 
@@ -85,8 +85,12 @@ class Report:
         tables = compute_tables(
             setups, curves, results.predictions, replay_seeds=replay_seeds, confirmed=confirmed
         )
-        unfinished = [study for study in status.studies if study.state != "done"] if status else []
-        return cls(setups, curves, tables, board, unfinished, surface, attention)
+        states = status.studies if status else ()
+        return cls(setups, curves, tables, board, states, surface, attention)
+
+    @property
+    def unfinished(self) -> list[StudyStatus]:
+        return [study for study in self.states if study.state != "done"]
 
     @cached_property
     def own(self) -> dict[str, Tables]:
@@ -101,10 +105,10 @@ class Report:
     def analysis(self, page: Path | None = None) -> Analysis:
         several = len(self.setups) > 1
         texts = tuple(f"[{f.setup}] " * (several and f.setup != "") + f.text for f in self.findings)
-        inline = templates.get_template("inline.html").render(
-            screen=self._first_screen(self.setups[0])
-        )
-        return Analysis(self._summary(), texts, dict(self.tables), page, (*self.findings,), inline)
+        screen = self._first_screen(self.setups[0])
+        inline = templates.get_template("inline.html").render(screen=screen)
+        summary = self._summary(screen)
+        return Analysis(summary, texts, dict(self.tables), page, tuple(self.findings), inline)
 
     def file(self, name: str) -> str | None:
         """The text of one of the report's files, or None if there is no such file."""
@@ -135,19 +139,18 @@ class Report:
             "findings": findings,
             "answers": opening.answers(findings),
             "panels": opening.panels(setup, self.own[setup.name]),
-            "extension": opening.extension(setup),
+            "extension": opening.extension(setup, self.states[0].options if self.states else ()),
         }
 
-    def _summary(self) -> str:
+    def _summary(self, screen: dict[str, Any]) -> str:
         """The first screen in words. A leak is always named, whatever else is wrong."""
-        setup, *others = self.setups
-        findings = [found for found in self.findings if found.setup == setup.name]
-        lines = [f"{findings[0].text} Setup: {setup.name}."]
+        findings, others = screen["findings"], self.setups[1:]
+        lines = [f"{findings[0].text} Setup: {screen['name']}."]
         lines += [f"! {found.text}" for found in findings if found.code == "unfinished"]
         if states := Counter(study.state for study in self.unfinished):
             tally = listing(f"{count(n, 'study')} {state}" for state, n in states.items())
             lines.append(f"! {tally}. `nlitune status` says more.")
-        for answer in opening.answers(findings):
+        for answer in screen["answers"]:
             found = answer.finding
             lines += ["", " ".join([answer.question, *found.headline]).strip(), f"  {found.text}"]
             lines += [
@@ -155,7 +158,7 @@ class Report:
                 for f in findings
                 if f is answer.caveat or (f.topic, f.code) == (found.topic, "leak")
             ]
-        if extension := opening.extension(setup):
+        if extension := screen["extension"]:
             lines += ["", EXTEND, "", textwrap.indent(extension, "    ")]
         if others:
             lines += ["", f"The report has {count(len(others), 'more setup')}, analysed apart."]

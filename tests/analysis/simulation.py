@@ -73,9 +73,9 @@ def tables_of(trials, curves=None, predictions=None, replay_seeds=0):
     return compute_tables(setups, Curves(curves), predictions, replay_seeds=replay_seeds)
 
 
-def said(findings, tables):
-    """What a function of `analysis.findings` says of some tables."""
-    return "\n".join(finding.text for finding in findings(tables))
+def findings_in(topic, tables):
+    """The values of each finding of a module of `report.findings`, by its code."""
+    return {finding.code: finding.values for finding in topic.findings(tables)}
 
 
 def realistic(

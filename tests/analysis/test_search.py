@@ -6,14 +6,14 @@ import pytest
 
 from nlitune.analysis.budget import best_of_n_weights
 from nlitune.analysis.replay import EVERY_EPOCH_UNTIL, Grid, by_tpe, in_order
-from nlitune.report.findings import across
+from nlitune.report.findings import across, search
 from nlitune.search.pruners import Pruner, Scoreboard
 from tests.analysis.simulation import (
     curves_of,
+    findings_in,
     grid_trials,
     noisy_trials,
     rising,
-    said,
     tables_of,
 )
 
@@ -111,6 +111,7 @@ def test_planted_replay():
     assert b.found_best["cohort + median"] == 0
     assert b.regret_at_100["cohort + median"] == pytest.approx(0.41 - 0.01)
     assert 0 < b.found_best["random + median"] < 1
+    assert findings_in(search, tables)["pruning"]["found_best"]["cohort + median"] == 0.5
     by_budget = tables["replay_curves"].query("dataset == 'a' and strategy == 'grid'")
     assert list(by_budget.loss_regret[4::5]) == pytest.approx(np.arange(9, -1, -1) / 100)
 
@@ -132,5 +133,5 @@ def test_a_real_search_stands_beside_the_grid_with_its_protocol():
     assert (row.strategy, row.trials, row.pruned, row.epochs) == ("tpe + median", 12, 3, 48)
     assert (row.grid_study, row.grid_epochs) == ("a-m-e", 250)
     assert (row.dev_loss, row.grid_dev_loss) == pytest.approx((0.39, 0.26))
-    assert "in 48 epochs to the grid's 250" in said(across.findings, tables_of(trials))
+    assert findings_in(across, tables_of(trials))["real_search"]["grid_epochs"] == 250
     assert tables_of(pd.concat([tpe, other]))["searches"].note.item() == "no comparable grid"

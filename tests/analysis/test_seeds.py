@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from nlitune.report.findings import tuning
-from tests.analysis.simulation import grid_trials, noisy_trials, rising, said, tables_of
+from tests.analysis.simulation import findings_in, grid_trials, noisy_trials, rising, tables_of
 
 
 def signal_and_noise(seeds):
@@ -43,7 +43,7 @@ def test_one_seed_is_said():
     trials = grid_trials(rising)
     tables = tables_of(trials)
     assert {*tables["ceilings"].note, *tables["seed_noise"].note} == {"undefined: one seed only"}
-    assert "With one seed only" in said(tuning.findings, tables)
+    assert "one_seed" in findings_in(tuning, tables)
 
 
 def test_the_interval_of_a_range_is_tukeys():
@@ -56,9 +56,23 @@ def test_the_interval_of_a_range_is_tukeys():
 
 
 def test_noise_alone_is_not_called_an_effect():
-    assert "more than seed noise in 0 of 2 studies" in said(
-        tuning.findings, tables_of(noisy_trials(seeds=(0, 1, 2)))
+    for trials, real in ((noisy_trials(seeds=(0, 1, 2)), 0), (signal_and_noise((0, 1, 2)), 2)):
+        noise = findings_in(tuning, tables_of(trials))["seed_noise"]
+        assert (noise["above_noise"], noise["tested"]) == (real, 2)
+
+
+def test_two_erratic_cells_do_not_set_the_seed_noise():
+    def score(dataset, model, embedding, cell, seed):
+        return 0.5 + cell / 100 + seed * (0.2 if cell < 2 else 0.002)
+
+    tables = tables_of(grid_trials(score, "a", seeds=(0, 1)))
+    assert tables["seed_noise"].seed_sd[0] > 0.03
+    assert findings_in(tuning, tables)["seed_noise"]["sd"] == pytest.approx(
+        {"a": 0.002 / math.sqrt(2)}
     )
-    assert "more than seed noise in 2 of 2 studies" in said(
-        tuning.findings, tables_of(signal_and_noise((0, 1, 2)))
-    )
+
+
+def test_one_cell_has_seed_noise_too():
+    trials = signal_and_noise(range(5)).query("dataset == 'a' and cell == 0")
+    noise = findings_in(tuning, tables_of(trials))["seed_noise"]
+    assert noise["sd"] == pytest.approx({"a": trials.test_accuracy.std()})

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from nlitune.analysis.setups import split_setups
-from nlitune.report.findings import across, transfer, tuning
-from tests.analysis.simulation import grid_trials, rising, said, tables_of
+from nlitune.report.findings import extent, transfer, tuning
+from tests.analysis.simulation import findings_in, grid_trials, rising, tables_of
 
 
 def opposed(dataset, model, embedding, cell, seed):
@@ -59,7 +59,6 @@ def test_a_study_run_again_under_a_new_name_is_no_second_seed():
     tables = tables_of(trials)
     assert list(tables["setups"].setup) == ["grid", "grid, study renamed"]
     assert set(tables["seed_noise"].note) == {"undefined: one seed only"}
-    assert "2 setups" in said(across.findings, tables)
 
 
 def test_values_match_whatever_type_stored_them():
@@ -90,9 +89,65 @@ def test_unfinished_cells_are_counted_in_view():
     tables = tables_of(trials)
     row = tables["coverage"].iloc[0]
     assert (row.complete, row.pruned, row.failed, row.running, row.missing) == (15, 1, 2, 3, 4)
-    text = "".join(
-        said(part, tables) for part in (tuning.extent, tuning.findings, transfer.findings)
+    assert findings_in(extent, tables)["left_out"] == {
+        "pruned": 1,
+        "failed": 2,
+        "running": 3,
+        "missing": 4,
+    }
+    assert findings_in(extent, tables)["unfinished"] == {"trials": 7}
+    assert "one_dataset" in findings_in(transfer, tables)
+    assert findings_in(tuning, tables)["range"]["ranges"] == pytest.approx({"a": 0.14})
+
+
+def test_a_setup_that_can_show_transfer_comes_before_a_larger_one():
+    large = grid_trials(rising, "a", "mnop", tag="large")
+    untuned = grid_trials(rising, "abc", tag="untuned").query("cell == 0")
+    names = [setup.name for setup in split_setups(pd.concat([large, untuned, grid_trials(rising)]))]
+    assert names == ["grid", "grid, tag large", "grid, tag untuned"]
+
+
+def test_the_trials_of_confirm_enter_no_statistic():
+    search = grid_trials(rising, confirms="")
+    repeats = grid_trials(lambda *_: 0.99, seeds=(1001, 1002), confirms="a-m-e").query("cell == 3")
+    alone = tables_of(search)
+    for name, table in tables_of(pd.concat([search, repeats])).items():
+        pd.testing.assert_frame_equal(table, alone[name])
+
+
+def keyed(trials, space):
+    return trials.assign(
+        space=space,
+        settings_fingerprint=space,
+        study=trials.study + "." + space,
+        planned=trials.groupby("study").cell.transform("size"),
+        trial_key=trials.study + trials.cell.astype(str),
     )
-    assert "1 pruned, 2 failed, 3 running and 4 missing. The run is unfinished" in text
-    assert "there is one dataset only" in text
-    assert "rises by 14.0 points on a" in text
+
+
+@pytest.mark.parametrize("reused", [range(20), range(7)], ids=["finished", "under way"])
+def test_a_grid_and_its_extension_are_one_grid(reused):
+    whole = grid_trials(rising)
+    wide = keyed(whole.query("dataset == 'a'"), "wide")
+    wide = wide[wide.cell.isin(reused) | (wide.cell >= 20)]
+    tables = tables_of(pd.concat([keyed(whole.query("cell < 20"), "small"), wide]))
+    assert list(tables["setups"].space) == ["small + wide"]
+    assert list(tables["coverage"].study) == ["a-m-e.wide", "b-m-e.small"]
+    assert list(tables["coverage"].complete) == list(tables["coverage"].planned) == [25, 20]
+    assert list(tables["winners"].n) == [25, 20]
+    assert list(tables["winners"].edge) == ["highest learning_rate, highest hidden_size"] * 2
+    assert list(tables["spearman"].n) == [20, 20]
+
+
+def test_grids_that_share_no_trial_or_no_cap_stay_apart():
+    whole = grid_trials(rising, "a")
+    apart = [keyed(whole.head(10), "low"), keyed(whole.tail(15), "high")]
+    longer = keyed(whole, "all").assign(max_epochs=9)
+    assert len(split_setups(pd.concat([*apart, longer]))) == 3
+
+
+def test_a_point_proposed_twice_counts_once():
+    trials = keyed(grid_trials(rising, "a", sampler="random").head(4), "s")
+    tables = tables_of(pd.concat([trials, trials.tail(1).assign(trial=4)]).assign(planned=5))
+    assert (tables["winners"].n[0], len(tables["budget"])) == (4, 4)
+    assert tables["coverage"].missing[0] == 0

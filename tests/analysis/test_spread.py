@@ -9,10 +9,10 @@ from nlitune.report.findings import tuning
 from tests.analysis.simulation import (
     RATES,
     SIZES,
+    findings_in,
     grid_trials,
     noisy_trials,
     rising,
-    said,
     tables_of,
 )
 
@@ -22,12 +22,12 @@ def test_ranges_leave_out_unfinished_cells():
     trials.loc[[0, 30], ["state", "test_accuracy"]] = ["PRUNED", 0.01]
     scores = trials[trials.state == "COMPLETE"].groupby("study").test_accuracy
     tables = tables_of(trials.sample(frac=1, random_state=0))
-    found = tables["ranges"]
-    assert list(found.worst) == list(scores.min())
-    assert list(found.best) == list(scores.max())
-    assert list(found["range"]) == pytest.approx(list(scores.agg(np.ptp)))
-    assert list(found.n) == [24, 24, *[25] * 6]
-    assert list(found.left_out) == [1, 1, *[0] * 6]
+    table = tables["ranges"]
+    assert list(table.worst) == list(scores.min())
+    assert list(table.best) == list(scores.max())
+    assert list(table["range"]) == pytest.approx(list(scores.agg(np.ptp)))
+    assert list(table.n) == [24, 24, *[25] * 6]
+    assert list(table.left_out) == [1, 1, *[0] * 6]
     on_a, summary = scores.agg(np.ptp)[:4], tables["range_summary"].iloc[0]
     assert [summary.mean_range, summary.median_range, summary.largest_range] == pytest.approx(
         [on_a.mean(), on_a.median(), on_a.max()]
@@ -42,7 +42,32 @@ def test_the_range_among_the_converged_cells_leaves_the_laggards_out():
         assert list(table.n_converged) == [5, 1]
         assert list(table.range_converged) == pytest.approx([0.04, np.nan], nan_ok=True)
     assert list(tables["range_summary"].unconverged) == pytest.approx([0.8, 0.96])
-    assert "mean range is 4.0 points on a (5 of 25 cells)." in said(tuning.findings, tables)
+    assert findings_in(tuning, tables)["range_converged"]["ranges"] == pytest.approx({"a": 0.04})
+    assert findings_in(tuning, tables)["not_converged"]["share"] == pytest.approx(0.88)
+
+
+@pytest.mark.parametrize(("majority", "span", "gain"), [(0.55, 0.19, 0.08), (0.65, 0.09, 0.05)])
+def test_nothing_is_gained_below_the_majority_class(majority, span, gain):
+    trials = grid_trials(rising, "a", majority_test_accuracy=majority)
+    trials.loc[0, "test_accuracy"] = 0.21
+    trials.loc[20, "dev_loss"] = 0.01  # at 70%, where the median cell has 62% and the best 74%
+    tables = tables_of(trials)
+    assert tables["ranges"]["range"][0] == pytest.approx(0.53)
+    assert findings_in(tuning, tables)["range"]["ranges"] == pytest.approx({"a": span})
+    assert findings_in(tuning, tables)["tuning_gain"]["gain"] == pytest.approx(gain)
+
+
+def test_the_largest_share_of_variance_pools_the_interactions_as_the_figure_does():
+    def score(dataset, model, embedding, cell, seed):
+        m, rate, size = (2 * bit - 1 for bit in ("mn".index(model), cell // 5, cell % 5))
+        return 0.5 + 0.03 * rate + 0.025 * (m * rate + m * size)
+
+    tables = tables_of(grid_trials(score, "a", "mn").query("cell in (0, 1, 5, 6)"))
+    assert (
+        tables["variance"].query("model == 'all'").nlargest(1, "share").term.item()
+        == "learning_rate"
+    )
+    assert findings_in(tuning, tables)["variance"]["terms"] == {"a": "interactions"}
 
 
 def test_one_cell_has_no_range():

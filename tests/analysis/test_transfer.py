@@ -12,10 +12,10 @@ from nlitune.analysis.correlation import adjusted_means, spearman
 from nlitune.report.findings import across, transfer
 from tests.analysis.simulation import (
     curves_of,
+    findings_in,
     grid_trials,
     noisy_trials,
     rising,
-    said,
     tables_of,
 )
 
@@ -114,22 +114,68 @@ def test_a_strong_models_holes_do_not_pass_for_transfer():
 
 
 @pytest.mark.parametrize(
-    ("on_b", "rho", "regret", "words"),
+    ("on_b", "rho", "regret", "code"),
     [
-        (lambda cell: cell, 1, 0, "agree strongly on which cells are best"),
-        (lambda cell: 24 - cell, -1, 0.24, "rank the cells in opposite orders"),
-        (lambda cell: abs(cell - 12), 0, None, "no clear agreement"),
+        (lambda cell: cell, 1, 0, "ranks_agree"),
+        (lambda cell: 24 - cell, -1, 0.24, "ranks_opposed"),
+        (lambda cell: abs(cell - 12), 0, None, "ranks_unclear"),
     ],
     ids=["perfect", "reversed", "none"],
 )
-def test_planted_transfer(on_b, rho, regret, words):
+def test_planted_transfer(on_b, rho, regret, code):
     trials = grid_trials(lambda d, m, e, cell, s: 0.5 + (cell if d == "a" else on_b(cell)) / 100)
     tables = tables_of(trials)
     assert list(tables["spearman"].rho) == pytest.approx([rho, rho])
     if regret is not None:
         assert list(tables["regret"].regret) == pytest.approx([regret, regret])
         assert list(tables["regret"].random_regret) == pytest.approx([0.12, 0.12])
-    assert words in said(transfer.findings, tables)
+    assert code in findings_in(transfer, tables)
+
+
+def peak_at(cell):
+    return lambda other: 0.7 - abs(other - cell) / 100
+
+
+@pytest.mark.parametrize(
+    ("on_a", "on_b", "code", "regret", "rule_regret"),
+    [
+        (peak_at(24), peak_at(24), "transfer_no_better_than_rule", 0, 0),
+        (peak_at(4), peak_at(4), "transfer_helps", 0, 0.2),
+        (peak_at(0), peak_at(24), "transfer_no_better_than_random", 0.24, 0.12),
+    ],
+)
+def test_transfer_is_set_against_what_needs_no_source(on_a, on_b, code, regret, rule_regret):
+    tables = tables_of(grid_trials(lambda d, m, e, cell, s: (on_a if d == "a" else on_b)(cell)))
+    values = findings_in(transfer, tables)[code]
+    assert (values["regret"], values["rule_regret"]) == pytest.approx((regret, rule_regret))
+
+
+def test_the_random_trials_that_match_a_borrowed_winner():
+    # The best of n draws from 0 to 24 is 26 n / (n + 1) − 1 on average, which reaches 20 at n = 5.
+    trials = grid_trials(lambda d, m, e, cell, s: peak_at(20 if d == "a" else 24)(cell))
+    assert tables_of(trials)["regret"].query("target == 'b'").random_trials.item() == 5
+
+
+def test_rho_with_the_rule_agrees_with_scipy():
+    trials = noisy_trials()
+    row = tables_of(trials)["spearman"].iloc[-1]
+    for rho, (_, own) in zip(
+        (row.rho_rule_a, row.rho_rule_b), trials.groupby("dataset"), strict=True
+    ):
+        product = (own.learning_rate * own.hidden_size).round(12)
+        assert rho == pytest.approx(stats.spearmanr(product, own.test_accuracy).statistic)
+    assert "rule_explains_ranks" in findings_in(transfer, tables_of(grid_trials(rising)))
+    assert "rule_explains_ranks" not in findings_in(
+        transfer, tables_of(grid_trials(lambda d, m, e, c, s: peak_at(4)(c)))
+    )
+
+
+def test_the_rule_is_the_largest_learning_rate_where_there_is_no_size():
+    trials = grid_trials(rising).rename(columns={"hidden_size": "layers"})
+    regret = tables_of(trials.assign(parameters="layers learning_rate"))["regret"]
+    assert list(regret.rule_regret) == pytest.approx([0.02, 0.02])
+    neither = trials.query("cell < 5").assign(parameters="layers")
+    assert tables_of(neither)["regret"].rule_regret.isna().all()
 
 
 def test_a_better_embedding_alone_raises_only_the_mixed_rho():
@@ -165,7 +211,7 @@ def test_undefined_with_the_reason(trials, reason):
     table = tables_of(trials)["spearman"]
     assert table.rho.isna().all()
     assert set(table.note) == {f"undefined: {reason}"}
-    assert f"ρ is undefined: {reason}" in said(transfer.findings, tables_of(trials))
+    assert findings_in(transfer, tables_of(trials))["no_transfer"] == {"reason": reason}
 
 
 def test_agreement_that_is_only_training_speed():
@@ -175,15 +221,10 @@ def test_agreement_that_is_only_training_speed():
     row = tables_of(trials)["spearman"].iloc[-1]
     assert row.rho > 0.8
     assert (row.capped, row.n_converged, row.rho_converged) == (0.6, 10, -1)
-    text = said(transfer.findings, tables_of(trials))
-    assert "stopped 60% of the cells, so this may show only training speed" in text
-    assert "over the converged cells ρ is −1.00 (n = 10)" in text
-
-    text = said(transfer.findings, tables_of(trials.assign(stop_reason="max_epochs")))
-    assert "stopped 100% of the cells (60% had not converged)" in text
+    assert findings_in(transfer, tables_of(trials))["training_speed"]["share"] == pytest.approx(0.6)
 
     trials.loc[trials.cell >= 5, ["stop_reason", "converged"]] = ["patience", True]
-    assert "epoch cap" not in said(transfer.findings, tables_of(trials))
+    assert "training_speed" not in findings_in(transfer, tables_of(trials))
 
 
 def test_rho_under_shorter_caps():
@@ -208,25 +249,13 @@ def test_rho_under_shorter_caps():
 def test_rho_under_the_caps_that_ran():
     long = grid_trials(lambda d, m, e, c, s: 0.5 + (c if d == "a" else -c) / 100, max_epochs=200)
     trials = pd.concat([grid_trials(rising, max_epochs=10, stop_reason="max_epochs"), long])
-    text = said(across.findings, tables_of(trials))
-    assert "ρ is 1.00 with a cap of 10 and −1.00 with a cap of 200." in text
-    assert "stopped 100% of the cells and the longest 0%, with 0% not converged." in text
+    assert findings_in(across, tables_of(trials))["rho_by_setup"]["rho"] == {10: 1, 200: -1}
 
 
-def test_the_shortest_cap_described_is_the_shortest_listed():
-    unlisted = grid_trials(rising, max_epochs=1, stop_reason="max_epochs")
-    listed = [grid_trials(rising, max_epochs=cap) for cap in range(2, 8)]
-    text = said(across.findings, tables_of(pd.concat([unlisted, *listed])))
-    assert "ρ is 1.00 with a cap of 2, " in text
-    assert "The shortest stopped 0% of the cells" in text
-
-
-def test_the_comparison_that_ran_longest_comes_first_and_the_rest_are_counted():
-    short = [grid_trials(rising, models="mnop", max_epochs=cap) for cap in (5, 10)]
-    text = said(across.findings, tables_of(pd.concat([*short, grid_trials(rising, models="p")])))
-    assert text.splitlines()[1].startswith("For p with e on a × b, ρ is 1.00 with a cap of 5, ")
-    assert "1.00 with no cap" in text
-    assert "has 2 more comparisons" in text
+def test_the_comparison_that_ran_longest_is_the_one_told():
+    short = [grid_trials(rising, models="mp", max_epochs=cap) for cap in (5, 10)]
+    told = findings_in(across, tables_of(pd.concat([*short, grid_trials(rising, models="p")])))
+    assert told["rho_by_setup"] == {"model": "p", "rho": {5: 1, 10: 1, math.inf: 1}}
 
 
 def test_languages_and_vector_lengths():
@@ -240,6 +269,6 @@ def test_languages_and_vector_lengths():
     assert list(table.languages) == ["cross", "cross", "same"]
     assert list(table.shared_content) == [False, True, False]
     assert list(table.length_ratio) == pytest.approx([1.5, 2.5, 2.5 / 1.5])
-    text = said(transfer.findings, tables_of(trials))
-    assert "1.00 within a language (1 pair) and −1.00 across languages (2 pairs)" in text
-    assert "Mean vector lengths differ 2.5-fold for assin2 × sick." in text
+    findings = findings_in(transfer, tables_of(trials))
+    assert findings["languages"] == {"same": 1, "cross": -1}
+    assert findings["vector_lengths"]["ratios"] == {"assin2 × sick": 2.5}

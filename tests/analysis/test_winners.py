@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 
 from nlitune.analysis.baselines import holm, mcnemar
-from nlitune.report.findings import across, winners
+from nlitune.report.findings import across, tuning, winners
 from nlitune.results.tables import pack_flags
-from tests.analysis.simulation import grid_trials, rising, said, tables_of
+from tests.analysis.simulation import findings_in, grid_trials, rising, tables_of
 
 
 def won_by(cell, **settings):
@@ -18,7 +18,7 @@ def test_the_winner_has_the_lowest_dev_loss_and_not_the_best_test_score():
     row = tables_of(won_by(12))["winners"].iloc[0]
     assert (row.trial, row.test_accuracy, row.edge) == (12, 0.62, "")
     assert row.point == "learning_rate=1.6e-5, hidden_size=40"
-    assert "edge" not in said(winners.findings, tables_of(won_by(12)))
+    assert "edge" not in findings_in(tuning, tables_of(won_by(12)))
 
 
 def test_no_winner_without_dev_scores():
@@ -26,7 +26,7 @@ def test_no_winner_without_dev_scores():
     tables = tables_of(trials)
     assert tables["winners"].test_accuracy.isna().all()
     assert tables["regret"].regret.isna().all()
-    assert "never chosen by test score" in said(winners.findings, tables)
+    assert list(findings_in(winners, tables)) == ["no_winner"]
 
 
 def test_dev_accuracy_stands_in_for_a_missing_dev_loss():
@@ -36,9 +36,62 @@ def test_dev_accuracy_stands_in_for_a_missing_dev_loss():
 
 
 def test_warnings_for_the_edge_and_for_not_converging():
-    text = said(winners.findings, tables_of(won_by(20, converged=False)))
-    assert "edge for a (highest learning_rate, lowest hidden_size)" in text
-    assert "The winner had not converged on a" in text
+    tables = tables_of(won_by(20, converged=False))
+    assert findings_in(tuning, tables)["edge"]["edges"] == {
+        "a": "highest learning_rate, lowest hidden_size"
+    }
+    assert findings_in(winners, tables)["winner_not_converged"] == {"datasets": ["a"]}
+
+
+def lucky_once():
+    """Model m has the best single trial, and n the best mean."""
+    trials = grid_trials(lambda d, m, e, c, s: 0.5 + c / 100 + s / 10, "a", "mn", seeds=(0, 1))
+    trials.loc[(trials.model == "m") & (trials.cell == 3), "dev_loss"] = [0.01, 0.5]
+    trials.loc[(trials.model == "n") & (trials.cell == 7), "dev_loss"] = [0.1, 0.12]
+    return trials
+
+
+def test_a_repeated_search_is_won_by_the_mean_over_seeds():
+    tables = tables_of(lucky_once())
+    row = tables["winners"].iloc[0]
+    assert (row.model, row.trial, row.seed_mean) == ("n", 7, pytest.approx(0.62))
+    assert findings_in(winners, tables)["winner"] == {
+        "models": {"a": "n"},
+        "test_accuracy": pytest.approx({"a": 0.62}),
+    }
+    assert tables["study_winners"].trial[0] == 3
+
+
+def test_a_few_repeated_cells_do_not_choose():
+    row = tables_of(lucky_once().query("seed == 0 or cell < 8"))["winners"].iloc[0]
+    assert (row.model, row.trial) == ("m", 3)
+
+
+def test_a_model_with_its_own_space_contends_where_the_corpus_is_the_same():
+    def other(model, corpus):
+        return won_by(0, models=[model], space=model, data_fingerprint=f"{corpus}-v").head(2)
+
+    grid = grid_trials(rising, "a", "mn", space="s", data_fingerprint="c-v")
+    field = tables_of(pd.concat([grid, other("x", "c"), other("y", "other")]))["contenders"]
+    field = field.query("setup == 'grid, space s'")
+    assert list(field.model) == ["x", "m", "n"]
+    assert list(field.other_setup) == ["grid, space x", "", ""]
+
+
+@pytest.mark.parametrize(
+    ("dataset", "stored", "leaked"),
+    [
+        ("assin2", {}, 403),
+        ("assin2", {"test_pairs": 2448}, 403),
+        ("assin2", {"test_pairs": 90}, None),
+        ("assin2", {"dev_pairs": 500, "leaked_dev_pairs": 0}, None),
+        ("mine", {"dev_pairs": 500, "leaked_dev_pairs": 60}, 60),
+        ("mine", {"dev_pairs": 500, "leaked_dev_pairs": 3}, None),
+    ],
+)
+def test_a_leaking_dev_set_is_named(dataset, stored, leaked):
+    findings = findings_in(winners, tables_of(grid_trials(rising, [dataset], **stored)))
+    assert findings.get("leak", {}).get("leaked") == leaked
 
 
 def test_baselines_and_wilsons_interval():
@@ -50,11 +103,12 @@ def test_baselines_and_wilsons_interval():
     roots = sorted(np.roots([1 + z2, -(2 * 0.62 + z2), 0.62**2]))
     assert [row.accuracy_low, row.accuracy_high] == pytest.approx(roots)
     assert (row.above_majority, row.above_hypothesis_only) == (20 / 25, 9 / 25)
-    text = said(winners.findings, tables_of(trials))
-    assert "hypothesis-only baseline, the winner does not beat it on a" in text
-    assert "majority" not in text.partition("\n")[2]
+    codes = findings_in(winners, tables_of(trials)).keys()
+    assert codes & {"not_above_majority", "not_above_hypothesis_only"} == {
+        "not_above_hypothesis_only"
+    }
     hard = tables_of(trials.assign(majority_test_accuracy=0.69))
-    assert "Few trials beat the majority class (20% on a)" in said(winners.findings, hard)
+    assert findings_in(tuning, hard)["few_learned"]["shares"] == {"a": 0.2}
 
 
 def test_mcnemar_on_paper():
@@ -83,9 +137,9 @@ def test_the_winner_is_tested_against_the_next_on_dev_and_the_baselines():
     table = tables_of(trials, predictions=predictions)["paired_tests"]
     assert list(table.only_winner) == [1, 2, 3, 4, 24, 2]
     assert list(table.p) == pytest.approx([2 / 2**wins for wins in table.only_winner])
-    text = said(winners.findings, tables_of(trials, predictions=predictions))
-    assert "hypothesis-only baseline, the winner is not clearly above it on a" in text
-    assert "clearly beats 0 of 4 on a" in text
+    findings = findings_in(winners, tables_of(trials, predictions=predictions))
+    assert findings["not_above_hypothesis_only"] == {"datasets": ["a"]}
+    assert findings["rivals"] == {"beaten": {"a": (0, 4)}}
 
 
 def test_the_ablation_is_in_the_papers_order_and_compares_within_a_setup():
@@ -97,6 +151,6 @@ def test_the_ablation_is_in_the_papers_order_and_compares_within_a_setup():
     assert list(table.model) == ["calypso", "calypso_no_hard", "bow"]
     assert list(table.test_accuracy) == pytest.approx([0.74, 0.71, 0.54])
     np.testing.assert_allclose(table.change, [np.nan, -0.03, np.nan])
-    assert "−3.0 points without hard matching" in said(across.findings, tables)
+    assert findings_in(across, tables)["ablation"]["changes"] == pytest.approx({"hard": -0.03})
     published = tables["published"].query("setup == 'grid, space calypso'")
     assert list(published.system[:3]) == ["InferSent", "Illinois-LH", "concat with e"]

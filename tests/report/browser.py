@@ -34,7 +34,9 @@ def offline_page(chromium):
 
 
 def drawn_figures(frame):
-    """Wait for a report's figures. Returns how many are shown, having checked each for marks."""
+    """Unfold a report. Returns how many figures it shows, having checked each for marks."""
+    frame.locator("body[data-drawn]").wait_for(state="attached")
+    frame.locator(".fold").evaluate_all("folds => { folds.forEach(f => f.open = true); draw(); }")
     frame.locator("body[data-drawn]").wait_for(state="attached")
     marks = frame.locator(".plot:visible").evaluate_all(
         "plots => plots.map(plot => plot.querySelectorAll("

@@ -1,4 +1,5 @@
 import csv
+import html
 import json
 import os
 import re
@@ -40,6 +41,11 @@ def analysis(tmp_path_factory):
         replay_seeds=1,
         out=tmp_path_factory.mktemp("report"),
     )
+
+
+@pytest.fixture
+def recorded():
+    return pd.read_csv(Path(__file__).parents[2] / "studies" / "results" / "trials.csv")
 
 
 def figures_in(report):
@@ -90,39 +96,95 @@ def test_the_docs_name_every_table():
 
 
 @pytest.mark.browser
-def test_the_page_works_offline(analysis, chromium):
+def test_the_page_in_a_browser(analysis, chromium):
     with offline_page(chromium) as page:
         page.goto(analysis.report.as_uri())
-        assert drawn_figures(page) >= 14
-        opening = page.locator(".opening:visible").inner_text()
-        own = [
-            text
-            for text in analysis.findings
-            if text.startswith("[grid, space thesis, protocol thesis, cap 8]")
-        ]
-        assert len(own) > 10
-        assert all(text.partition("] ")[2] in opening for text in own)
+        answers = page.locator(".answer:visible")
+        assert answers.count() == 3
+        assert page.locator(".plot:visible, .table:visible").count() == 0
+        for answer in answers.all():
+            assert [answer.locator(part).count() for part in (".number", "figure")] == [1, 1]
+            assert answer.locator(".caution").count() <= 1
+            box = answer.bounding_box()
+            assert box["y"] + box["height"] <= page.viewport_size["height"]
+        assert page.locator(".heatmap:visible .won").count() == 2
 
-        assert page.locator("main b, main i").count() == 0
+        page.keyboard.press("Tab")
+        page.keyboard.press("ArrowDown")
+        assert page.url.endswith("#grid,space-thesis,protocol-thesis,cap-2")
+        page.keyboard.press("Tab")
+        page.keyboard.press("Enter")
+        table = page.locator("[data-table=winners]:visible")
+        for kind, rows in (("CSV", "\n"), ("LaTeX", r"\\")):
+            with page.expect_download() as download:
+                table.get_by_role("link", name=kind).click()
+            text = download.value.path().read_text("utf-8")
+            assert text.count(rows) == table.locator("tr").count() == 3
+        page.reload()
+        assert "cap 2." in page.locator(".lead:visible").inner_text()
+        page.go_back()
+        page.go_back()
+        assert "cap 8." in page.locator(".lead:visible").inner_text()
+        assert page.locator("#setup option:checked").inner_text() == "grid, cap 8"
+
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.emulate_media(color_scheme="dark")
+        assert drawn_figures(page) >= 14
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        paper = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        assert paper != "rgb(255, 255, 255)"
+        assert paper in page.locator(".plot:visible .main-svg").first.get_attribute("style")
+
+        assert page.locator("main i").count() == 0
         assert page.get_by_role("cell", name=MARKUP, exact=True).first.is_visible()
         assert f"Test accuracy on {MARKUP} (%)" in page.locator(".xtitle").all_text_contents()
-        assert f"{SCRIPT} (25)" in page.locator(".catlabel").all_text_contents()
+        assert SCRIPT in page.locator(".catlabel").all_text_contents()
         assert SCRIPT in page.locator(".legendtext").all_text_contents()
 
-        page.locator("nav").get_by_role("link", name="Transfer").click()
-        assert 0 <= page.locator("#transfer-0").bounding_box()["y"] < 200
-        targets = page.locator("a").evaluate_all("links => links.map(a => a.getAttribute('href'))")
-        for target in set(targets):
-            beside = analysis.report.with_name(target)
-            assert page.locator(target).count() if target[0] == "#" else beside.exists()
-
-        page.get_by_role("button", name=f"{FORMULA}: best 15%").first.click()
-        drawn_figures(page)
-        assert page.locator("#setup option").all_inner_texts()[1] == "grid, cap 2 (50 trials)"
         page.select_option("#setup", index=2)
         drawn_figures(page)
         assert page.locator(".plot:visible .contour").count() == 1
-        assert not page.locator("#findings-0").is_visible()
+
+
+def test_a_notebook_shows_the_answers(analysis):
+    shown = html.unescape(html.unescape(analysis._repr_html_()))
+    answers = [found for found in analysis.coded if found.kind == "answer"][:4]
+    assert all(found.text in shown and found.text in analysis.summary for found in answers)
+    assert "<script" not in analysis._repr_html_()
+
+
+def test_what_the_recorded_trials_show(recorded):
+    analysis = nlitune.analyze(recorded.query("max_epochs == 50 and sampler == 'grid'"))
+    values = {found.code: found.values for found in analysis.coded}
+    assert values["winner"]["models"] == {"assin2": "simple", "rsnli": "concat", "sick": "dual"}
+    transfer = [
+        values["transfer_no_better_than_rule"][f"{k}regret"] for k in ("", "rule_", "random_")
+    ]
+    assert transfer == pytest.approx([0.002, 0.0006, 0.07], abs=4e-4)
+    assert values["seed_noise"]["sd"]["sick"] == pytest.approx(0.0014, abs=5e-5)
+    assert values["variance"]["terms"]["sick"] == "interactions"
+    assert "403" in analysis.summary
+    assert len(analysis.summary.splitlines()) < 25
+
+
+def test_a_transformer_is_in_every_table_and_figure():
+    points = [{"learning_rate": rate, "warmup": up} for rate in (2e-5, 5e-5) for up in (0.0, 0.1)]
+    sized = [point | {"hidden_size": 1} for point in points]
+    results = realistic("ab", ["transformer"], ["minilm"], epochs=6, points=sized, max_epochs=2)
+    trials = results.trials.drop(columns=["hidden_size", "mean_vector_length"]).assign(
+        parameters="learning_rate warmup", stop_reason="schedule", converged=True, epochs=2
+    )
+    curves = results.curves.assign(epoch=results.curves.epoch / 3)
+    analysis = nlitune.analyze(trials.assign(best_epoch=5 / 3), curves=curves, out="out")
+    assert analysis.tables["rho_by_cap"].empty
+    assert len(analysis.tables["replay"]) and len(analysis.tables["regret"].rule_regret.dropna())
+    lines = [
+        trace["x"]
+        for spec in figures_in(analysis.report)
+        for trace in spec["data"][:1]
+        if "x" in trace
+    ]
+    assert pytest.approx([1 / 3, 2 / 3, 1, 4 / 3, 5 / 3, 2], abs=1e-4) in lines
 
 
 UNFINISHED = {"state": "RUNNING", "test_accuracy": None}
@@ -178,11 +240,8 @@ def test_the_command_needs_neither_a_database_nor_torch():
     arguments = ["--from-csv", "trials.csv", "--study", "a-*", "--study", "c-*", "--out", "out"]
     command = [sys.executable, "-X", "importtime", "-m", "nlitune", "analyze", *arguments]
     plain = os.environ | {"PYTHONIOENCODING": "ascii"}
-    ran = subprocess.run(command, capture_output=True, text=True, check=True, env=plain)
-    assert (
-        "a and c agree strongly on which cells are best: rho = 1.00 over 25 cell means"
-        in ran.stdout
-    )
+    ran = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, env=plain)
+    assert ran.stdout.startswith("50 complete trials")
     assert ran.stdout.endswith(f"Report: {Path('out', 'report.html')}\n")
     imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert imported & {"pandas", "torch"} == {"pandas"}
