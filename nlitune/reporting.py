@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -31,6 +31,7 @@ def analyze(
     from_csv: StrPath | None = None,
     curves: StrPath | pd.DataFrame | None = None,
     predictions: StrPath | pd.DataFrame | None = None,
+    parameters: Sequence[str] | None = None,
     storage: str | None = None,
     config: StrPath | None = None,
     replay_seeds: int | None = None,
@@ -39,7 +40,7 @@ def analyze(
     premise: str | None = None,
     hypothesis: str | None = None,
 ) -> Analysis:
-    """Find how much tuning matters, and whether the best settings transfer between datasets.
+    """Find which model won, how much tuning mattered, and whether the settings transfer.
 
     Args:
         studies: Names, globs or groups; the default is every study. Or the trials themselves, as
@@ -51,6 +52,7 @@ def analyze(
             `trials.csv`, and perhaps `curves.csv.gz` and `predictions.csv.gz`, will do too.
         curves: The curves of trials that come from a file or a DataFrame.
         predictions: Their right and wrong test answers, for the paired tests.
+        parameters: Which of their columns are parameters, where that is not plain.
         storage: The database's URL. The default is $NLITUNE_STORAGE, else the local SQLite file.
         config: The TOML file that defines the groups, if it is not the default one.
         replay_seeds: How often to replay each strategy on each grid; 0 for no replay. The default
@@ -68,12 +70,16 @@ def analyze(
     if isinstance(studies, pd.DataFrame):
         if from_csv is not None:
             raise NlituneError("Give the trials as a DataFrame or in from_csv, not both.")
-        results = read_results(studies, curves=curves, predictions=predictions)
+        results = read_results(
+            studies, curves=curves, predictions=predictions, parameters=parameters
+        )
     elif from_csv is not None:
-        results = read_results(from_csv, curves=curves, predictions=predictions)
+        results = read_results(
+            from_csv, curves=curves, predictions=predictions, parameters=parameters
+        )
         results = select_results(results, studies, config)
-    elif curves is not None or predictions is not None:
-        raise NlituneError("--curves and --predictions go with --from-csv; a database has its own.")
+    elif curves is not None or predictions is not None or parameters:
+        raise NlituneError("--curves, --predictions and --parameter go with --from-csv only.")
     else:
         results, status = _from_database(studies, storage, config)
     report = Report.of(

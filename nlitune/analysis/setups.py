@@ -9,11 +9,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from nlitune.analysis.points import canonical, point_text, rule_score
-from nlitune.results.reading import COLUMNS as _COLUMNS
-from nlitune.results.reading import TEXTS as _TEXTS
-
-TEXTS = (*_TEXTS, "confirms", "trial_key", "reused_from", "precision", "cautions")
-COLUMNS = list(dict.fromkeys([*_COLUMNS, *TEXTS, "dev_pairs", "leaked_dev_pairs"]))
+from nlitune.results.reading import COLUMNS, TEXTS
 
 SETTINGS = ["sampler", "space", "protocol", "pruner", "max_epochs", "tag", "precision"]
 FAMILY = ["dataset", "model", "embedding"]  # a search: a study, over all its seeds
@@ -139,19 +135,21 @@ def _reach(setup: Setup) -> tuple[float, ...]:
 def tidy(trials: pd.DataFrame) -> pd.DataFrame:
     """Every known column with a plain type, in an order that the input's does not affect."""
     trials = trials.reset_index(drop=True)
+    named = {name for names in trials["parameters"].dropna().unique() for name in names.split()}
+    columns = {name: trials[name].astype(object).tolist() for name in named if name in trials}
+    # A user's parameter may have the name of a column of ours, such as `weights`.
+    ours = trials.drop(columns=list(columns)).reindex(columns=COLUMNS)
     rows = pd.DataFrame(
         {
             name: column.astype(object).fillna("").astype(str)
             if name in TEXTS
             else column.to_numpy(float, na_value=np.nan)
-            for name, column in trials.reindex(columns=COLUMNS).items()
+            for name, column in ours.items()
         }
     )
     for column in ("seed", "trial"):
         rows[column] = rows[column].fillna(0).astype(int)
 
-    named = sorted({name for names in rows["parameters"].unique() for name in names.split()})
-    columns = {name: trials[name].astype(object).tolist() for name in named if name in trials}
     rows["exact"] = [
         {
             name: columns[name][row]
@@ -207,7 +205,7 @@ def _join_extensions(rows: pd.DataFrame) -> pd.DataFrame:
     def codes(*names: str) -> pd.Series:
         return grids.groupby(list(names), dropna=False).ngroup()
 
-    trial = codes("trial_key", "pruner", "max_epochs")
+    trial = codes("trial_key", "protocol", "pruner", "max_epochs")
     if trial.is_unique:
         return rows.copy()
     space = codes(*SETTINGS, "settings_fingerprint")

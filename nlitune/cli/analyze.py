@@ -26,6 +26,10 @@ def analyze(
     predictions: Annotated[
         Path | None, typer.Option(help="With --from-csv: their test answers, for paired tests.")
     ] = None,
+    parameter: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="With --from-csv: a parameter. May be repeated."),
+    ] = None,
     replay_seeds: Annotated[
         int | None,
         typer.Option(
@@ -54,6 +58,7 @@ def analyze(
         from_csv=from_csv,
         curves=curves,
         predictions=predictions,
+        parameters=parameter,
         storage=storage,
         config=config,
         replay_seeds=replay_seeds,

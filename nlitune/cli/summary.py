@@ -25,7 +25,7 @@ def print_summary(studies: Sequence[StudyStatus]) -> None:
             ("study", "done", "winner by dev loss", "dev", "test", "majority"),
             map(_row, studies),
         )
-    won = [study for study in studies if study.best]
+    won = [study for study in studies if study.best and not study.study.settings.confirms]
     for warning in dict.fromkeys(filter(None, map(_leak, won))):
         out.print(f"\n! {warning}")
     for extension in _extensions(won):
@@ -92,7 +92,8 @@ def _print_study(study: StudyStatus) -> None:
 
 def _leak(study: StudyStatus) -> str:
     record, dataset = study.study.record, study.study.settings.dataset
-    leak = advice.leak(dataset, record.pairs["test"], None, record.pairs["dev"])
+    leaked = (record.leaks or {}).get("dev")
+    leak = advice.leak(dataset, record.pairs["test"], leaked, record.pairs["dev"])
     return advice.leak_warning(dataset, *leak) if leak else ""
 
 
@@ -102,7 +103,9 @@ def _extensions(studies: Sequence[StudyStatus]) -> Iterator[str]:
     for study in studies:
         spec = study.study.settings
         if study.is_complete and spec.sampler == "grid":
-            kinds[spec.fingerprint, spec.pruner, spec.tag].append((study.best, spec))
+            kinds[spec.fingerprint, spec.pruner, spec.tag, spec.precision].append(
+                (study.best, spec)
+            )
     for alike in kinds.values():
         worst_first = sorted(alike, key=lambda both: -both[0].dev_loss)
         winners = {
@@ -111,6 +114,7 @@ def _extensions(studies: Sequence[StudyStatus]) -> Iterator[str]:
         }
         like, seeds = alike[0][1], {spec.seed for _, spec in alike}
         options = {"protocol": like.protocol.name, "pruner": like.pruner, "tag": like.tag}
+        options |= {"precision": like.precision}
         options |= {"max-epochs": like.protocol.max_epochs, "seed": min(seeds), "seeds": len(seeds)}
         if text := advice.wider_grid(
             like.space.name, winners.values(), options, studies[0].options

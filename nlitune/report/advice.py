@@ -15,7 +15,7 @@ LEAK_LIMIT = 0.05
 
 EXTEND = (
     "A winner lies on the grid's edge. To look beyond it, add this table to your nlitune.toml and "
-    "run the command, which trains only the new cells."
+    "run the command, which trains only the new cells. In Python, pass the table as space=."
 )
 _DEFAULTS = {"pruner": "none", "precision": "float32", "seeds": 1}
 _KNOWN_LEAKS = {("assin2", 2448): (403, 500), ("assin2", None): (403, 500)}

@@ -72,14 +72,15 @@ def test_values_match_whatever_type_stored_them():
 def test_parameters_are_an_open_mapping():
     trials = grid_trials(rising).head(50).drop(columns=["learning_rate", "hidden_size"])
     trials = trials.assign(
-        parameters="merge n point",
+        parameters="merge n point weights",
+        weights="balanced",
         merge=trials.cell.map(lambda cell: ["sum", "None"][cell % 2]),
         n=trials.cell % 3 == 0,
         point=trials.cell // 2,
     )
     tables = tables_of(trials)
     assert list(tables["spearman"].rho) == [1, 1]
-    assert tables["winners"].point[0] == "merge=sum, n=True, point=12"
+    assert tables["winners"].point[0] == "merge=sum, n=True, point=12, weights=balanced"
     assert {"merge", "parameter_n", "parameter_point"} < set(tables["cell_means"])
 
 

@@ -177,7 +177,8 @@ def test_a_transformer_is_in_every_table_and_figure():
     curves = results.curves.assign(epoch=results.curves.epoch / 3)
     analysis = nlitune.analyze(trials.assign(best_epoch=5 / 3), curves=curves, out="out")
     assert analysis.tables["rho_by_cap"].empty
-    assert len(analysis.tables["replay"]) and len(analysis.tables["regret"].rule_regret.dropna())
+    assert len(analysis.tables["replay"])
+    assert analysis.tables["regret"].rule_regret.notna().all()
     lines = [
         trace["x"]
         for spec in figures_in(analysis.report)
