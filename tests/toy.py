@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -38,12 +39,14 @@ STUDY = "tiny-toy-mini"
 class Toy(nn.Module):
     """$TOY_BRAKE names a file that slows training while it exists.
 
-    $TOY_FAULT is what the cells of hidden size 4 do in training: `raise`, `die`, `nan` or, from
-    their third epoch, `late_nan`.
+    $TOY_FAULT is what the cells of hidden size 4 do in training: `raise`, `exit`, `die`, `nan`
+    or, from their third epoch, `late_nan`. Under `refuse`, hidden size 3 cannot be built.
     """
 
     def __init__(self, *, embedding_size, classes, hidden_size, dropout=0.2):
         super().__init__()
+        if hidden_size == 3 and os.environ.get("TOY_FAULT") == "refuse":
+            raise ValueError("the toy takes no 3")
         self.hidden = nn.Linear(2 * embedding_size, hidden_size)
         self.dropout = nn.Dropout(dropout)
         self.output = nn.Linear(hidden_size, classes)
@@ -60,6 +63,8 @@ class Toy(nn.Module):
         fault = os.environ.get("TOY_FAULT") if self.hidden.out_features == 4 else None
         if fault == "raise":
             raise RuntimeError("the toy broke")
+        if fault == "exit":
+            sys.exit(0)
         if fault == "die":
             os.kill(os.getpid(), signal.SIGKILL)
         if fault == "nan" or (fault == "late_nan" and self.steps > 4):

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import pkgutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -26,19 +27,6 @@ SCORES = ["cell", "best_epoch", "epochs", "stop_reason", "dev_loss", "test_accur
 
 def scores(run):
     return run.trials[SCORES].sort_values("cell", ignore_index=True)
-
-
-@pytest.fixture
-def epochs_trained(monkeypatch):
-    """The epoch of each call of the engine."""
-    calls, train = [], ReferenceEngine.train
-
-    def counted(self, epoch, poll):
-        calls.append(epoch)
-        return train(self, epoch, poll)
-
-    monkeypatch.setattr(ReferenceEngine, "train", counted)
-    return calls
 
 
 def test_a_grid_trains_each_cell_once_and_a_rerun_nothing(storage, epochs_trained):
@@ -150,17 +138,35 @@ def test_a_cell_that_raises_fails_after_three_tries_until_it_is_retried(monkeypa
     pd.testing.assert_frame_equal(scores(retried), scores(nlitune.optimize(STUDY, tag="sound")))
 
 
-def test_a_full_disk_is_named_and_costs_only_the_last_epoch(monkeypatch, epochs_trained):
-    write_bytes = Path.write_bytes
+def test_values_that_a_model_refuses_fail_their_trial_and_the_study_finishes(
+    monkeypatch, nlitune_cli
+):
+    monkeypatch.setenv("TOY_FAULT", "refuse")
+    outcome = nlitune_cli("optimize", "--study", f"{STUDY}.tpe.e1", "--trials", 12)
+    assert outcome.status == 0, outcome.err
+    trials = nlitune.load_trials(all_attempts=True)
+    failed = trials.query("state == 'FAIL'")
+    assert set(failed["hidden_size"]) == {3}
+    assert failed["error"].str.contains("the toy takes no 3").all()
+    assert (len(trials) - len(failed), trials["cell"].is_unique) == (12, True)
 
-    def fills_up(path, content):
-        if len(epochs_trained) < 3:
-            return write_bytes(path, content)
-        write_bytes(path, content[:100])
-        raise OSError(errno.ENOSPC, "No space left on device")
+
+@pytest.mark.parametrize("fault", ["exit", "nan"])
+def test_a_study_with_no_winner_exits_with_1(tmp_path, monkeypatch, nlitune_cli, fault):
+    write_project(tmp_path, "[spaces.four]\nhidden_size = 4")
+    monkeypatch.setenv("TOY_FAULT", fault)
+    assert nlitune_cli("optimize", "--study", f"{STUDY}.four").status == 1
+    assert list(nlitune.load_trials()["state"]) == ["FAIL"]
+    assert not nlitune.optimize(f"{STUDY}.four").complete
+
+
+def test_a_full_disk_is_named_and_costs_only_the_last_epoch(monkeypatch, epochs_trained):
+    def fills_up(_):
+        if len(epochs_trained) >= 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", fills_up)
+        patch.setattr("os.fsync", fills_up)
         with pytest.raises(NlituneError, match=r"checkpoint .*No space left"):
             nlitune.optimize(STUDY, checkpoint_seconds=0)
     assert not list(Path("home").rglob("*.partial"))
@@ -170,25 +176,29 @@ def test_a_full_disk_is_named_and_costs_only_the_last_epoch(monkeypatch, epochs_
     pd.testing.assert_frame_equal(scores(resumed), scores(nlitune.optimize(STUDY, tag="sound")))
 
 
-@pytest.mark.parametrize("paused", ["before", "after"])
-def test_a_worker_that_wakes_inside_a_checkpoint_leaves_its_successors_files(monkeypatch, paused):
-    write_bytes, found = Path.write_bytes, []
+@pytest.mark.parametrize("paused", ["before", "during"])
+@pytest.mark.parametrize("seconds", [0, 3600], ids=["checkpoint", "last"])
+def test_a_worker_that_wakes_inside_a_save_leaves_its_successors_files(
+    monkeypatch, paused, seconds
+):
+    target = {"before": "nlitune.workers.reporter.save_checkpoint", "during": "os.fsync"}[paused]
+    original, found = pkgutil.resolve_name(target), []
 
-    def let_a_successor_finish(path, content):
-        monkeypatch.setattr(Path, "write_bytes", write_bytes)
-        if paused == "after":
-            write_bytes(path, content)
+    def files():
+        return {file: file.read_bytes() for file in Path("home").rglob("*.safetensors")}
+
+    def let_a_successor_finish(*arguments, **options):
+        monkeypatch.setattr(target, original)
         with closing(sqlite3.connect("home/studies.db")) as connection, connection:
             connection.execute("UPDATE nlitune_workers SET expires = 0")
-        found.extend([nlitune.optimize(STUDY).trials, set(path.parent.iterdir()), path.parent])
-        if paused == "before":
-            write_bytes(path, content)
+        found.extend([nlitune.optimize(STUDY).trials, files()])
+        original(*arguments, **options)
 
-    monkeypatch.setattr(Path, "write_bytes", let_a_successor_finish)
-    woken = nlitune.optimize(STUDY, checkpoint_seconds=0, lease_seconds=3600)
-    trials, files, folder = found
-    pd.testing.assert_frame_equal(woken.trials, trials)
-    assert set(folder.iterdir()) == files
+    nlitune.optimize(STUDY, tag="fills-the-cache", trials=1, max_epochs=1)
+    monkeypatch.setattr(target, let_a_successor_finish)
+    woken = nlitune.optimize(STUDY, checkpoint_seconds=seconds, lease_seconds=3600)
+    pd.testing.assert_frame_equal(woken.trials, found[0])
+    assert files() == found[1]
 
 
 def test_a_small_memory_budget_gives_smaller_cohorts_and_the_same_scores(
@@ -311,6 +321,8 @@ def test_other_programs_studies_are_left_alone():
     nlitune.optimize(STUDY, max_epochs=1)
     with optuna_storage() as storage:
         optuna.create_study(storage=storage, study_name=STUDY).optimize(lambda _: 0.0, n_trials=1)
+        running = optuna.load_study(storage=storage, study_name=STUDY).ask()
+        running.set_user_attr("worker", {"host": "theirs"})
         optuna.copy_study(
             from_study_name=f"{STUDY}.e1",
             from_storage=storage,
@@ -318,6 +330,7 @@ def test_other_programs_studies_are_left_alone():
             to_study_name="b",
         )
     assert set(nlitune.load_trials()["study"]) == {f"{STUDY}.e1", "b"}
+    assert nlitune.optimize(STUDY, max_epochs=2).complete
     with pytest.raises(NlituneError, match="did not create"):
         nlitune.optimize(STUDY)
     with pytest.raises(NlituneError, match="is a copy of"):

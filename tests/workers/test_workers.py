@@ -204,6 +204,27 @@ def test_workers_outlast_a_restart_of_postgresql(postgres, monkeypatch, start, b
     assert_whole()
 
 
+@pytest.mark.postgres
+def test_a_stop_while_postgresql_is_down_saves_the_work(
+    postgres, monkeypatch, start, brake, assert_whole
+):
+    monkeypatch.setenv("NLITUNE_STORAGE", postgres.new_database())
+    worker = start("--checkpoint-seconds", 3600)
+    wait_for_epoch(2)
+    postgres.control("stop")
+    try:
+        wait_until(lambda: "Waiting for the database" in worker.output)
+        worker.send(signal.SIGTERM)
+        assert worker.wait() == 128 + signal.SIGTERM, worker.output
+    finally:
+        postgres.control("start")
+    brake.unlink()
+    successor = start()
+    successor.succeeds()
+    assert "resuming 9 cells" in successor.output
+    assert_whole()
+
+
 def test_without_a_shared_folder_a_cell_starts_again(start, brake, assert_whole, tmp_path):
     worker = start()
     wait_for_epoch(2)

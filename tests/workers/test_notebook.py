@@ -1,0 +1,56 @@
+"""Pairs and spaces that are given in Python."""
+
+import pickle
+
+import pandas as pd
+import pytest
+from optuna.distributions import IntDistribution
+
+import nlitune
+from tests.toy import STUDY
+
+pytestmark = pytest.mark.usefixtures("project")
+
+MINE = "mine-toy-mini"
+
+
+def frames():
+    return {"mine": {split: pd.read_csv(f"{split}.csv") for split in ("train", "dev", "test")}}
+
+
+def test_the_same_call_finds_the_same_study_and_so_does_the_command_line(
+    epochs_trained, nlitune_cli
+):
+    def call():
+        space = {"hidden_size": IntDistribution(2, 8), "learning_rate": {"low": 0.01, "high": 0.1}}
+        return nlitune.optimize(MINE, datasets=frames(), space=space, sampler="random", trials=3)
+
+    first = call()
+    pd.testing.assert_frame_equal(call().trials, first.trials)
+    assert epochs_trained.trials == 3 * 6
+
+    name = first.study.study_name
+    assert nlitune_cli("optimize", "--study", name, "--max-epochs", 7).status == 0
+    assert nlitune_cli("optimize", "--study", name, "--trials", 4).status == 0
+    assert nlitune_cli("export", "--study", name, "--out", "model").status == 0
+    assert len(nlitune.load_trials(name)) == 4
+
+
+def test_other_pairs_under_a_studys_name_are_refused():
+    nlitune.optimize(MINE, datasets=frames(), trials=1, max_epochs=1)
+    changed = frames()
+    changed["mine"]["train"] = changed["mine"]["train"][1:]
+    with pytest.raises(nlitune.NlituneError, match='pairs of dataset "mine"'):
+        nlitune.optimize(MINE, datasets=changed, trials=1, max_epochs=1)
+
+
+def test_a_run_shows_its_winners_and_gives_optunas_studies():
+    run = nlitune.optimize(STUDY, trials=2, max_epochs=1, seeds=2)
+    best = {name: study.best_value for name, study in run.studies.items()}
+    assert best == dict(zip(run.winners["study"], run.winners["dev_loss"], strict=True))
+    assert all(f"<td>{name}</td>" in run._repr_html_() for name in best)
+    with pytest.raises(nlitune.NlituneError, match=r"run\.studies"):
+        _ = run.study
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(run)).trials, run.trials)
+    size = run.trials["hidden_size"]
+    assert list(run.trials["weights"]) == list((2 * 4 + 1) * size + (size + 1) * 3)
