@@ -1,6 +1,5 @@
 """Sampler and pruner objects from the user, and the labels by which studies know them."""
 
-import copy
 import inspect
 import weakref
 from collections.abc import Mapping
@@ -30,9 +29,9 @@ class SearchObjects:
     def labels(self) -> set[str]:
         return {label_of(each) for each in (self.sampler, self.pruner) if each is not None}
 
-    def for_one_of(self, studies: int) -> "SearchObjects":
-        """The objects themselves for a lone study, and else copies, which share no state."""
-        return self if studies == 1 else SearchObjects(*copy.deepcopy((self.sampler, self.pruner)))
+    @property
+    def ids(self) -> tuple[int, int]:
+        return id(self.sampler), id(self.pruner)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By value, so that a class from a notebook reaches the other local workers.

@@ -1,8 +1,10 @@
 """One study's sampler and pruner, whichever they are, behind one interface."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 
 import optuna
+from optuna.exceptions import ExperimentalWarning
 
 from nlitune.errors import NlituneError
 from nlitune.search.distributions import distributions_of, fitted
@@ -10,7 +12,7 @@ from nlitune.search.history import Observation
 from nlitune.search.mirror import Mirror
 from nlitune.search.objects import SearchObjects
 from nlitune.search.pruners import Pruner, Scoreboard
-from nlitune.search.samplers import STARTUP_TRIALS, Proposal, draw, grid_proposals, quiet_optuna
+from nlitune.search.samplers import STARTUP_TRIALS, Proposal, draw, grid_proposals
 from nlitune.specs.spec import Parameters
 from nlitune.specs.study import StudySpec
 from nlitune.specs.suffixes import PRUNERS, SAMPLERS
@@ -37,7 +39,7 @@ class Search:
 
         self._sampler = None if spec.sampler in SAMPLERS else objects.sampler
         if spec.sampler in _BY_NAME:
-            with quiet_optuna():
+            with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
                 self._sampler = _BY_NAME[spec.sampler](seed=spec.seed % 2**32)
         pruner = None if self._rule else objects.pruner
         self._mirror = Mirror(spec.name, self.distributions, self._sampler, pruner)
@@ -55,10 +57,10 @@ class Search:
             return None
         return self._board.lengths() if self._rule else self._mirror.epochs
 
-    @property
-    def has_stopped(self) -> bool:
+    def take_stop_request(self) -> bool:
         """Whether the sampler has called `study.stop()`, as one does that has tried everything."""
-        return self._mirror.study.stop_requested
+        asked, self._mirror.study.stop_requested = self._mirror.study.stop_requested, False
+        return asked
 
     def learn(self, history: Sequence[Observation]) -> None:
         self._history = list(history)

@@ -15,6 +15,7 @@ from nlitune.specs.spaces import MOST_CELLS
 from nlitune.specs.study import StudySpec
 from nlitune.storage import optuna_tables
 from nlitune.storage.database import Database
+from nlitune.storage.owners import sign
 from nlitune.storage.packing import pack_labels
 from nlitune.storage.studies import (
     ANSWERS,
@@ -26,6 +27,7 @@ from nlitune.storage.studies import (
     lock_study,
     read_studies,
 )
+from nlitune.training.families import cautions
 from nlitune.workers.preparing import PreparedStudy
 
 DEFAULT_TRIALS = 25
@@ -48,6 +50,7 @@ def open_study(
         about = _describe(spec, prepared, count_leaks(dataset, home))
         study = database.write(_create, name, about | {PLANNED: planned})
     check_unchanged(study, spec, data)
+    sign(home, database, study.uuid)
     return database.write(_plan, study, _planned(spec, trials))
 
 
@@ -90,6 +93,8 @@ def _describe(spec: StudySpec, prepared: PreparedStudy, leaks: dict[str, int]) -
         label_names=data.label_names,
         pairs={"train": len(data.train), "dev": len(data.dev), "test": len(data.test)},
         leaks=leaks,
+        encoder=data.encoder.label if data.encoder else "",
+        cautions=tuple(cautions(prepared.task, spec.space.probes() or [{}])),
         coverage=data.coverage,
         mean_vector_length=data.mean_vector_length,
         baselines={

@@ -134,12 +134,12 @@ class StudyRunner:
     def _learn(self) -> None:
         known_epochs = self._search.known_epochs
         self._search.learn(self._database.read(read_history, self._study.uuid, known_epochs))
+        if self._search.take_stop_request():
+            self._database.write(stop_study, self._study.uuid)
 
     def _after_endings(self) -> None:
         if self._search.follows_results:
             self._learn()
-        if self._search.has_stopped:
-            self._database.write(stop_study, self._study.uuid)
         self._worker.on_trials_ended()
 
     def _take_claims(self, open_studies: int) -> list[Claim]:
@@ -159,8 +159,6 @@ class StudyRunner:
                     self._learn()
                 return answer
             self._learn()
-            if search.has_stopped:
-                self._database.write(stop_study, self._study.uuid)
             made = {cell: search.propose(cell, fixed) for cell, fixed in answer.enqueued.items()}
             request = replace(request, proposals={**request.proposals, **made})
 

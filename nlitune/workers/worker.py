@@ -1,5 +1,6 @@
 """The worker: run the studies that have work, as many at once as its device holds."""
 
+import copy
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -28,6 +29,8 @@ logger = logging.getLogger(__name__)
 
 OUTAGE_SECONDS = 15 * 60
 """How long a worker waits for a database that has gone away."""
+
+_last_search: dict[object, Search] = {}
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,18 @@ def work(
                 logger.warning("%s The checkpoints are saved, and the next run uses them.", error)
             elif not isinstance(error, Interrupted):
                 raise
+
+
+def _search_for(given: Assignment, uuid: str) -> Search:
+    """A lone study gets the user's objects themselves, and several get copies."""
+    if len(given.studies) > 1 or not given.objects.labels:
+        return Search(given.studies[uuid], copy.deepcopy(given.objects))
+    # Objects that the last call used have seen the history, and must not be told it again.
+    key = given.storage, uuid, given.objects.ids
+    if key not in _last_search or given.options.retry_failed:
+        _last_search.clear()
+        _last_search[key] = Search(given.studies[uuid], given.objects)
+    return _last_search[key]
 
 
 class _Worker:
@@ -143,7 +158,7 @@ class _Worker:
                 return
             self._last_prepared[uuid] = prepared
         if uuid not in self._searches:
-            self._searches[uuid] = Search(spec, given.objects.for_one_of(len(given.studies)))
+            self._searches[uuid] = _search_for(given, uuid)
         runner = StudyRunner(self._context, study, self._last_prepared[uuid], self._searches[uuid])
         self._runners[uuid] = runner
         with self._until_deleted(uuid):

@@ -37,14 +37,14 @@ def test_optimize_ends_with_the_winner_beside_the_majority_class(nlitune_cli):
 
 def test_status_marks_the_time_of_a_study_that_has_not_started(nlitune_cli, monkeypatch):
     nlitune.optimize(STUDY)
-    monkeypatch.setattr("nlitune.workers.run.Run.execute", lambda _: None)
+    monkeypatch.setattr("nlitune.workers.run.Run.execute", lambda *_: None)
     nlitune.optimize(STUDY, seed=1)
     finished, waiting = nlitune_cli("status")[1].splitlines()[2:4]
     assert ("~" in finished, "~" in waiting) == (False, True)
 
 
 def test_a_long_protocol_points_to_the_quick_one(nlitune_cli, monkeypatch):
-    monkeypatch.setattr("nlitune.workers.run.Run.execute", lambda _: None)
+    monkeypatch.setattr("nlitune.workers.run.Run.execute", lambda *_: None)
     code, _, err = nlitune_cli("optimize", "--study", STUDY, "--protocol", "thesis")
     assert "at least 501 epochs" in err
     assert f"nlitune optimize --study {STUDY} --protocol quick" in err

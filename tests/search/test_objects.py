@@ -1,6 +1,8 @@
 """Optuna's samplers, pruners and callbacks, and a user's own, given as objects."""
 
 import pickle
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import optuna
@@ -29,7 +31,7 @@ SPACE = RANGES | {"hidden_size": CategoricalDistribution([8, 2, 4])}
 SAMPLERS = {
     "tpe": lambda: TPESampler(n_startup_trials=3, seed=1),
     "gp": lambda: GPSampler(n_startup_trials=5, seed=1),
-    "cmaes": lambda: CmaEsSampler(seed=1, popsize=2, warn_independent_sampling=False),
+    "cmaes": lambda: CmaEsSampler(seed=1, popsize=4, warn_independent_sampling=False),
     "qmc": lambda: QMCSampler(scramble=True, seed=1, warn_independent_sampling=False),
     "nsga": lambda: optuna.samplers.NSGAIISampler(population_size=2, seed=1),
 }
@@ -102,8 +104,8 @@ def test_a_pickle_in_the_database_is_never_loaded():
     options = {"space": RANGES | {"hidden_size": 2}, "sampler": "cmaes", "max_epochs": 1}
     study = nlitune.optimize(STUDY, trials=3, **options).study
     assert not any("cma" in key for trial in study.trials for key in trial.system_attrs)
-    with study._storage.engine.begin() as connection:
-        connection.exec_driver_sql(
+    with closing(sqlite3.connect("home/studies.db")) as connection, connection:
+        connection.execute(
             "INSERT INTO trial_system_attributes (trial_id, key, value_json) VALUES (?, ?, ?)",
             (study.trials[-1]._trial_id, "cma:optimizer:0", f'"{pickle.dumps(Trap()).hex()}"'),
         )
@@ -113,7 +115,10 @@ def test_a_pickle_in_the_database_is_never_loaded():
 
 def test_a_users_own_sampler_and_pruner_are_obeyed():
     ladder, space = Ladder(), RANGES | {"hidden_size": 2}
-    trials = nlitune.optimize(STUDY, space=space, sampler=ladder, trials=3, parallel=1).trials
+    for total in (2, 3):  # the same object goes on where it was
+        trials = nlitune.optimize(
+            STUDY, space=space, sampler=ladder, trials=total, parallel=1
+        ).trials
     assert list(trials["dropout"]) == pytest.approx([0.05, 0.1, 0.15])
     assert ladder.ended == list(trials["dev_loss"])
 
@@ -169,7 +174,10 @@ def test_a_label_follows_the_settings_and_not_the_state():
     label = label_of(used)
     optuna.create_study(sampler=used).optimize(lambda t: t.suggest_float("x", 0, 1), n_trials=2)
     assert label == label_of(used) == label_of(TPESampler(seed=1))
-    assert label not in {label_of(TPESampler(seed=2)), label_of(TPESampler(seed=1, group=False))}
+    assert label not in {
+        label_of(TPESampler(seed=2)),
+        label_of(TPESampler(seed=1, n_startup_trials=2)),
+    }
     assert label_of(PercentilePruner(25)) != label_of(PercentilePruner(50))
     for kind in (TPESampler, GPSampler, CmaEsSampler, QMCSampler, optuna.pruners.HyperbandPruner):
         assert label_of(kind()) == label_of(kind())
