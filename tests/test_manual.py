@@ -63,6 +63,17 @@ def test_the_python_example_runs(stand_ins, capsys):
     assert all(f"`{name}" in documented for name in nlitune.__all__)
 
 
+def test_the_notebook_example_runs(stand_ins):
+    Path("train.csv").rename("pairs.csv")
+    page = {}
+    for block in blocks("docs/optuna.md", "python"):
+        exec(block, page)
+    *trials, enqueued = page["run"].study.trials
+    assert (len(trials), enqueued.state.name) == (12, "WAITING")
+    drawn = page["figure"].data[0].y
+    assert list(drawn) == [trial.value for trial in trials if trial.state.name == "COMPLETE"]
+
+
 def test_the_configuration_example_loads():
     Path("nlitune.toml").write_text(blocks("docs/studies.md", "toml")[0])
     catalog = load_catalog()

@@ -15,6 +15,7 @@ FORBIDDEN = {
     "data": {"torch", "optuna"},
     "models": {"optuna", "sqlalchemy"},
     "training": {"optuna", "sqlalchemy"},
+    **{package: {"torch"} for package in ("storage", "search", "results")},
     "analysis": {"torch", "plotly"},
 }
 

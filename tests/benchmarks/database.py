@@ -1,8 +1,8 @@
-"""The database's share of a fast run, and how long `status` takes on a large one.
+"""Whether the host and the database keep up with a fast GPU, and with very long curves.
 
     python -m tests.benchmarks.database [--sqlite]
 
-The engine is replaced by one that only waits, as a worker waits for a GPU. All else is as shipped.
+The engine is a stand-in that only takes its time, as a GPU's stream does. All else is as shipped.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import threading
 import time
+import timeit
 from collections import Counter
 from contextlib import ExitStack, chdir
 from pathlib import Path
@@ -23,35 +24,48 @@ import nlitune
 from nlitune.cli import app
 from nlitune.results.loading import load_results
 from nlitune.storage.database import Database
+from nlitune.training.engine import Epoch
 from nlitune.training.engines import Backend
 from tests.processes import postgres_server
 from tests.toy import STUDY, write_project
+from tests.workers.dashboard_actions import request
+
+EPOCH_SECONDS = 0.02
 
 
-def waiting_engine(epoch_seconds):
-    class WaitingEngine:
-        def __init__(self, _task, entrants):
-            self.entrants = dict(entrants)
+class StandIn:
+    """Each epoch is ready `seconds` after it was asked for."""
 
-        def train(self, epoch, poll):
-            time.sleep(epoch_seconds)
-            return dict.fromkeys(self.entrants, 1 / epoch)
+    seconds = EPOCH_SECONDS
 
-        def predict(self, split, poll):
-            noise = np.random.default_rng().random((len(self.entrants), len(split), 3), np.float32)
-            return dict(zip(self.entrants, -noise, strict=True))
+    def __init__(self, task, starts):
+        self.starts, self.due = dict(starts), {}
 
-        def state(self, key):
-            return self.entrants[key].state
+    def ready(self, epoch):
+        return time.perf_counter() >= self.due.setdefault(epoch, time.perf_counter() + self.seconds)
 
-        def remove(self, key):
-            del self.entrants[key]
+    def finish(self, epoch, poll):
+        del self.due[epoch]
+        return {key: Epoch(1 / epoch, key + 1 / epoch, 0.5) for key in self.starts}
 
-    return mock.patch.object(Backend, "start", WaitingEngine)
+    def predict(self, split, poll):
+        return dict.fromkeys(self.starts, np.zeros((len(split), 3), np.float32))
+
+    def keep_best(self, keys):
+        pass
+
+    def best_weights(self, key):
+        return self.starts[key].state.weights
+
+    def state(self, key):
+        return self.starts[key].state
+
+    def remove(self, key):
+        del self.starts[key]
 
 
-def database_share(pruner):
-    """Time inside transactions, from start to summary: the training thread's, and all threads'."""
+def run(options, seconds=EPOCH_SECONDS):
+    """Returns the wall time, and each thread's time inside transactions."""
     spent, transact = Counter(), Database._transact
 
     def timed(*arguments):
@@ -61,16 +75,39 @@ def database_share(pruner):
         finally:
             spent[threading.current_thread()] += time.perf_counter() - started
 
-    command = f"optimize --study {STUDY} --space thesis --max-epochs 300 --pruner {pruner}"
-    with waiting_engine(0.2), mock.patch.object(Database, "_transact", timed):
+    with (
+        mock.patch.object(StandIn, "seconds", seconds),
+        mock.patch.object(Backend, "start", StandIn),
+        mock.patch.object(Backend, "has_room", lambda _, studies: studies < 12),
+        mock.patch.object(Database, "_transact", timed),
+    ):
         started = time.perf_counter()
-        app(command.split(), standalone_mode=False)
-        wall = time.perf_counter() - started
-    waiting = spent[threading.main_thread()]
+        app(f"optimize --study {STUDY} --space thesis {options}".split(), standalone_mode=False)
+        return time.perf_counter() - started, spent
+
+
+def keeping_up(studies, pruner, epochs=3000):
+    tag = f"{pruner}{studies}"
+    wall, spent = run(f"--seeds {studies} --max-epochs {epochs} --pruner {pruner} --tag {tag}")
     return (
-        f"pruner {pruner}: {wall:.1f} s, of which training waited {waiting / wall:.1%} for the "
-        f"database ({spent.total() / wall:.1%} with the lease and progress threads)"
+        f"{studies} at once, pruner {pruner}: {1000 * wall / epochs:.1f} ms an epoch, start and end "
+        f"included; training waited {spent[threading.main_thread()] / wall:.1%} for the database "
+        f"({spent.total() / wall:.1%} with the lease and progress threads)"
     )
+
+
+def long_curves(epochs=100_000):
+    wall, _ = run(f"--max-epochs {epochs}", seconds=0)
+    name = f"{STUDY}.thesis.e{epochs}"
+    status = [sys.executable, "-m", "nlitune", "status"]
+    steps = {
+        "status": lambda: subprocess.run(status, check=True, capture_output=True),
+        "loading every epoch": lambda: load_results(name),
+        "plain optuna-dashboard": lambda: request(name),
+        "the report": lambda: nlitune.analyze(name, out="report"),
+    }
+    times = ", ".join(f"{what} {timeit.timeit(steps[what], number=1):.1f} s" for what in steps)
+    return f"25 curves of {epochs:,} epochs: the host {1000 * wall / epochs:.2f} ms each, {times}"
 
 
 def main():
@@ -85,18 +122,9 @@ def main():
         server = None if options.sqlite else stack.enter_context(postgres_server())
         url = server.new_database() if server else f"sqlite:///{folder / 'studies.db'}"
         os.environ |= {"NLITUNE_HOME": str(folder), "NLITUNE_STORAGE": url}
-        with waiting_engine(0):
-            nlitune.optimize(STUDY, space="thesis", max_epochs=600, seed=1, seeds=36)
-
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "nlitune", "status"], check=True, capture_output=True)
-        asked = time.perf_counter()
-        results = load_results()
-        lines = [
-            f"{len(results.trials)} trials, {len(results.curves)} epochs: status takes "
-            f"{asked - started:.2f} s; loading every curve {time.perf_counter() - asked:.2f} s",
-            *(database_share(pruner) for pruner in ("none", "median")),
-        ]
+        run("--max-epochs 2", seconds=0)  # imports and caches
+        lines = [keeping_up(1, "none"), keeping_up(12, "none"), keeping_up(12, "median")]
+        lines.append(long_curves())
     print("", *lines, sep="\n")
 
 
