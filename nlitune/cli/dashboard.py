@@ -25,7 +25,7 @@ def dashboard(
     config: console.Config = None,
     storage: console.Storage = None,
 ) -> None:
-    """Serve optuna-dashboard, and the live matrix and report at /nlitune."""
+    """Serve the live page and the report at /nlitune, and optuna-dashboard beside them."""
     from nlitune.dashboard.access import is_local
     from nlitune.dashboard.pages import ROOT
     from nlitune.dashboard.server import open_dashboard
@@ -35,7 +35,7 @@ def dashboard(
     load_catalog(config)
     with (
         suppress(KeyboardInterrupt),
-        open_dashboard(storage, host=host, port=port, writable=writable) as server,
+        open_dashboard(storage, host=host, port=port, writable=writable, config=config) as server,
     ):
         if not is_local(host):
             rights = "read, change and delete" if writable else "read, but not change,"

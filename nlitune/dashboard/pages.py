@@ -1,25 +1,31 @@
-"""Our pages under `/nlitune`: the live matrix, and the report on what has finished."""
+"""Our pages under `/nlitune`: all studies, each study, and the report on what has finished."""
 
 import threading
-from collections import Counter
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import wraps
+from typing import Any, get_args
 
 import bottle
 import jinja2
 from sqlalchemy import Connection
 
 from nlitune import phrases
-from nlitune.dashboard.matrix import matrices
+from nlitune.analysis.points import value_text
+from nlitune.analysis.setups import describe_setup
+from nlitune.dashboard.figures import Curves, Heatmap, rank
 from nlitune.errors import NlituneError
 from nlitune.report.report import PAGE, Report, templates
 from nlitune.results.loading import results_of
-from nlitune.results.status import Status, read_status
+from nlitune.results.status import Status, StudyState, StudyStatus, Watcher
 from nlitune.results.tables import Results
 from nlitune.storage.database import Database
-from nlitune.storage.studies import read_studies
+from nlitune.storage.polling import read_outlines
 
 ROOT = "/nlitune"
+STATES = get_args(StudyState)
+OPEN_AT_FIRST = 3
+"""So many studies show their figures unasked."""
 
 _TYPES = {"html": "text/html", "csv": "text/csv", "tex": "text/plain"}
 _templates = templates.overlay(
@@ -29,11 +35,23 @@ _templates = templates.overlay(
 )
 
 
-class LatestReport:
-    """The report, made when it is asked for and kept until another trial ends."""
+def render(template: str, **values: Any) -> str:
+    return _templates.get_template(template).render(
+        values, phrases=phrases, value_text=value_text, states=STATES
+    )
 
-    def __init__(self, database: Database) -> None:
+
+def with_bar(page: str, **values: Any) -> str:
+    """Another page, with our bar at its foot."""
+    return page.replace("<body>", "<body>" + render("bar.html", whole=True, **values), 1)
+
+
+class LatestReport:
+    """The report, made when it is asked for and kept until its edition is out of date."""
+
+    def __init__(self, database: Database, watcher: Watcher) -> None:
         self._database = database
+        self._watcher = watcher
         self._lock = threading.Lock()
         self._edition = ""
         self._report: Report | None = None
@@ -42,57 +60,102 @@ class LatestReport:
         """Only the page brings the report up to date, so that its tables' files agree with it."""
         with self._lock:
             if name == PAGE or self._report is None:
-                status = read_status(self._database)
-                if not totals(status)["done"]:
-                    return None
-                if edition(status) != self._edition or self._report is None:
-                    self._report = Report.of(self._database.read(_results))
-                    self._edition = edition(status)
-            return self._report.file(name)
+                status, results = self._database.read(self._news)
+                if results:
+                    self._report = Report.of(results)
+                elif not status.counts["done"]:
+                    self._report = None
+                self._edition = edition(status)
+            if self._report is None:
+                return None
+            text = self._report.file(name)
+            return with_bar(text, edition=self._edition) if text and name == PAGE else text
 
-
-def totals(status: Status) -> Counter[str]:
-    """How many cells are in each state, over all studies."""
-    return Counter(cell.state for study in status.studies for cell in study.cells)
+    def _news(self, connection: Connection) -> tuple[Status, Results | None]:
+        status = self._watcher.read(connection)
+        if edition(status) == self._edition or not status.counts["done"]:
+            return status, None
+        studies = [each.study for each in status.studies]
+        return status, results_of(connection, studies, curves=True, predictions=True)
 
 
 def edition(status: Status) -> str:
-    """A text that changes when a trial ends, or a study is added, renamed or deleted."""
-    ends = [
-        (
-            found.study.uuid,
-            found.study.name,
-            len(found.cells),
-            found.counts["done"],
-            found.counts["failed"],
+    """A text that changes with any study's name, state or count of cells."""
+    facts = [(s.study.uuid, s.study.name, s.state, s.reason, s.tally) for s in status.studies]
+    return f"{hash(tuple(facts)):x}"
+
+
+def study_at(status: Status, path: str) -> StudyStatus | None:
+    """The study that an address names, whether ours or optuna-dashboard's."""
+    number = path.partition("/studies/")[2].partition("/")[0]
+    return next((each for each in status.studies if str(each.study.id) == number), None)
+
+
+def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
+    """The studies that ran alike. Setups that need a look come first, and then the latest."""
+    setups = defaultdict(list)
+    for status in sorted(studies, key=lambda each: (STATES.index(each.state), -each.study.id)):
+        settings = status.study.settings
+        name = describe_setup(
+            settings.sampler,
+            settings.space.name,
+            settings.protocol.name,
+            settings.pruner,
+            settings.protocol.max_epochs,
+            settings.tag,
         )
-        for found in status.studies
-    ]
-    return f"{hash(tuple(ends)):x}"
+        setups[name].append(status)
+    return {
+        name: sorted(alike, key=lambda each: (STATES.index(each.state), each.study.name))
+        for name, alike in setups.items()
+    }
 
 
-def pages(database: Database) -> bottle.Bottle:
-    app, latest = bottle.Bottle(), LatestReport(database)
-    app.install(_answering_plainly)
+def pages(database: Database, watcher: Watcher) -> bottle.Bottle:
+    app, latest = bottle.Bottle(), LatestReport(database, watcher)
+    app.install(answering_plainly)
 
-    def render(template: str) -> str:
-        status = read_status(database)
-        return _templates.get_template(template).render(
-            database=database.label,
-            status=status,
-            totals=totals(status),
-            edition=edition(status),
-            matrices=matrices(status.studies),
-            phrases=phrases,
-        )
+    def overview(connection: Connection) -> dict[str, Any]:
+        status = watcher.read(connection)
+        setups = by_setup(status.studies)
+        listed = [study for alike in setups.values() for study in alike]
+        first = [each.study.id for each in listed if each.best or each.workers][:OPEN_AT_FIRST]
+        asked = bottle.request.query.getall
+        shown = {*map(str, first), *asked("open")} - {*asked("closed")}
+        figures = {s.study.id: _figures(connection, s) for s in listed if str(s.study.id) in shown}
+        return {"status": status, "setups": setups, "figures": figures, "database": database.label}
+
+    def one_study(connection: Connection, study_id: int) -> dict[str, Any]:
+        if not (found := study_at(watcher.read(connection), f"/studies/{study_id}")):
+            raise _plain(404, "There is no such study. It may have been renamed or deleted.")
+        cells = sorted((cell for cell in found.cells if cell.parameters), key=rank)
+        return {"found": found, "figures": _figures(connection, found), "cells": cells}
 
     @app.get([ROOT, f"{ROOT}/"])
     def home() -> str:
-        return render("live.html")
+        return render("live.html", **database.read(overview))
 
     @app.get(f"{ROOT}/matrix")
     def matrix() -> str:
-        return render("matrix.html")
+        return render("matrix.html", **database.read(overview))
+
+    @app.get(f"{ROOT}/studies/<study_id:int>")
+    def study(study_id: int) -> str:
+        return render("study.html", **database.read(one_study, study_id))
+
+    @app.get(f"{ROOT}/bar")
+    def bar() -> str:
+        status, query = database.read(watcher.read), bottle.request.query
+        if query.edition:
+            return render(
+                "bar.html", edition=query.edition, is_stale=query.edition != edition(status)
+            )
+        return render("bar.html", found=study_at(status, query.at))
+
+    @app.get(f"{ROOT}/live.js")
+    def script() -> str:
+        bottle.response.content_type = "text/javascript; charset=utf-8"
+        return render("live.js")
 
     @app.get([f"{ROOT}/report", f"{ROOT}/report/"])
     def report() -> None:
@@ -101,6 +164,9 @@ def pages(database: Database) -> bottle.Bottle:
     @app.get(f"{ROOT}/report/<name>")
     def report_file(name: str) -> str | bottle.HTTPResponse:
         if (text := latest.file(name)) is None:
+            if name == PAGE:
+                bottle.response.status = 404
+                return render("no_report.html", status=database.read(watcher.read))
             return _plain(404, "There is no such file, or no trial has finished yet.")
         bottle.response.content_type = f"{_TYPES[name.rpartition('.')[2]]}; charset=utf-8"
         return text
@@ -108,11 +174,13 @@ def pages(database: Database) -> bottle.Bottle:
     return app
 
 
-def _results(connection: Connection) -> Results:
-    return results_of(connection, read_studies(connection), curves=True, predictions=True)
+def _figures(connection: Connection, status: StudyStatus) -> tuple[Curves | None, Heatmap | None]:
+    longest = max(cell.epochs for cell in status.cells) * status.study.settings.protocol.evaluations
+    outlines = read_outlines(connection, status.study.id, round(longest))
+    return Curves.of(status, outlines), Heatmap.of(status)
 
 
-def _answering_plainly(route: Callable[..., object]) -> Callable[..., object]:
+def answering_plainly(route: Callable[..., object]) -> Callable[..., object]:
     """Nothing is cached, and a database that is away gets its message and no traceback."""
 
     @wraps(route)

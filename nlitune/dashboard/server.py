@@ -6,18 +6,19 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from socketserver import TCPServer, ThreadingMixIn
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-import optuna_dashboard
-from optuna.storages import BaseStorage
+from optuna.storages import RDBStorage
 
 from nlitune.dashboard.access import guarded
-from nlitune.dashboard.annotations import Annotator
+from nlitune.dashboard.optuna_pages import optuna_pages
 from nlitune.dashboard.pages import ROOT, pages
 from nlitune.errors import NlituneError
+from nlitune.results.status import Watcher
 from nlitune.storage.connecting import open_database
 from nlitune.storage.database import Database
 
@@ -65,9 +66,9 @@ class _QuietHandler(WSGIRequestHandler):
         """The pages poll, so a line for each request would drown everything else."""
 
 
-def application(database: Database, storage: BaseStorage) -> WSGIApplication:
+def application(database: Database, storage: RDBStorage, watcher: Watcher) -> WSGIApplication:
     """Our pages under `/nlitune`. optuna-dashboard has the rest: it works only at the root."""
-    ours, theirs = pages(database), optuna_dashboard.wsgi(storage)
+    ours, theirs = pages(database, watcher), optuna_pages(database, storage, watcher)
 
     def route(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         is_ours = f"{environ['PATH_INFO']}/".startswith(f"{ROOT}/")
@@ -83,6 +84,7 @@ def open_dashboard(
     host: str = "127.0.0.1",
     port: int = 8080,
     writable: bool | None = None,
+    config: Path | None = None,
 ) -> Iterator[Server]:
     """A server that is listening; `serve_forever` makes it answer. Port 0 takes a free one."""
     with ExitStack() as stack:
@@ -92,8 +94,8 @@ def open_dashboard(
         database.patience = OUTAGE_SECONDS
         optuna_storage = database.optuna_storage()
         stack.callback(optuna_storage.engine.dispose)
-        stack.enter_context(Annotator(database, optuna_storage).running())
-        server.set_app(guarded(application(database, optuna_storage), host=host, writable=writable))
+        app = application(database, optuna_storage, Watcher(config))
+        server.set_app(guarded(app, host=host, writable=writable))
         yield server
 
 

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from nlitune import phrases
 from nlitune.errors import NlituneError
-from nlitune.results.status import Status, StudyStatus, read_status
+from nlitune.results.status import Status, StudyStatus, Watcher, read_status
 from nlitune.storage.database import Database
 
 MOST_SHOWN = 8
@@ -48,11 +48,11 @@ def following(
     ended = threading.Event()
 
     def follow() -> None:
-        pause = 0.5
+        pause, watcher = 0.5, Watcher()
         while not ended.wait(pause):
             started = time.monotonic()
             with suppress(NlituneError):  # the workers say when the database is away
-                status = read_status(database, uuids)
+                status = database.read(watcher.read, uuids)
                 for show in viewers:
                     show(status)
             pause = min(60.0, max(1.0, 100 * (time.monotonic() - started)))

@@ -12,12 +12,14 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from nlitune import phrases
+from nlitune.specs.axes import by_thesis_order
 from nlitune.specs.protocols import Protocol
 from nlitune.specs.spec import Parameters
 from nlitune.storage.cells import CLAIM_ATTRIBUTES, Cell, CellState, read_cells
 from nlitune.storage.database import Database
 from nlitune.storage.leases import Worker, read_workers
 from nlitune.storage.optuna_tables import read_parameters
+from nlitune.storage.polling import count_trials
 from nlitune.storage.studies import Study, read_by_uuid, read_studies
 from nlitune.storage.url import label, storage_url
 
@@ -137,15 +139,26 @@ class StudyStatus:
     def workers(self) -> set[str | None]:
         return {cell.worker for cell in self.cells if cell.state == "running"}
 
+    @cached_property
+    def varied(self) -> list[str]:
+        """The parameters that its space does not fix, learning rate and hidden size first."""
+        axes = self.study.settings.space.axes
+        fixed = {name for name, axis in axes.items() if isinstance(axis, tuple) and len(axis) == 1}
+        return sorted(axes.keys() - fixed, key=by_thesis_order)
+
     @property
     def epoch(self) -> float:
         """The epochs that its furthest running cell has finished."""
         return max((cell.epochs for cell in self.cells if cell.state == "running"), default=0)
 
-    @property
+    @cached_property
     def pace(self) -> dict[int, float]:
         """The seconds that an epoch takes, for each cell that has had one."""
         return {c.index: c.pace or c.seconds / c.epochs for c in self.cells if c.epochs}
+
+    @cached_property
+    def pace_per_pair(self) -> float:
+        return fmean(self.pace.values()) / self.study.record.pairs["train"]
 
     @cached_property
     def work_left(self) -> float | None:
@@ -223,55 +236,73 @@ class Status:
         return [study for study in self.studies if worker.lease.id in study.workers]
 
 
-def read_status(database: Database, uuids: Collection[str] | None = None) -> Status:
-    """The status of the studies with these UUIDs, or of all."""
+class Watcher:
+    """Reads the status again and again, but the cells of a complete study only once."""
 
-    def read(connection: Connection) -> Status:
+    def __init__(self, config: str | os.PathLike[str] | None = None) -> None:
+        """`config` is the file that the user named, for the commands that go on."""
+        self._options = ["--config", os.fspath(config)] if config else []
+        self._complete: dict[tuple[int, str, int, int], list[CellStatus]] = {}
+
+    def read(self, connection: Connection, uuids: Collection[str] | None = None) -> Status:
+        """The status of the studies with these UUIDs, or of all."""
         studies = read_studies(connection) if uuids is None else read_by_uuid(connection, uuids)
-        return status_of(connection, studies)
+        return self.status_of(connection, studies)
 
-    return database.read(read)
+    def status_of(self, connection: Connection, studies: Sequence[Study]) -> Status:
+        workers = read_workers(connection)
+        found = self._measure(connection, studies, workers)
+        measured = {study.id for study in studies}
+        if untimed := [status for status in found if status.work_left is None]:
+            earlier = [
+                other
+                for other in read_studies(connection)
+                if other.id not in measured and any(each.study.continues(other) for each in untimed)
+            ]
+            timed = [s for s in (*found, *self._measure(connection, earlier, workers)) if s.pace]
+            found = [
+                replace(s, guess=_guess(s, timed)) if s.work_left is None else s for s in found
+            ]
+        uuids = {study.uuid for study in studies}
+        asked = [worker for worker in workers if uuids.intersection(worker.lease.studies)]
+        return Status(found, [worker for worker in asked if worker.is_live])
+
+    def _measure(
+        self, connection: Connection, studies: Sequence[Study], workers: Sequence[Worker]
+    ) -> list[StudyStatus]:
+        live = {worker.lease.id for worker in workers if worker.is_live}
+        crews = defaultdict(list)
+        for worker in workers:
+            for uuid in worker.lease.studies:
+                crews[uuid].append(worker)
+        options = self._options
+        if (database := label(connection.engine.url)) != label(storage_url(None)):
+            options = [*options, "--storage", database]
+
+        trials = count_trials(connection)
+        keys = {s.id: (s.id, s.uuid, s.planned, trials.get(s.id, 0)) for s in studies}
+        changing = [study for study in studies if keys[study.id] not in self._complete]
+        cells = read_cells(connection, changing, _ATTRIBUTES)
+        points = read_parameters(connection, list(cells))
+        found = []
+        for study in studies:
+            described = self._complete.get(keys[study.id]) or [
+                _describe(study, cell, live, points) for cell in cells[study.id]
+            ]
+            found.append(StudyStatus(study, described, crews[study.uuid], options))
+            if found[-1].is_complete:
+                self._complete[keys[study.id]] = described
+        return found
+
+
+def read_status(database: Database, uuids: Collection[str] | None = None) -> Status:
+    return database.read(Watcher().read, uuids)
 
 
 def status_of(
     connection: Connection, studies: Sequence[Study], config: str | os.PathLike[str] | None = None
 ) -> Status:
-    """`config` is the file that the user named, for the commands that go on."""
-    workers = read_workers(connection)
-    options = ["--config", os.fspath(config)] if config else []
-    if (database := label(connection.engine.url)) != label(storage_url(None)):
-        options += ["--storage", database]
-    found = _measure(connection, studies, workers, options)
-    measured = {study.id for study in studies}
-    if untimed := [status for status in found if status.work_left is None]:
-        earlier = [
-            other
-            for other in read_studies(connection)
-            if other.id not in measured and any(status.study.continues(other) for status in untimed)
-        ]
-        timed = [each for each in (*found, *_measure(connection, earlier, workers)) if each.pace]
-        found = [replace(s, guess=_guess(s, timed)) if s.work_left is None else s for s in found]
-    uuids = {study.uuid for study in studies}
-    return Status(found, [w for w in workers if w.is_live and uuids.intersection(w.lease.studies)])
-
-
-def _measure(
-    connection: Connection,
-    studies: Sequence[Study],
-    workers: Sequence[Worker],
-    options: Sequence[str] = (),
-) -> list[StudyStatus]:
-    live = {worker.lease.id for worker in workers if worker.is_live}
-    crews = defaultdict(list)
-    for worker in workers:
-        for uuid in worker.lease.studies:
-            crews[uuid].append(worker)
-    cells = read_cells(connection, studies, _ATTRIBUTES)
-    points = read_parameters(connection, list(cells))
-    return [
-        StudyStatus(s, [_describe(s, c, live, points) for c in cells[s.id]], crews[s.uuid], options)
-        for s in studies
-    ]
+    return Watcher(config).status_of(connection, studies)
 
 
 def _named(worker: Worker) -> str:
@@ -293,12 +324,7 @@ def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:
     if not (alike := [each for each in timed if each.study.settings.space == settings.space]):
         return None
     nearest = max(map(likeness, alike))
-    pace = fmean(
-        seconds / each.study.record.pairs["train"]
-        for each in alike
-        if likeness(each) == nearest
-        for seconds in each.pace.values()
-    )
+    pace = fmean(each.pace_per_pair for each in alike if likeness(each) == nearest)
     epochs = dict(status.epochs_left)
     for earlier in (each for each in timed if study.continues(each.study)):
         for cell in (cell for cell in earlier.cells if cell.index in epochs):

@@ -1,45 +1,68 @@
-const POLL_MILLISECONDS = 3000;
-const [live, trouble, waiting, update, alone] = ["live", "trouble", "waiting", "update", "alone"].map(
-  (id) => document.getElementById(id),
-);
-const frame = document.querySelector("iframe");
-let shownEdition = null;
-let shownMatrix = null;
+// Keeps #nlitune-live as its data-source now gives it. The server draws everything.
+(() => {
+  const POLL_MILLISECONDS = 3000;
+  const live = document.getElementById("nlitune-live");
+  const trouble = document.getElementById("nlitune-trouble");
+  if (!live) return;
+  let timer, latest;
 
-function loadReport() {
-  shownEdition = document.getElementById("matrix").dataset.edition;
-  waiting.textContent = "Computing…";
-  waiting.hidden = frame.hidden = alone.hidden = false;
-  update.hidden = true;
-  frame.src = `${alone.href}?edition=${shownEdition}`;
-}
-
-// The first report loads by itself. Later ones wait to be asked for, so that the page does not
-// change under its reader.
-function offerReport() {
-  const { edition, done } = document.getElementById("matrix").dataset;
-  if (shownEdition !== null) update.hidden = edition === shownEdition || done === "0";
-  else if (done !== "0") loadReport();
-}
-
-async function poll() {
-  try {
-    if (document.hidden) return;
-    const response = await fetch("/nlitune/matrix");
-    const text = await response.text();
-    if (!response.ok) throw new Error(response.status === 503 ? text : response.statusText);
-    if (text !== shownMatrix) live.innerHTML = shownMatrix = text;
-    trouble.hidden = true;
-    offerReport();
-  } catch (error) {
-    trouble.textContent = `This page is out of date, and is trying again. ${error.message}`;
-    trouble.hidden = false;
-  } finally {
-    setTimeout(poll, POLL_MILLISECONDS);
+  // Only what differs is changed, so that a selection, a scrolled table and the focus all stay.
+  function morph(shown, fresh) {
+    if (shown.isEqualNode(fresh)) return;
+    if (!fresh.tagName || shown.tagName !== fresh.tagName || shown.id !== fresh.id) {
+      return shown.replaceWith(fresh);
+    }
+    for (const name of shown.getAttributeNames()) {
+      if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
+    }
+    for (const { name, value } of fresh.attributes) shown.setAttribute(name, value);
+    const [before, after] = [[...shown.childNodes], [...fresh.childNodes]];
+    after.forEach((child, index) => (before[index] ? morph(before[index], child) : shown.append(child)));
+    before.slice(after.length).forEach((child) => child.remove());
   }
-}
 
-frame.addEventListener("load", () => (waiting.hidden = shownEdition !== null));
-update.addEventListener("click", loadReport);
-offerReport();
-setTimeout(poll, POLL_MILLISECONDS);
+  async function refresh() {
+    clearTimeout(timer);
+    const mine = (latest = Symbol());
+    try {
+      if (document.hidden) return;
+      const source = new URL(live.dataset.source, location);
+      source.search ||= location.search;
+      source.searchParams.set("at", location.pathname);
+      const response = await fetch(source);
+      const text = await response.text();
+      if (mine !== latest) return;
+      if (!response.ok) throw new Error([404, 503].includes(response.status) ? text : response.statusText);
+      const focused = document.activeElement.id;
+      morph(live, new DOMParser().parseFromString(text, "text/html").getElementById(live.id));
+      // A study that changes its state moves in the list.
+      if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+      trouble.hidden = true;
+    } catch (error) {
+      trouble.textContent = `This page is out of date, and is trying again. ${error.message}`;
+      trouble.hidden = false;
+    } finally {
+      if (mine === latest) timer = setTimeout(refresh, POLL_MILLISECONDS);
+    }
+  }
+
+  // What the reader opens or closes is kept in the address, and so outlasts a refresh or a reload.
+  function remember(study, isOpen) {
+    const address = new URL(location);
+    for (const key of ["open", "closed"]) address.searchParams.delete(key, study.dataset.id);
+    address.searchParams.append(isOpen ? "open" : "closed", study.dataset.id);
+    history.replaceState(null, "", address);
+  }
+
+  live.addEventListener("click", ({ target }) => {
+    const study = target.closest("summary")?.parentElement;
+    if (!study) return;
+    remember(study, !study.open);
+    refresh();
+  });
+  live.addEventListener("focusin", ({ target }) => {
+    if (target.matches("details a")) remember(target.closest("details"), true);
+  });
+  document.addEventListener("visibilitychange", refresh);
+  timer = setTimeout(refresh, POLL_MILLISECONDS);
+})();

@@ -1,0 +1,204 @@
+"""optuna-dashboard, with its answers put right on their way out. The database is not touched."""
+
+import functools
+import gzip
+import json
+import logging
+import math
+import re
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any
+
+import bottle
+import optuna_dashboard
+from optuna.storages import RDBStorage
+
+from nlitune.dashboard.figures import Heatmap, rank
+from nlitune.dashboard.pages import ROOT, answering_plainly, study_at, with_bar
+from nlitune.report.figures import style
+from nlitune.results.status import StudyStatus, Watcher
+from nlitune.storage.database import Database
+from nlitune.storage.polling import skip_packed_values
+
+logger = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+View = Callable[..., Any]
+
+NOTE = f"[All studies, and the report across them]({ROOT})"
+FIGURE_ID = "nlitune-heatmap"  # it replaces any figure that a study has stored under this id
+_SCRIPT = f"/static/mended-{optuna_dashboard.__version__}.js"
+_BOOKKEEPING = {"worker", "home", "cost", "checkpoint", "pace", "versions", "trial_key"}
+
+# The Contour plot lists the parameters of all trials, and then looks each one up by its trial's
+# position among the complete ones. This finds the two lists, and the calls given the wrong one.
+_CONTOUR = re.compile(
+    r"const (?P<all>\w+)=\w+\?\w+\.trials:\[\],(?P<complete>\w+)=(?P=all)\.filter\(.{0,300}?"
+    r"(?P<calls>const \w+=\w+\((?P=all),\w+\),\w+=\w+\((?P=all),\w+\))"
+)
+
+
+def optuna_pages(database: Database, storage: RDBStorage, watcher: Watcher) -> bottle.Bottle:
+    app: Any = optuna_dashboard.wsgi(storage)
+    # A renaming copies the trials, and so needs them whole.
+    skip_packed_values(storage, when=lambda: bottle.request.method == "GET")
+
+    def asked_for() -> StudyStatus | None:
+        return study_at(database.read(watcher.read), bottle.request.path)
+
+    def page(view: View) -> str:
+        policy = view().get_header("Content-Security-Policy")
+        bottle.response.set_header("Content-Security-Policy", policy)
+        text = (files("optuna_dashboard") / "index.html").read_text("utf-8")
+        return with_bar(text.replace("/static/bundle.js", _SCRIPT), found=asked_for())
+
+    def study_list(view: View) -> Json | str:
+        if isinstance(answer := view(), dict):  # else it is a refusal
+            ours = {each.study.id: each for each in database.read(watcher.read).studies}
+            for summary in answer["study_summaries"]:
+                if found := ours.get(summary["study_id"]):
+                    summary["user_attrs"] = _study_attributes(summary["user_attrs"], found)
+        return answer
+
+    def study(view: View) -> Json | str:
+        if not (found := asked_for()):
+            return view()
+        # The page asks for the trials after those that it has, and hidden ones would be counted.
+        numbers = [cell.trial for cell in found.cells if cell.trial is not None]
+        after = bottle.request.params.get("after", "0")
+        if has_gaps := after.isdecimal() and len(numbers) <= max(numbers, default=-1):
+            bottle.request.params["after"] = "0"
+        if isinstance(answer := view(), dict):
+            _mend_study(answer, found)
+            answer["trials"] = answer["trials"][int(after) if has_gaps else 0 :]
+        return answer
+
+    menders = {"dashboard": page, "list_studies": study_list, "get_study_detail": study}
+
+    def mending(view: View) -> View:
+        if not (mend := menders.get(view.__name__)):
+            return view
+        return answering_plainly(lambda **arguments: mend(functools.partial(view, **arguments)))
+
+    @app.get(_SCRIPT)
+    def script() -> bottle.HTTPResponse:
+        headers = {"Content-Type": "text/javascript", "Content-Encoding": "gzip"}
+        return bottle.HTTPResponse(_mended_script(), 200, headers, Cache_Control="max-age=86400")
+
+    app.install(mending)
+    return app
+
+
+@functools.cache
+def _mended_script() -> bytes:
+    text = (files("optuna_dashboard") / "public" / "bundle.js").read_text("utf-8")
+    if found := _CONTOUR.search(text):
+        calls = found["calls"].replace(f"({found['all']},", f"({found['complete']},")
+        text = text[: found.start("calls")] + calls + text[found.end("calls") :]
+    else:
+        logger.warning(
+            "optuna-dashboard's Contour plot may be wrong where a trial is not complete."
+        )
+    return gzip.compress(text.encode(), compresslevel=1)
+
+
+def _mend_study(detail: Json, found: StudyStatus) -> None:
+    detail["user_attrs"] = _study_attributes(detail["user_attrs"], found)
+    detail["union_user_attrs"] = _without_bookkeeping(detail["union_user_attrs"])
+    for key in ("trials", "best_trials"):
+        detail[key] = [shown for trial in detail[key] if (shown := _mended_trial(trial, found))]
+    if f"]({ROOT})" not in (note := detail["note"]["body"]):
+        detail["note"]["body"] = f"{note}\n\n{NOTE}".lstrip()
+    figures = [each for each in detail["plotly_graph_objects"] if each["id"] != FIGURE_ID]
+    if heatmap := Heatmap.of(found):
+        figures.insert(0, {"id": FIGURE_ID, "graph_object": json.dumps(_figure(heatmap, found))})
+    detail["plotly_graph_objects"] = figures
+
+
+def _mended_trial(trial: Json, found: StudyStatus) -> Json | None:
+    """A trial in its cell's state, with the reason if it failed. None if another continued it."""
+    attributes = {each["key"]: each["value"] for each in trial["user_attrs"]}
+    cell = next((each for each in found.cells if str(each.index) == attributes.get("cell")), None)
+    is_last = cell is not None and cell.trial == trial["number"]
+    was_interrupted = attributes.get("stop_reason") == "interrupted"
+    if cell and was_interrupted and trial["state"] == "Fail" and not is_last:
+        return None
+    trial["user_attrs"] = _without_bookkeeping(trial["user_attrs"])
+    if (
+        cell
+        and is_last
+        and cell.state == "waiting"
+        and (was_interrupted or trial["state"] == "Running")
+    ):
+        trial["state"] = "Waiting"
+    if trial["state"] == "Waiting":  # for which the page shows no other parameters
+        trial["fixed_params"] = trial["fixed_params"] or trial["params"]
+    if cell and trial["state"] == "Fail" and not trial["note"]["body"]:
+        cause = attributes.get("error") or attributes.get("stop_reason", "It was failed by hand.")
+        sequel = "" if is_last else f"Trial {cell.trial} tried these parameters again."
+        # An indented block, in which Markdown leaves the text as it is.
+        trial["note"]["body"] = f"Why it failed:\n\n    {' '.join(cause.split())}\n\n{sequel}"
+    return trial
+
+
+def _without_bookkeeping(attributes: list[Json]) -> list[Json]:
+    return [each for each in attributes if each["key"] not in _BOOKKEEPING]
+
+
+def _study_attributes(stored: list[Json], found: StudyStatus) -> list[Json]:
+    """The user's own, and a few readable ones in place of our packed records."""
+    settings, own = found.study.settings, [a for a in stored if not a["key"].startswith("nlitune:")]
+    readable = {
+        "dataset": settings.dataset,
+        "model": settings.model.name,
+        "embedding": settings.embedding,
+        "sampler": settings.sampler,
+        "space": settings.space.name,
+        "protocol": settings.protocol.name,
+        "seed": settings.seed,
+    }
+    taken = {each["key"] for each in own}
+    return own + [{"key": k, "value": str(v)} for k, v in readable.items() if k not in taken]
+
+
+def _figure(heatmap: Heatmap, found: StudyStatus) -> style.Figure:
+    rows, columns = range(len(heatmap.down.labels)), range(len(heatmap.across.labels))
+    scored = {place: cell for place, cell in heatmap.best.items() if rank(cell) < math.inf}
+    places = [[scored.get((row, column)) for column in columns] for row in rows]
+    trace = {
+        "type": "heatmap",
+        "z": [[cell and heatmap.heat(cell) for cell in row] for row in places],
+        "text": [[f"{cell.dev_loss:.4f}" if cell else "" for cell in row] for row in places],
+        "texttemplate": "%{text}",
+        "hoverinfo": "skip",
+        "colorscale": [[0, "#e8f0f7"], [1, "#064b7d"]],
+        "showscale": False,
+        "xgap": 2,
+        "ygap": 2,
+    }
+    y, x = next(place for place, cell in scored.items() if cell.index == found.best.index)  # type: ignore[union-attr]
+    frame = {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
+    title = (
+        "Dev loss, with the winner framed"
+        if found.state == "done"
+        else "Dev loss so far, with the leader framed"
+    )
+    axes = {
+        key: style.axis(
+            axis.name, tickvals=list(ticks), ticktext=style.texts(axis.labels), showgrid=False
+        )
+        for key, axis, ticks in (("xaxis", heatmap.across, columns), ("yaxis", heatmap.down, rows))
+    }
+    # The page gives a figure no theme, so these colours suit both.
+    return style.figure(
+        [trace],
+        height=450,
+        title={"text": title},
+        margin={"t": 60, "r": 10},
+        shapes=[frame | {"line": {"color": "#f59e0b", "width": 5}}],
+        font={"color": "#7c8798"},
+        paper_bgcolor="#0000",
+        plot_bgcolor="#0000",
+        **axes,
+    )

@@ -1,0 +1,49 @@
+"""Cheap readings of Optuna's tables, for pages that ask again every few seconds."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+
+import sqlalchemy as sql
+from optuna.storages import RDBStorage
+from optuna.storages._rdb import models
+from sqlalchemy import Connection, orm
+
+_Trial, _Report = models.TrialModel, models.TrialIntermediateValueModel
+
+
+def count_trials(connection: Connection) -> dict[int, int]:
+    """How many trials each study has, by its id."""
+    query = sql.select(_Trial.study_id, sql.func.count()).group_by(_Trial.study_id)
+    return dict(connection.execute(query).tuples().all())
+
+
+def read_outlines(
+    connection: Connection, study_id: int, longest: int
+) -> dict[int, dict[int, float]]:
+    """Enough of each trial's dev losses to draw them, by trial number and then by step.
+
+    These are the first 64 steps, and 32 more for each doubling up to `longest`.
+    """
+    steps = {first << shift for first in range(1, 65) for shift in range(longest.bit_length())}
+    query = (
+        sql.select(_Trial.number, _Report.step, _Report.intermediate_value)
+        .join_from(_Trial, _Report)
+        .where(_Trial.study_id == study_id, _Report.step.in_([s for s in steps if s <= longest]))
+    )
+    outlines: dict[int, dict[int, float]] = defaultdict(dict)
+    for number, step, loss in connection.execute(query):
+        if loss is not None and math.isfinite(loss):
+            outlines[number][step] = loss
+    return outlines
+
+
+def skip_packed_values(storage: RDBStorage, when: Callable[[], bool]) -> None:
+    """Have Optuna load trials without our curves and predictions, which can take megabytes."""
+    hidden = models.TrialSystemAttributeModel
+    not_ours = orm.with_loader_criteria(hidden, ~hidden.key.startswith("nlitune:"))
+
+    @sql.event.listens_for(storage.scoped_session, "do_orm_execute")
+    def narrow(execution: orm.ORMExecuteState) -> None:
+        if execution.is_select and when():
+            execution.statement = execution.statement.options(not_ours)
