@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from nlitune import phrases
-from nlitune.cli.console import Config, Storage, Studies, out, print_named_rows, printable
+from nlitune.cli.console import Config, Storage, Studies, out, print_named_rows
 
 if TYPE_CHECKING:
     from nlitune.results.status import StudyStatus
@@ -51,11 +51,11 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
         lease, held = worker.lease, [study.study.name for study in found.held_by(worker)]
         heard = f"heard {phrases.duration(worker.quiet_seconds)} ago"
         doing = ", ".join(held) or "no cell of these studies"
-        out.print(
-            printable(f"  {lease.host}, process {lease.pid}, {lease.device}, {heard}: {doing}")
-        )
+        out.print(f"  {lease.host}, process {lease.pid}, {lease.device}, {heard}: {doing}")
     if found.seconds_left:
-        untimed = sum(study.work_left is None and not study.command for study in found.studies)
+        untimed = sum(
+            study.work_left is None and study.state != "stopped" for study in found.studies
+        )
         rest = f", and {phrases.count(untimed, 'study')} not yet timed" if untimed else ""
         left = phrases.duration(found.seconds_left)
         out.print(f"Time left, if no dev loss improves again: {left}{rest}")
@@ -71,10 +71,10 @@ def _print_reasons(studies: Sequence["StudyStatus"]) -> None:
             alike[study.state, study.reason].append(study)
     for (state, reason), group in alike.items():
         subject = phrases.count(len(group), "study") if group[1:] else group[0].study.name
-        out.print(f"\n{printable(subject)}: {state}. {printable(reason)}")
+        out.print(f"\n{subject}: {state}. {reason}")
         for study in group:
             if study.command:
-                out.print(f"  {printable(study.command)}")
+                out.print(f"  {study.command}")
 
 
 def _time_left(study: "StudyStatus") -> str:

@@ -40,7 +40,11 @@ class Axis:
                 True,
             )
         tried = {cell.parameters[name] for cell in status.cells if name in cell.parameters}
-        values = sorted({*axis, *tried}, key=lambda value: (isinstance(value, str), value))
+        is_sampled = status.study.settings.sampler != "grid"
+        # A sampler may take listed numbers as a range, and a grid may have enqueued points.
+        values = sorted(set(axis) if is_sampled else {*axis, *tried})
+        if not tried <= set(values):
+            return cls(name, values[:-1][:: math.ceil(len(values) / MOST_LEVELS)], True)
         if len(values) <= MOST_LEVELS or isinstance(values[-1], str):
             return cls(name, values)
         return cls(name, values[:: math.ceil(len(values) / BANDS)], True)

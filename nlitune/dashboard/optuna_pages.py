@@ -29,7 +29,10 @@ View = Callable[..., Any]
 NOTE = f"[All studies, and the report across them]({ROOT})"
 FIGURE_ID = "nlitune-heatmap"  # it replaces any figure that a study has stored under this id
 _SCRIPT = f"/static/mended-{optuna_dashboard.__version__}.js"
-_BOOKKEEPING = {"worker", "home", "cost", "checkpoint", "pace", "versions", "trial_key"}
+_BOOKKEEPING = {
+    *("study_uuid", "trial_key", "worker", "home", "cost", "pace", "checkpoint", "saved_on"),
+    *("furthest", "progressed", "faults", "ended_after", "enqueued", "versions"),
+}
 
 # The Contour plot lists the parameters of all trials, and then looks each one up by its trial's
 # position among the complete ones. This finds the two lists, and the calls given the wrong one.
@@ -118,13 +121,13 @@ def _mend_study(detail: Json, found: StudyStatus) -> None:
 
 def _mended_trial(trial: Json, found: StudyStatus) -> Json | None:
     """A trial in its cell's state, with the reason if it failed. None if another continued it."""
+    trial["user_attrs"] = _without_bookkeeping(trial["user_attrs"])
     attributes = {each["key"]: each["value"] for each in trial["user_attrs"]}
     cell = next((each for each in found.cells if str(each.index) == attributes.get("cell")), None)
     is_last = cell is not None and cell.trial == trial["number"]
     was_interrupted = attributes.get("stop_reason") == "interrupted"
     if cell and was_interrupted and trial["state"] == "Fail" and not is_last:
         return None
-    trial["user_attrs"] = _without_bookkeeping(trial["user_attrs"])
     if (
         cell
         and is_last
@@ -134,16 +137,20 @@ def _mended_trial(trial: Json, found: StudyStatus) -> Json | None:
         trial["state"] = "Waiting"
     if trial["state"] == "Waiting":  # for which the page shows no other parameters
         trial["fixed_params"] = trial["fixed_params"] or trial["params"]
-    if cell and trial["state"] == "Fail" and not trial["note"]["body"]:
-        cause = attributes.get("error") or attributes.get("stop_reason", "It was failed by hand.")
-        sequel = "" if is_last else f"Trial {cell.trial} tried these parameters again."
+    if trial["state"] == "Fail" and not trial["note"]["body"]:
+        cause = attributes.get("error") or attributes.get("stop_reason", "No reason was recorded.")
+        sequel = f"Trial {cell.trial} tried these parameters again." if cell and not is_last else ""
         # An indented block, in which Markdown leaves the text as it is.
         trial["note"]["body"] = f"Why it failed:\n\n    {' '.join(cause.split())}\n\n{sequel}"
     return trial
 
 
 def _without_bookkeeping(attributes: list[Json]) -> list[Json]:
-    return [each for each in attributes if each["key"] not in _BOOKKEEPING]
+    return [
+        each
+        for each in attributes
+        if each["key"] not in _BOOKKEEPING and each.get("value") != "null"
+    ]
 
 
 def _study_attributes(stored: list[Json], found: StudyStatus) -> list[Json]:

@@ -8,11 +8,13 @@ from typing import Any, get_args
 
 import bottle
 import jinja2
+from optuna.storages import BaseStorage
 from sqlalchemy import Connection
 
 from nlitune import phrases
 from nlitune.analysis.points import value_text
 from nlitune.analysis.setups import describe_setup
+from nlitune.dashboard.enqueuing import enqueue
 from nlitune.dashboard.figures import Curves, Heatmap, rank
 from nlitune.errors import NlituneError
 from nlitune.report.report import PAGE, Report, templates
@@ -62,7 +64,7 @@ class LatestReport:
             if name == PAGE or self._report is None:
                 status, results = self._database.read(self._news)
                 if results:
-                    self._report = Report.of(results)
+                    self._report = Report.of(results, status=status)
                 elif not status.counts["done"]:
                     self._report = None
                 self._edition = edition(status)
@@ -92,7 +94,7 @@ def study_at(status: Status, path: str) -> StudyStatus | None:
 
 
 def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
-    """The studies that ran alike. Setups that need a look come first, and then the latest."""
+    """The studies that ran alike. Running setups come first, and finished ones last."""
     setups = defaultdict(list)
     for status in sorted(studies, key=lambda each: (STATES.index(each.state), -each.study.id)):
         settings = status.study.settings
@@ -103,6 +105,7 @@ def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
             settings.pruner,
             settings.protocol.max_epochs,
             settings.tag,
+            settings.precision,
         )
         setups[name].append(status)
     return {
@@ -111,7 +114,7 @@ def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
     }
 
 
-def pages(database: Database, watcher: Watcher) -> bottle.Bottle:
+def pages(database: Database, storage: BaseStorage, watcher: Watcher) -> bottle.Bottle:
     app, latest = bottle.Bottle(), LatestReport(database, watcher)
     app.install(answering_plainly)
 
@@ -125,9 +128,13 @@ def pages(database: Database, watcher: Watcher) -> bottle.Bottle:
         figures = {s.study.id: _figures(connection, s) for s in listed if str(s.study.id) in shown}
         return {"status": status, "setups": setups, "figures": figures, "database": database.label}
 
-    def one_study(connection: Connection, study_id: int) -> dict[str, Any]:
+    def find(connection: Connection, study_id: int) -> StudyStatus:
         if not (found := study_at(watcher.read(connection), f"/studies/{study_id}")):
             raise _plain(404, "There is no such study. It may have been renamed or deleted.")
+        return found
+
+    def one_study(connection: Connection, study_id: int) -> dict[str, Any]:
+        found = find(connection, study_id)
         cells = sorted((cell for cell in found.cells if cell.parameters), key=rank)
         return {"found": found, "figures": _figures(connection, found), "cells": cells}
 
@@ -142,6 +149,17 @@ def pages(database: Database, watcher: Watcher) -> bottle.Bottle:
     @app.get(f"{ROOT}/studies/<study_id:int>")
     def study(study_id: int) -> str:
         return render("study.html", **database.read(one_study, study_id))
+
+    @app.post(f"{ROOT}/studies/<study_id:int>/enqueue")
+    def try_point(study_id: int) -> dict[str, str]:
+        found = database.read(find, study_id)
+        try:
+            # JSON, because a form on another site cannot send it.
+            enqueue(storage, found.study, bottle.request.json)
+        except NlituneError as error:
+            bottle.response.status = 400
+            return {"reason": f"This point cannot run: {error}"}
+        return {"reason": "It is enqueued. The study's next free worker trains it."}
 
     @app.get(f"{ROOT}/bar")
     def bar() -> str:
@@ -161,12 +179,16 @@ def pages(database: Database, watcher: Watcher) -> bottle.Bottle:
     def report() -> None:
         bottle.redirect(f"{ROOT}/report/{PAGE}")
 
+    @app.get(f"{ROOT}/unreported")
+    def unreported() -> str:
+        return render("no_report.html", status=database.read(watcher.read))
+
     @app.get(f"{ROOT}/report/<name>")
     def report_file(name: str) -> str | bottle.HTTPResponse:
         if (text := latest.file(name)) is None:
             if name == PAGE:
                 bottle.response.status = 404
-                return render("no_report.html", status=database.read(watcher.read))
+                return unreported()
             return _plain(404, "There is no such file, or no trial has finished yet.")
         bottle.response.content_type = f"{_TYPES[name.rpartition('.')[2]]}; charset=utf-8"
         return text
@@ -175,7 +197,9 @@ def pages(database: Database, watcher: Watcher) -> bottle.Bottle:
 
 
 def _figures(connection: Connection, status: StudyStatus) -> tuple[Curves | None, Heatmap | None]:
-    longest = max(cell.epochs for cell in status.cells) * status.study.settings.protocol.evaluations
+    longest = (
+        max([0, *(c.epochs for c in status.cells)]) * status.study.settings.protocol.evaluations
+    )
     outlines = read_outlines(connection, status.study.id, round(longest))
     return Curves.of(status, outlines), Heatmap.of(status)
 

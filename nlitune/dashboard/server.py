@@ -68,7 +68,7 @@ class _QuietHandler(WSGIRequestHandler):
 
 def application(database: Database, storage: RDBStorage, watcher: Watcher) -> WSGIApplication:
     """Our pages under `/nlitune`. optuna-dashboard has the rest: it works only at the root."""
-    ours, theirs = pages(database, watcher), optuna_pages(database, storage, watcher)
+    ours, theirs = pages(database, storage, watcher), optuna_pages(database, storage, watcher)
 
     def route(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         is_ours = f"{environ['PATH_INFO']}/".startswith(f"{ROOT}/")

@@ -15,7 +15,7 @@ from nlitune import phrases
 from nlitune.specs.axes import by_thesis_order
 from nlitune.specs.protocols import Protocol
 from nlitune.specs.spec import Parameters
-from nlitune.storage.cells import CLAIM_ATTRIBUTES, Cell, CellState, read_cells
+from nlitune.storage.cells import CLAIM_ATTRIBUTES, Cell, CellState, is_complete, read_cells
 from nlitune.storage.database import Database
 from nlitune.storage.leases import Worker, read_workers
 from nlitune.storage.optuna_tables import read_parameters
@@ -23,8 +23,8 @@ from nlitune.storage.polling import count_trials
 from nlitune.storage.studies import Study, read_by_uuid, read_studies
 from nlitune.storage.url import label, storage_url
 
-StudyState = Literal["stalled", "failed", "running", "queued", "stopped", "done"]
-"""In the order in which they need a look."""
+StudyState = Literal["running", "stalled", "failed", "queued", "stopped", "done"]
+"""In the order in which the live page lists them."""
 
 _ATTRIBUTES = (
     *CLAIM_ATTRIBUTES,
@@ -60,6 +60,7 @@ class CellStatus:
 class StudyStatus:
     study: Study
     cells: list[CellStatus]
+    is_complete: bool  # it has a winner, and nothing left to do
     crew: Sequence[Worker] = ()  # those that were asked to run it, the last heard from first
     options: Sequence[str] = ()  # by which a command finds this database and configuration
     guess: float | None = None  # of `work_left`, from a like study, until this one is timed
@@ -69,7 +70,7 @@ class StudyStatus:
         if self.counts["running"]:
             return "running"
         if not self.counts["waiting"]:
-            return "done" if self.is_complete and self.best else "failed"
+            return "done" if self.is_complete else "failed"
         if any(worker.is_live for worker in self.crew):
             return "queued"
         if self.crew:
@@ -79,6 +80,19 @@ class StudyStatus:
     @property
     def reason(self) -> str:
         """Why it is in its state; empty where that needs no words."""
+        if self._can_go_on and self.study.settings.needs_python:
+            retry = ", with retry_failed=True" if self.state == "failed" else ""
+            return f"{self._cause} To go on, make the same call of nlitune.optimize again{retry}."
+        return self._cause
+
+    @property
+    def _can_go_on(self) -> bool:
+        if self.state == "failed":
+            return self.counts["failed"] > 0
+        return self.state in ("stalled", "stopped")
+
+    @property
+    def _cause(self) -> str:
         last = self.crew[0] if self.crew else None
         match self.state:
             case "running" if silent := self._silent:
@@ -90,19 +104,19 @@ class StudyStatus:
             case "stalled":
                 return "Its workers died."
             case "stopped" if last:
-                return f"{_named(last)} was stopped, or left it."
+                return f"{_named(last)} was stopped, or had ended."
             case "stopped":
                 return "No worker is on it."
             case "failed" if errors := [c.error for c in self.cells if c.state == "failed"]:
-                return f"{phrases.count(len(errors), 'cell')} failed. {errors[0]}"
+                return f"{phrases.count(len(errors), 'cell')} failed: {errors[0]}".rstrip(".") + "."
             case "failed":
-                return "Every cell diverged in its first epoch. Try lower learning rates."
+                return "No cell has a score: each diverged at once. Try lower learning rates."
         return ""
 
     @property
     def command(self) -> str:
         """The command that goes on with it; empty if it needs none, or none would help."""
-        if self.state in ("running", "queued") or self.is_complete:
+        if not self._can_go_on or self.study.settings.needs_python:
             return ""
         retry = ["--retry-failed"] if self.state == "failed" else []
         words = ["nlitune", "optimize", "--study", self.study.name, *retry, *self.options]
@@ -124,10 +138,6 @@ class StudyStatus:
         pruned = f" ({self.pruned} pruned)" if self.pruned else ""
         rest = [f"{n} {state}" for state in ("running", "failed") if (n := self.counts[state])]
         return ", ".join([f"{self.counts['done']} of {len(self.cells)} done{pruned}", *rest])
-
-    @property
-    def is_complete(self) -> bool:
-        return self.counts["done"] == len(self.cells)
 
     @cached_property
     def best(self) -> CellStatus | None:
@@ -183,10 +193,10 @@ class StudyStatus:
     def fraction_done(self) -> float:
         """The mean over its cells, where an unfinished one counts by its share of its epochs."""
         left = self.epochs_left
-        return fmean(
-            cell.epochs / (cell.epochs + left[cell.index]) if left.get(cell.index) else 1
-            for cell in self.cells
+        done = sum(
+            c.epochs / (c.epochs + left[c.index]) if left.get(c.index) else 1 for c in self.cells
         )
+        return done / max(1, len(self.cells))
 
     @property
     def seconds_left(self) -> float | None:
@@ -286,12 +296,13 @@ class Watcher:
         points = read_parameters(connection, list(cells))
         found = []
         for study in studies:
-            described = self._complete.get(keys[study.id]) or [
-                _describe(study, cell, live, points) for cell in cells[study.id]
-            ]
-            found.append(StudyStatus(study, described, crews[study.uuid], options))
-            if found[-1].is_complete:
-                self._complete[keys[study.id]] = described
+            if study.id in cells:
+                described = [_describe(study, cell, live, points) for cell in cells[study.id]]
+                if complete := is_complete(study, cells[study.id]):
+                    self._complete[keys[study.id]] = described
+            else:
+                described, complete = self._complete[keys[study.id]], True
+            found.append(StudyStatus(study, described, complete, crews[study.uuid], options))
         return found
 
 
@@ -336,7 +347,7 @@ def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:
 def _describe(
     study: Study, cell: Cell, live: Collection[str], points: dict[int, Parameters]
 ) -> CellStatus:
-    last = cell.attempts[-1] if cell.attempts else None
+    last = cell.attempts[-1] if cell.attempts else cell.enqueued
     state, per_epoch = cell.state(live), study.settings.protocol.evaluations
 
     def in_epochs(key: str) -> float:
@@ -359,9 +370,7 @@ def _describe(
         seconds=cell.latest("seconds", 0.0),
         pace=(cell.latest("pace") or 0) * per_epoch,
         error=cell.latest("error"),
-        is_abandoned=bool(cell.open_attempt)
-        and state == "waiting"
-        and not cell.latest("stop_reason"),
+        is_abandoned=state == "waiting" and cell.holder is not None,
     )
 
 

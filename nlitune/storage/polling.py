@@ -15,7 +15,7 @@ _Trial, _Report = models.TrialModel, models.TrialIntermediateValueModel
 def count_trials(connection: Connection) -> dict[int, int]:
     """How many trials each study has, by its id."""
     query = sql.select(_Trial.study_id, sql.func.count()).group_by(_Trial.study_id)
-    return dict(connection.execute(query).tuples().all())
+    return {row[0]: row[1] for row in connection.execute(query)}
 
 
 def read_outlines(

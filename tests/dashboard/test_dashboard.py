@@ -1,90 +1,31 @@
-import io
+import html
 import json
 import re
-import shutil
 import signal
 import socket
-import threading
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
+from contextlib import closing
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
-import optuna
-import optuna_dashboard
+import numpy as np
 import pandas as pd
 import pytest
 from sqlalchemy import make_url
 
 import nlitune
 from nlitune.dashboard.access import guarded
-from nlitune.dashboard.annotations import NOTE, study_figure
 from nlitune.dashboard.server import open_dashboard
 from nlitune.errors import NlituneError
-from nlitune.results.status import read_status
+from nlitune.results.loading import load_results
+from nlitune.storage import optuna_tables
 from nlitune.storage.connecting import open_database
+from tests.dashboard.serving import REPORT, api, ask, serving, states_in
 from tests.processes import Command, Postgres, postgres_server, wait_until
-from tests.report.browser import drawn_figures, offline_page
-from tests.toy import STUDY, write_project
-from tests.workers.dashboard_actions import optuna_storage, rename
+from tests.report.browser import offline_page
+from tests.toy import STUDY
+from tests.workers.dashboard_actions import rename
 
 MARKUP = "<b>a&b_%</b>"
-SECOND = """
-[datasets.other]
-language = "en"
-train = "train.csv"
-dev = "test.csv"
-test = "dev.csv"
-"""
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trained")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NLITUNE_HOME", str(folder / "home"))
-        patch.delenv("NLITUNE_STORAGE", raising=False)
-        nlitune.optimize([STUDY, "other-toy-mini"], config=write_project(folder, SECOND))
-    return folder
-
-
-@pytest.fixture
-def studies(trained, tmp_path):
-    """Two finished studies of nine cells, in this test's own home."""
-    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
-
-
-@contextmanager
-def serving(*storage, **options):
-    with open_dashboard(*storage, port=0, **options) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
-
-
-def ask(server, path, method="GET", body="{}"):
-    with closing(HTTPConnection("127.0.0.1", server.server_port)) as connection:
-        connection.request(method, path, body, {"Content-Type": "application/json"})
-        answer = connection.getresponse()
-        return answer.status, answer.read().decode()
-
-
-def test_each_study_gets_a_note_and_its_heatmap(studies):
-    with optuna_storage() as storage:
-        optuna_dashboard.save_note(optuna.load_study(study_name=STUDY, storage=storage), "Mine.")
-        number = storage.get_study_id_from_name(STUDY)
-    for _ in range(2):
-        with serving() as server:
-            detail = json.loads(ask(server, f"/api/studies/{number}")[1])
-        assert detail["note"]["body"] == f"Mine.\n\n{NOTE}"
-    (saved,) = detail["plotly_graph_objects"]
-    (heatmap,) = json.loads(saved["graph_object"])["data"]
-    trials = nlitune.load_trials(STUDY)
-    expected = trials.pivot(index="hidden_size", columns="learning_rate", values="dev_accuracy")
-    assert (heatmap["x"], heatmap["y"]) == (["1e-3", "0.01", "0.1"], ["2", "4", "8"])
-    assert heatmap["z"] == pytest.approx(100 * expected.to_numpy(), abs=1e-3)
 
 
 def test_the_report_is_that_of_analyze_and_follows_the_database(studies):
@@ -95,13 +36,14 @@ def test_the_report_is_that_of_analyze_and_follows_the_database(studies):
         assert ask(server, "/nlitune/report/studies.db")[0] == 404
 
         assert ask(server, "/api/studies/1", "DELETE")[0] == 204
-        assert "9 complete trials in 1 study" in ask(server, "/nlitune/report/report.html")[1]
+        assert "9 complete trials" in ask(server, "/nlitune/report/report.html")[1]
+        assert "tiny" not in ask(server, "/nlitune/report/coverage.csv")[1]
 
 
 def test_the_latest_setup_is_at_the_top(studies):
     nlitune.optimize(STUDY, max_epochs=1, trials=1)
     with serving() as server:
-        assert re.findall(r"cap (\d+)</h3>", ask(server, "/nlitune/matrix")[1]) == ["1", "6"]
+        assert re.findall(r"cap (\d+)</h2>", ask(server, "/nlitune/matrix")[1]) == ["1", "6"]
 
 
 def test_a_read_only_dashboard_changes_nothing(studies):
@@ -112,6 +54,7 @@ def test_a_read_only_dashboard_changes_nothing(studies):
             status, answer = ask(server, f"/api/studies/1{path}", method)
             assert status == 403
             assert "--allow-writes" in json.loads(answer)["reason"]
+        assert ask(server, "/nlitune/studies/1/enqueue", "POST")[0] == 403
     pd.testing.assert_frame_equal(nlitune.load_trials(), before)
 
 
@@ -171,28 +114,79 @@ def test_the_command_says_where_it_listens_and_stops_on_ctrl_c(studies):
     command.succeeds()
 
 
-def test_running_and_failed_cells_show_while_a_worker_trains(studies, tmp_path):
-    Command("optimize", "--study", f"{STUDY}.faulty", TOY_FAULT="raise").wait()
-    (brake := tmp_path / "brake").touch()
-    worker = Command("optimize", "--study", f"{STUDY}.e5000", TOY_BRAKE=str(brake))
-    try:
-        with serving() as server:
-            wait_until(
-                lambda: re.search(r"9 running, [^<]+ left", ask(server, "/nlitune/matrix")[1])
-            )
-            matrix = ask(server, "/nlitune/matrix")[1]
-            with closing(open_database()) as database:
-                heatmap = study_figure(read_status(database).studies[-1])
-            coverage = pd.read_csv(io.StringIO(ask(server, "/nlitune/report/coverage.csv")[1]))
-    finally:
-        worker.send(signal.SIGINT)
-        worker.wait()
-    assert "24 of 36 cells done, 9 running, 3 failed" in matrix
-    assert "1 live worker" in matrix
-    assert re.search(r"epoch [1-9]", matrix)
-    assert heatmap["layout"]["title"]["text"].endswith("so far: 9 of 9 cells unfinished")
-    assert all(0 < score <= 100 for row in heatmap["data"][0]["z"] for score in row)
-    assert list(coverage[["complete", "running", "failed"]].sum()) == [24, 9, 3]
+def test_a_failed_study_shows_its_error_as_text_and_the_command_that_goes_on(studies, monkeypatch):
+    monkeypatch.setenv("TOY_FAULT", "raise")
+    nlitune.optimize(STUDY, tag="faulty", max_epochs=1)
+    rename(f"{STUDY}.e1.faulty", MARKUP)
+    with serving() as server:
+        number = api(server, "studies")["study_summaries"][-1]["study_id"]
+        for path in (
+            "/nlitune",
+            f"/nlitune/studies/{number}",
+            f"/dashboard/studies/{number}",
+            REPORT,
+        ):
+            page = ask(server, path)[1]
+            assert states_in(server, path)[MARKUP] == "failed"
+            assert MARKUP not in page
+            assert "the toy broke" in page
+            assert f"nlitune optimize --study '{MARKUP}' --retry-failed" in html.unescape(page)
+        trials = api(server, f"studies/{number}")["trials"]
+    notes = [trial["note"]["body"] for trial in trials if trial["state"] == "Fail"]
+    assert len(notes) == 9
+    assert all("the toy broke" in note for note in notes)
+    assert sum("again" in note for note in notes) == 6
+
+
+def test_the_figures_show_each_cells_dev_loss_and_mark_the_winner(studies):
+    trials = nlitune.load_trials(STUDY)
+    with serving() as server:
+        page = ask(server, "/nlitune/studies/1")[1]
+        assert ask(server, "/nlitune/studies/99")[0] == 404
+    losses = trials.pivot(index="hidden_size", columns="learning_rate", values="dev_loss")
+    cells = re.findall(r'<td style="--heat[^"]*" class="([^"]*)"[^>]*>([\d.]+)<', page)
+    assert [text for _, text in cells] == [f"{x:.3f}" for x in losses.to_numpy()[::-1].flat]
+    assert [text for kinds, text in cells if "won" in kinds] == [f"{trials.dev_loss.min():.3f}"]
+
+    # Read the winner's curve back off the page's own axis.
+    ticks = np.array(re.findall(r'class="y" style="top: ([\d.-]+)%">([\d.]+)<', page), float)
+    points = re.search(r'class="won" points="([^"]*)"', page)[1].split()[1:]
+    drawn = np.polyval(np.polyfit(*ticks.T, 1), [float(point.split(",")[1]) for point in points])
+    curves = load_results(STUDY).curves
+    winner = curves[curves.trial == trials.trial[trials.dev_loss.idxmin()]]
+    assert drawn == pytest.approx(winner.dev_loss, abs=0.003)
+    assert page.count("<polyline") == 9
+
+
+def test_a_long_curve_is_drawn_from_few_points_and_keeps_its_best(studies):
+    with closing(open_database()) as database:
+        steps = range(7, 100_001)
+        database.write(optuna_tables.report, [(1, step, 1 / step) for step in steps])
+        best = {"epochs": 100_000, "best_epoch": 99_999, "dev_loss": 1e-5}
+        database.write(optuna_tables.set_attributes, {1: best})
+    with serving() as server:
+        page = ask(server, "/nlitune/studies/1")[1]
+    points = re.search(r'class="won" points="([^"]*)"', page)[1].split()
+    assert 300 < len(points) < 500
+    assert points[-1].startswith("100.0,")
+
+
+@pytest.mark.parametrize(
+    ("typed", "complaint"),
+    [
+        ({"learning_rate": "fast", "hidden_size": "4"}, "must be a number"),
+        ({"learning_rate": "inf", "hidden_size": "4"}, "must be a number"),
+        ({"learning_rate": "-1", "hidden_size": "4"}, "learning_rate cannot be"),
+        ({"learning_rate": "0.1", "hidden_size": "4.5"}, "whole number"),
+        ({"learning_rate": "0.1"}, "hidden_size"),
+        ([], "JSON object"),
+    ],
+)
+def test_a_point_that_cannot_run_is_not_enqueued(studies, typed, complaint):
+    with serving() as server:
+        status, answer = ask(server, "/nlitune/studies/1/enqueue", "POST", json.dumps(typed))
+        assert (status, states_in(server, "/nlitune")[STUDY]) == (400, "done")
+    assert complaint in json.loads(answer)["reason"]
 
 
 @pytest.mark.postgres
@@ -214,24 +208,32 @@ def test_the_password_is_not_shown_even_while_the_database_is_away(project, requ
 
 
 @pytest.mark.browser
-def test_both_pages_work_offline_and_link_to_each_other(studies, chromium):
+def test_the_live_page_works_by_keyboard_and_on_a_phone(studies, chromium):
     rename(STUDY, MARKUP)
     best = nlitune.load_trials(MARKUP).sort_values("dev_loss").iloc[0]
     with serving() as server, offline_page(chromium) as page:
-        page.goto(f"{server.url}/nlitune")
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto(f"{server.url}/nlitune?closed=3")
         card = page.locator(".study", has_text=MARKUP)
         assert "9 of 9 done" in card.inner_text()
         assert f"dev {best.dev_accuracy:.1%} · test {best.test_accuracy:.1%}" in card.inner_text()
-        assert drawn_figures(page.frame_locator("iframe")) >= 8
+        assert f"hidden_size={best.hidden_size}" in card.inner_text()
 
-        nlitune.optimize(STUDY, sampler="random", trials=2)
+        card.locator("summary").focus()
+        page.keyboard.press("Enter")
+        card.locator(".heatmap .won").wait_for()
+        assert page.url.endswith("?open=3")
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+        page.keyboard.press("Tab")
+        nlitune.optimize("other-toy-mini", sampler="random", trials=2)  # it goes above the others
         page.get_by_text("2 of 2 done").wait_for()
-        assert page.get_by_role("button", name="update it").is_visible()
+        page.keyboard.press("Enter")
+        page.wait_for_url("**/nlitune/studies/3")
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
 
-        card.click()
-        page.get_by_text("Dev accuracy (%) of 9 complete trials").wait_for()
-        assert page.locator(".hm image").count() == 1
-        page.goto(f"{page.url}/note")
-        page.get_by_role("link", name="All studies").click()
-        page.get_by_role("link", name="Optuna dashboard").click()
-        page.get_by_text("other-toy-mini").wait_for()
+        page.get_by_label("learning_rate").fill("0.5")
+        page.keyboard.press("Enter")
+        page.get_by_text("9 of 10 done").wait_for()
+        assert nlitune.optimize(MARKUP).trials.learning_rate.tolist()[9:] == [0.5]
+        page.get_by_text("10 of 10 done").wait_for()

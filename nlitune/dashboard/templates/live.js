@@ -54,14 +54,25 @@
     history.replaceState(null, "", address);
   }
 
-  live.addEventListener("click", ({ target }) => {
-    const study = target.closest("summary")?.parentElement;
+  live.addEventListener("click", (event) => {
+    const study = event.target.closest("summary")?.parentElement;
     if (!study) return;
+    if (event.target.closest(".advice")) return event.preventDefault(); // it is there to be copied
     remember(study, !study.open);
     refresh();
   });
   live.addEventListener("focusin", ({ target }) => {
     if (target.matches("details a")) remember(target.closest("details"), true);
+  });
+  const form = document.getElementById("nlitune-enqueue");
+  const [answer, queue] = [document.querySelector("#nlitune-enqueue output"), form?.dataset.to];
+  form?.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    const body = JSON.stringify(Object.fromEntries(new FormData(form)));
+    answer.value = await fetch(queue, { method: "POST", headers: { "Content-Type": "application/json" }, body })
+      .then(async (response) => (await response.json()).reason)
+      .catch(() => "It was not enqueued: the server or its database did not answer.");
+    refresh();
   });
   document.addEventListener("visibilitychange", refresh);
   timer = setTimeout(refresh, POLL_MILLISECONDS);
