@@ -59,7 +59,7 @@ class _Blocking:
 
     def keep_best(self, keys: Collection[int]) -> None:
         for key in keys:
-            self._best[key] = self._engine.state(key).weights
+            self._best[key] = self._engine.weights(key)
 
     def best_weights(self, key: int) -> Weights:
         return self._best.pop(key)

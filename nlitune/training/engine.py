@@ -76,6 +76,9 @@ class Engine(Protocol):
     def state(self, key: int) -> State:
         """A copy of a member's state, which may stay on the device."""
 
+    def weights(self, key: int) -> Weights:
+        """A copy of its weights alone."""
+
     def remove(self, key: int) -> None:
         """Let a member leave. It costs nothing from then on."""
 

@@ -85,19 +85,21 @@ def overshooting(task):
 
 
 def test_only_a_best_epoch_or_a_slow_one_is_copied(clock, monkeypatch):
-    copies, state = [], ReferenceEngine.state
-    monkeypatch.setattr(ReferenceEngine, "state", lambda *a: copies.append(a[1]) or state(*a))
+    copies = []
+    for name in ("weights", "state"):
+        method = getattr(ReferenceEngine, name)
+        monkeypatch.setattr(
+            ReferenceEngine, name, lambda *a, m=method: copies.append(m.__name__) or m(*a)
+        )
     task = make_task()
     members = [TrialProgress.fresh(task, 0, {"hidden_size": 3, "learning_rate": 0.0})]
     cohort = Cohort(task, CPU, members)
-    cohort.advance(carry_on)
-    copies.clear()
-    for _ in range(3):
+    for _ in range(4):
         cohort.advance(carry_on)
-    assert (members[0].best_epoch, copies) == (1, [])
+    assert (members[0].best_epoch, copies) == (1, ["weights"])
     clock.now += cohort_module.COPY_SECONDS
     cohort.advance(carry_on)
-    assert (members[0].copy.epochs, copies) == (5, [0])
+    assert (members[0].copy.epochs, copies) == (5, ["weights", "state"])
 
 
 def test_an_interrupt_lets_a_short_epoch_end(clock):

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -40,10 +39,11 @@ def write_state(state: State, places: Places, buffer: Tensor) -> None:
 
 def read_state(buffer: Tensor, places: Places, steps: int) -> State:
     """A copy of what `write_state` wrote."""
-
-    def named(flat: Tensor) -> Weights:
-        return {name: torch.take(flat, place) for name, place in places.items()}
-
+    weights = read_weights(buffer[0], places)
     if not steps:
-        return State(named(buffer[0]))
-    return State(named(buffer[0]), named(buffer[1]), named(buffer[2]), steps)
+        return State(weights)
+    return State(weights, read_weights(buffer[1], places), read_weights(buffer[2], places), steps)
+
+
+def read_weights(flat: Tensor, places: Places) -> Weights:
+    return {name: flat.take(place) for name, place in places.items()}

@@ -131,11 +131,11 @@ def test_states_are_copies(fused):
     task = make_task("dual", DATA)
     starts = fresh_starts(task, POINTS)
     engine = fused(task, starts)
-    before = engine.state(1)
+    before, weights = engine.state(1), engine.weights(1)
     engine.train(1, carry_on)
     initial = task.build(POINTS[1]).state_dict()
     assert before.first_moments == before.second_moments == {}
-    for state in (before, starts[1].state):
+    for state in (before, State(weights), starts[1].state):
         torch.testing.assert_close(state.weights, initial, rtol=0, atol=0, check_device=False)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nlitune.data.encoded import EncodedSplit
 from nlitune.models.dropout import draw_keep
-from nlitune.training.engine import Poll, State, TrialStart
+from nlitune.training.engine import Poll, State, TrialStart, Weights
 from nlitune.training.fused.architectures import (
     Indices,
     architecture_of,
@@ -26,7 +26,7 @@ from nlitune.training.fused.cpu.panels import aligned_zeros
 from nlitune.training.fused.cpu.prefix_tree import Batch, plan_batch
 from nlitune.training.fused.cpu.threads import run_jobs
 from nlitune.training.fused.cpu.weights import Shape
-from nlitune.training.fused.layout import read_state, write_state
+from nlitune.training.fused.layout import read_state, read_weights, write_state
 from nlitune.training.task import Task
 
 PLANNED_PAIRS = 4096
@@ -48,6 +48,9 @@ class _Learner:
 
     def state(self) -> State:
         return read_state(torch.from_numpy(self._state), self.shape.places, self.steps)
+
+    def weights(self) -> Weights:
+        return read_weights(torch.from_numpy(self._state[0]), self.shape.places)
 
     def train(self, batches: Sequence[Batch], masks: np.random.Generator, poll: Poll) -> float:
         """Take a step on each batch. Returns the loss, summed over the pairs."""
@@ -115,6 +118,9 @@ class CpuEngine:
 
     def state(self, key: int) -> State:
         return self._learners[key].state()
+
+    def weights(self, key: int) -> Weights:
+        return self._learners[key].weights()
 
     def remove(self, key: int) -> None:
         del self._learners[key]

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from nlitune.data.encoded import EncodedSplit
-from nlitune.training.engine import Poll, State, TrialStart
+from nlitune.training.engine import Poll, State, TrialStart, Weights
 from nlitune.training.fused.architectures import architecture_of, shared_batches
 from nlitune.training.fused.cuda.resident import ResidentSplit
 from nlitune.training.fused.cuda.stack import Stack
@@ -69,6 +69,9 @@ class CudaEngine:
 
     def state(self, key: int) -> State:
         return self._stack_of(key).state(key)
+
+    def weights(self, key: int) -> Weights:
+        return self._stack_of(key).weights(key)
 
     def remove(self, key: int) -> None:
         self._stack_of(key).remove(key)

@@ -11,13 +11,20 @@ from torch import Tensor
 
 from nlitune.models.dropout import draw_keep
 from nlitune.specs.spec import Parameters
-from nlitune.training.engine import State, TrialStart
+from nlitune.training.engine import State, TrialStart, Weights
 from nlitune.training.fused.architectures import Indices, architecture_of, dropout_rate
 from nlitune.training.fused.cuda.graphs import GraphStream
 from nlitune.training.fused.cuda.network import Pass
 from nlitune.training.fused.cuda.resident import Depths, Padded, ResidentSplit
 from nlitune.training.fused.cuda.weights import StackShape
-from nlitune.training.fused.layout import BETA1, BETA2, EPSILON, read_state, write_state
+from nlitune.training.fused.layout import (
+    BETA1,
+    BETA2,
+    EPSILON,
+    read_state,
+    read_weights,
+    write_state,
+)
 from nlitune.training.task import Task
 
 
@@ -61,6 +68,10 @@ class Stack:
     def state(self, key: int) -> State:
         member, row = self.members[key], list(self.members).index(key)
         return read_state(self._state[row], self._places[member.hidden_size], member.steps)
+
+    def weights(self, key: int) -> Weights:
+        member, row = self.members[key], list(self.members).index(key)
+        return read_weights(self._state[row, 0], self._places[member.hidden_size])
 
     def remove(self, key: int) -> None:
         row = list(self.members).index(key)

@@ -93,6 +93,9 @@ class TritonEngine:
         with self._stream.awaited():
             return self._layer.state(key)
 
+    def weights(self, key: int) -> Weights:
+        return self.state(key).weights
+
     def remove(self, key: int) -> None:
         self._keys.remove(key)
 

@@ -10,7 +10,14 @@ from torch import Tensor
 from nlitune.models.lstm import CHANNELS, KERNEL
 from nlitune.training.engine import State, TrialStart, Weights
 from nlitune.training.fused.architectures import CONVOLUTION, HEAD, architecture_of, dropout_rate
-from nlitune.training.fused.layout import BIASES, Places, read_state, round_up, write_state
+from nlitune.training.fused.layout import (
+    BIASES,
+    Places,
+    read_state,
+    read_weights,
+    round_up,
+    write_state,
+)
 from nlitune.training.fused.triton.stream import upload
 from nlitune.training.task import Task
 
@@ -72,7 +79,7 @@ class WideLayer:
         torch.where(improved, self.trained[0], self._best, out=self._best)
 
     def best_weights(self, key: int) -> Weights:
-        return {name: self._best.take(place) for name, place in self._places[key].items()}
+        return read_weights(self._best, self._places[key])
 
     def only(self, task: Task, keys: Collection[int]) -> "WideLayer":
         """A narrower layer, of these members."""

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -17,6 +16,9 @@ logger = logging.getLogger(__name__)
 TOLERANCES = {"float32": (1e-3, 0.05), "tf32": (0.03, 0.3)}
 """The relative errors that `compare` allows: in scores and gradients, and in the change in weights.
 The second is larger because Adam's first steps follow the sign of a gradient, however small."""
+
+SAMPLE = 40, 50, 6
+"""The pairs, the distinct words and the longest sentence that `compare` trains on."""
 
 _verdicts: dict[object, str | None] = {}
 
@@ -44,12 +46,15 @@ def narrow_units(capability: tuple[int, int]) -> int:
 def find_obstacle(task: Task, settings: Settings) -> str | None:
     """Why the kernels cannot train this task here, or None. A GPU has to prove that they can."""
     device = settings.device
-    if not find_spec("triton"):
+    try:
+        import triton
+    except ImportError:
         return "Triton is not installed"
+    if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):
+        return f"it needs Triton 3.6 (PyTorch 2.10), and this is {triton.__version__}"
     if device.type == "cpu":
-        from triton import knobs
-
-        return None if knobs.runtime.interpret else "it needs a CUDA GPU, or TRITON_INTERPRET=1"
+        is_interpreted = triton.knobs.runtime.interpret
+        return None if is_interpreted else "it needs a CUDA GPU, or TRITON_INTERPRET=1"
     major, minor = torch.cuda.get_device_capability(device)
     if major < 8:
         return f"it needs compute capability 8.0, and this GPU has {major}.{minor}"
@@ -90,8 +95,8 @@ def compare(task: Task, settings: Settings) -> str | None:
     return None
 
 
-def _with_random_pairs(task: Task, pairs: int = 40, words: int = 50, longest: int = 6) -> Task:
-    generator = np.random.default_rng(0)
+def _with_random_pairs(task: Task) -> Task:
+    generator, (pairs, words, longest) = np.random.default_rng(0), SAMPLE
     premises, hypotheses = (
         TokenIds.from_lists([generator.integers(1, words, length).tolist() for length in lengths])
         for lengths in generator.integers(1, longest + 1, (2, pairs))

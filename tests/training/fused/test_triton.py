@@ -1,0 +1,214 @@
+"""The Triton engine with no GPU. On one, test_agreement.py runs all of its cases on it as well."""
+
+import gzip
+import re
+import signal
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+from nlitune.models.dropout import draw_keep
+from nlitune.results.loading import load_results
+from nlitune.training.cohort import Cohort
+from nlitune.training.engines import Backend
+from nlitune.training.fused.triton import network, support
+from nlitune.training.fused.triton.dropout import Masks, generator_states
+from nlitune.training.fused.triton.engine import TritonEngine
+from nlitune.training.fused.triton.layer import WideLayer
+from nlitune.training.fused.triton.support import Settings
+from nlitune.training.member import TrialProgress
+from nlitune.training.reference import ReferenceEngine
+from tests import kernels
+from tests.comparisons import CPU, carry_on, relative_error, update_error
+from tests.tasks import fresh_starts, generated_data, make_task
+
+pytestmark = pytest.mark.triton
+
+MODELS = ("simple", "cnn", "dual", "concat")
+NARROW, WIDE = Settings(CPU, "float32", 64), Settings(CPU, "float32", 0)
+POINTS = [
+    {"hidden_size": 3, "learning_rate": 1e-2},
+    {"hidden_size": 19, "learning_rate": 3e-3, "dropout": 0.2, "l2": 0.01},
+]
+
+
+@pytest.fixture
+def interpreter():
+    with kernels.interpreted():
+        yield
+
+
+def assert_same_epoch(task, points, settings):
+    starts = fresh_starts(task, points)
+    engine, expected = TritonEngine(task, starts, settings), ReferenceEngine(task, starts, CPU)
+    losses, dev = expected.train(1, carry_on), task.data.dev
+    scores = expected.predict(dev, carry_on)
+    for key, epoch in engine.finish(1, carry_on).items():
+        dev_loss = -scores[key][np.arange(len(dev)), dev.labels].mean()
+        accuracy = (scores[key].argmax(1) == dev.labels).mean()
+        assert epoch == pytest.approx((losses[key], dev_loss, accuracy), abs=1e-5)
+        found, wanted = engine.state(key), expected.state(key)
+        assert found.steps == wanted.steps
+        assert update_error(starts[key].state, found, wanted) < 1e-3
+        for name, moment in wanted.first_moments.items():
+            assert relative_error(found.first_moments[name], moment) < 2e-5, name
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"), [*((model, WIDE) for model in MODELS), ("dual", NARROW)]
+)
+def test_an_epoch_of_buckets_matches_autograd(interpreter, model, settings):
+    data = generated_data(pairs=8, longest=3)
+    task = make_task(model, data, seed=5, batch_size=5, batching="buckets")
+    assert [len(rows) for rows in task.batches({}, 1)] == [3, 5]  # the short one is not the last
+    assert_same_epoch(task, POINTS, settings)
+
+
+def test_many_classes_a_large_batch_and_64_bit_offsets(interpreter, monkeypatch):
+    monkeypatch.setattr(network, "LARGEST_INT32_OFFSET", 0)
+    data = generated_data(pairs=66, longest=1)
+    train = replace(data.train, labels=np.arange(66) % 20)
+    dev = generated_data(pairs=8, longest=1).dev
+    data = replace(data, train=train, dev=dev, label_names=tuple(map(str, range(20))))
+    assert_same_epoch(make_task("simple", data, batch_size=66), POINTS[:1], WIDE)
+
+
+def test_dropout_masks_are_numpys(interpreter):
+    task, pairs, seeds = make_task("concat"), 250, [7, 2**62 + 1]
+    masks = Masks(WideLayer(task, fresh_starts(task, POINTS), CPU), pairs)
+    masks.draw(generator_states(seeds))
+    bits = np.unpackbits(masks.bits.numpy().view(np.uint8), 1, bitorder="little")
+    for row, seed, size, rate in zip(bits, seeds, (3, 19), (0.5, 0.2), strict=True):
+        wanted = draw_keep(np.random.default_rng(seed), (pairs * 2 * size,), rate)
+        np.testing.assert_array_equal(row[: len(wanted)], wanted)
+
+
+def test_best_weights_stay_on_the_device_while_members_leave(interpreter, monkeypatch):
+    monkeypatch.setattr("nlitune.training.cohort.COPY_SECONDS", np.inf)
+    task = make_task("simple", generated_data(pairs=4, longest=1))
+    points = [{"hidden_size": size, "learning_rate": 1.0} for size in (3, 4, 5, 6, 7)]
+    results = []
+    for engine in ("triton", "reference"):
+        members = [TrialProgress.fresh(task, key, point) for key, point in enumerate(points)]
+        cohort = Cohort(task, Backend(engine, CPU), members)
+        for leaver in members[:3]:  # the first trains on unread, and the second ends the layer
+            cohort.advance(carry_on)
+            cohort.remove(leaver)
+        assert all(member.copy.epochs == 0 for member in cohort.members)
+        results.append([(m.best_epoch, m.best_weights, m.state.weights) for m in members])
+    assert any(best_epoch < 3 for best_epoch, *_ in results[0][3:])
+    torch.testing.assert_close(*results, rtol=0, atol=2e-3)
+
+
+def test_the_self_check_passes_tf32_and_notices_a_missing_launch(interpreter, monkeypatch):
+    monkeypatch.setattr(support, "SAMPLE", (3, 9, 1))
+    task = make_task("simple")
+    assert support.compare(task, Settings(CPU, "tf32", 16)) is None
+    monkeypatch.setattr(network.narrow, "backward", mock.MagicMock())
+    assert "at hidden size 10, its kernels and" in support.compare(task, Settings(CPU, "tf32", 16))
+
+
+SMALL_STUDY = """
+[datasets.few]
+language = "en"
+train = "few.csv"
+dev = "few.csv"  # so that training improves it
+test = "other.csv"
+
+[embeddings.real]
+en = "few.vec"
+
+[spaces.two]
+hidden_size = 10
+learning_rate = [0.0, 0.003]  # the first runs out of patience in its second epoch
+
+[protocols.short]
+patience = 1
+max_epochs = 5
+"""
+
+
+@pytest.fixture(scope="module")
+def few_real_pairs(shared_data, tmp_path_factory):
+    """SICK's shortest pairs, and their words' GloVe vectors."""
+    folder = tmp_path_factory.mktemp("few")
+    sick = pd.read_csv(shared_data / "sick" / "SICK.txt", sep="\t")
+    sick = sick.iloc[(sick["sentence_A"] + sick["sentence_B"]).str.len().argsort(kind="stable")]
+    sick = sick.groupby("entailment_label").head(2).sort_values("entailment_label")
+    pairs = sick[["sentence_A", "sentence_B", "entailment_label"]]
+    for name, rows in [("few", pairs[::2]), ("other", pairs[1::2])]:
+        rows.to_csv(folder / f"{name}.csv", header=["premise", "hypothesis", "label"], index=False)
+    words = set(re.findall(r"\w+", pairs.to_csv().lower()))
+    with gzip.open(shared_data / "vectors" / "en-glove-100d.txt.gz", "rt") as lines:
+        vectors = [line for line in lines if line.partition(" ")[0] in words]
+    (folder / "few.vec").write_text("".join(vectors))
+    (folder / "nlitune.toml").write_text(SMALL_STUDY)
+    return folder / "nlitune.toml"
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_real_study_is_taken_over_by_a_cpu_worker(
+    interpreter, few_real_pairs, nlitune_cli, monkeypatch, model
+):
+    def finish_and_stop_after_three(engine, epoch, poll):
+        trained.append((epoch, len(epochs := finish(engine, epoch, poll))))
+        if epoch == 3:
+            signal.raise_signal(signal.SIGTERM)
+        return epochs
+
+    finish, trained = TritonEngine.finish, []
+    monkeypatch.setattr(TritonEngine, "finish", finish_and_stop_after_three)
+    monkeypatch.setenv("NLITUNE_CONFIG", str(few_real_pairs))
+    command = f"optimize --study few-{model}-real --space two --protocol short --device cpu".split()
+    assert nlitune_cli(*command, "--engine", "triton").status == 128 + signal.SIGTERM
+    assert trained == [(1, 2), (2, 2), (3, 1)]
+    takeover = nlitune_cli(*command, "--engine", "fused")
+    assert takeover.status == 0
+    assert "after epoch 3" in takeover.err
+    found = load_results()
+    monkeypatch.setenv("NLITUNE_HOME", "elsewhere")
+    assert nlitune_cli(*command, "--engine", "reference").status == 0
+
+    wanted = load_results()
+    assert sorted(found.trials["engine"]) == ["fused", "triton"]
+    results = ["learning_rate", "epochs", "best_epoch", "dev_loss", "test_accuracy", "stop_reason"]
+    pd.testing.assert_frame_equal(found.trials[results], wanted.trials[results], atol=1e-5)
+    pd.testing.assert_frame_equal(found.curves, wanted.curves, atol=1e-5)
+
+
+def launch_every_kernel(settings):
+    for model in ("dual", "cnn"):
+        task = make_task(model, generated_data(pairs=128, width=300), batch_size=64)
+        for size in (settings.narrow_units, 80):
+            starts = fresh_starts(task, [{"hidden_size": 10}, {"hidden_size": size}])
+            TritonEngine(task, starts, settings).train(1, carry_on)
+
+
+@pytest.mark.parametrize(("capability", "kilobytes"), [(80, 163), (86, 99), (90, 227)])
+def test_the_kernels_compile_within_a_cards_shared_memory(capability, kilobytes):
+    settings = Settings(CPU, "float32", support.narrow_units(divmod(capability, 10)))
+    with kernels.compiled_for(capability) as compiled:
+        launch_every_kernel(settings)
+    assert 0 < max(kernel.metadata.shared for kernel in compiled) <= kilobytes * 1024
+
+
+def test_with_64_bit_tables_no_two_variables_multiply_in_32_bits(monkeypatch):
+    def narrow_products(kernel):
+        products = re.findall(r"arith\.muli (\S+), (\S+) : (?:tensor<\S+x)?i32", kernel.asm["ttir"])
+        constants = re.findall(r"(\S+) = arith\.constant", kernel.asm["ttir"])
+        return [factors for factors in products if not {*factors} & {*constants}]
+
+    def overflowing(precision):
+        with kernels.compiled_for(86) as compiled:
+            launch_every_kernel(Settings(CPU, precision, 32))
+        return {kernel.name for kernel in compiled if narrow_products(kernel)}
+
+    assert overflowing("float32") >= {"forward", "backward", "gather"}
+    monkeypatch.setattr(network, "LARGEST_INT32_OFFSET", 0)
+    assert not overflowing("tf32")
