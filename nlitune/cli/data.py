@@ -2,22 +2,15 @@
 
 import json
 import logging
+import re
 from enum import StrEnum
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from nlitune.cli.console import Config, number_or_word, out
 from nlitune.cli.inspection import print_inspection
 from nlitune.errors import NlituneError, suggest
-
-if TYPE_CHECKING:
-    from nlitune.data.splits import Splits
-    from nlitune.home import Home
-    from nlitune.specs.datasets import DatasetSpec
-    from nlitune.specs.embeddings import EmbeddingSpec
-    from nlitune.specs.loading import Catalog, Section
 
 logger = logging.getLogger(__name__)
 
@@ -54,15 +47,11 @@ def inspect(
 ) -> None:
     """Show a corpus's format, counts, labels, lengths, first pair, leaks and coverage."""
     from nlitune.data.inspection import describe_corpus
-    from nlitune.home import Home
     from nlitune.specs.loading import load_catalog
 
-    catalog, home = load_catalog(config), Home.locate()
-    keys = {"language": language, "text": text, "encoding": encoding, "split_column": split_column}
-    dataset = _dataset(corpus, catalog, member, keys | {"columns": _parse_columns(columns)})
-    chosen = _embedding(embedding, catalog, None, dataset.language) if embedding else None
-    report = describe_corpus(_read(corpus, dataset, catalog, home), dataset, chosen, home)
-    _show(report, format, dataset.name)
+    options: dict[str, Any] = {"language": language, "text": text, "encoding": encoding}
+    options |= {"split_column": split_column, "columns": _parse_columns(columns)}
+    _show(describe_corpus(load_catalog(config), corpus, member, options, embedding), format, corpus)
 
 
 @app.command()
@@ -75,22 +64,11 @@ def vectors(
     config: Config = None,
 ) -> None:
     """Check a file of word vectors, and show its format, size and coverage."""
-    from nlitune.data.inspection import describe_vectors, describe_vectors_for
-    from nlitune.home import Home
+    from nlitune.data.inspection import describe_vectors
     from nlitune.specs.loading import load_catalog
 
-    catalog, home = load_catalog(config), Home.locate()
-    if dataset:
-        spec = _dataset(dataset, catalog, None, {"language": language})
-        chosen = _embedding(embedding, catalog, member, spec.language)
-        report = describe_vectors_for(_read(dataset, spec, catalog, home), spec, chosen, home)
-        _show(report, format, spec.name)
-    else:
-        chosen = _embedding(embedding, catalog, member, language or "en")
-        languages = [language] if language else list(chosen.files) or ["en"]
-        if len(languages) > 1:
-            raise NlituneError(f"Choose one of {', '.join(languages)} with --language.")
-        _show(describe_vectors(chosen, languages[0], home), format)
+    report = describe_vectors(load_catalog(config), embedding, member, language, dataset)
+    _show(report, format, dataset or "")
 
 
 @app.command()
@@ -125,56 +103,6 @@ def fetch(
         out.print(str(given.locate(home)))
 
 
-def _file_named(given: str, section: "Section[Any]", member: str | None) -> dict[str, Any] | None:
-    """The source that an argument names, or None if it is the name of an entry."""
-    if given in section:
-        if member:
-            raise NlituneError(f'--member goes with a file, not with the {section.kind} "{given}".')
-        return None
-    if not Path(given).exists():
-        hint = f", and is no {section.kind}. {suggest(given, section)}"
-        raise NlituneError(f"{given} does not exist{hint if given.isidentifier() else '.'}")
-    return {"path": given, "member": member}
-
-
-def _dataset(
-    given: str, catalog: "Catalog", member: str | None, options: dict[str, Any]
-) -> "DatasetSpec":
-    from pydantic import ValidationError
-
-    from nlitune.specs.datasets import DatasetSpec
-
-    if file := _file_named(given, catalog.datasets, member):
-        table = {"name": "NAME", "language": "en", "file": file}
-    else:
-        table = catalog.datasets[given].model_dump()
-    try:
-        return DatasetSpec.model_validate(table | {k: v for k, v in options.items() if v})
-    except ValidationError as error:
-        first = error.errors()[0]
-        option = "".join(f"--{key}: ".replace("_", "-") for key in first["loc"][:1])
-        raise NlituneError(option + first["msg"].removeprefix("Value error, ")) from None
-
-
-def _embedding(
-    given: str, catalog: "Catalog", member: str | None, language: str
-) -> "EmbeddingSpec":
-    from nlitune.specs.embeddings import EmbeddingSpec
-
-    if file := _file_named(given, catalog.embeddings, member):
-        return EmbeddingSpec.model_validate({"name": "NAME", "files": {language: file}})
-    if catalog.embeddings[given].kind != "vectors":
-        raise NlituneError(f'"{given}" holds no word vectors, so it has no coverage to show.')
-    return catalog.embeddings[given]
-
-
-def _read(given: str, dataset: "DatasetSpec", catalog: "Catalog", home: "Home") -> "Splits":
-    from nlitune.data.splits import read_splits, read_unsplit
-
-    is_divided = given in catalog.datasets or dataset.split_column
-    return (read_splits if is_divided else read_unsplit)(dataset, home)
-
-
 def _parse_columns(option: str | None) -> dict[str, str | int]:
     parts = [part.partition("=") for part in option.split(",")] if option else []
     if not all(name for _, _, name in parts):
@@ -182,10 +110,10 @@ def _parse_columns(option: str | None) -> dict[str, str | int]:
     return {role.strip(): number_or_word(name) for role, _, name in parts}
 
 
-def _show(report: dict[str, Any], format: Output, dataset: str = "") -> None:
+def _show(report: dict[str, Any], format: Output, dataset: str) -> None:
     for warning in report["warnings"]:
         logger.warning("%s", warning)
     if format is Output.JSON:
         print(json.dumps(report, indent=2))
     else:
-        print_inspection(report, dataset)
+        print_inspection(report, dataset if re.fullmatch(r"\w+", dataset) else "NAME")

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlitune.data.cache import Arrays, Entry, Facts, digest
+from nlitune.data.corpora.pairs import PairFile
 from nlitune.data.encoded import BLANK, EncodedSplit, TokenIds
 from nlitune.data.leaks import find_leaks
 from nlitune.data.sources import corpus_inputs
-from nlitune.data.splits import Split, Splits, read_splits
+from nlitune.data.splits import Splits, read_splits
 from nlitune.data.text import Tokenizer
 from nlitune.errors import NlituneError
 from nlitune.home import Home
@@ -99,7 +100,7 @@ def _encode(splits: Splits, dataset: DatasetSpec) -> tuple[Facts, Arrays]:
     return facts, arrays
 
 
-def _encode_side(split: Split, side: str, tokenize: Tokenizer, ids: dict[str, int]) -> TokenIds:
+def _encode_side(split: PairFile, side: str, tokenize: Tokenizer, ids: dict[str, int]) -> TokenIds:
     tokens, offsets = array("i"), array("q", [0])
     for pair in split.pairs:
         try:
@@ -132,15 +133,11 @@ def _text_warnings(
 
 
 def _splits(arrays: Arrays) -> dict[str, EncodedSplit]:
-    def sentences(key: str) -> TokenIds:
-        return TokenIds(arrays[key], arrays[f"{key}_ends"])
+    def split(name: str) -> EncodedSplit:
+        sides = (TokenIds(arrays[f"{name}_{s}"], arrays[f"{name}_{s}_ends"]) for s in _SIDES)
+        return EncodedSplit(next(sides), next(sides), arrays[f"{name}_labels"])
 
-    return {
-        name: EncodedSplit(
-            sentences(f"{name}_premise"), sentences(f"{name}_hypothesis"), arrays[f"{name}_labels"]
-        )
-        for name in [key.removesuffix("_labels") for key in arrays if key.endswith("_labels")]
-    }
+    return {name: split(name) for name in dict.fromkeys(key.partition("_")[0] for key in arrays)}
 
 
 def _assemble(facts: Facts, arrays: Arrays) -> Corpus:

@@ -6,13 +6,13 @@ import io
 import lzma
 import re
 import tarfile
-import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 from nlitune.data import limits
 from nlitune.errors import InputUnavailableError, NlituneError, suggest
@@ -45,7 +45,6 @@ _NOT_DATA = {
     rb"\x28\xb5\x2f\xfd": "is compressed with Zstandard. Unpack it, or use gzip, bzip2, xz or zip",
     rb"7z\xbc\xaf|Rar!\x1a": "is a 7-Zip or RAR archive. Unpack it, or use zip or tar",
 }
-_DAMAGE = (OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 _MOST_WRAPPERS = 4
 
 
@@ -66,30 +65,42 @@ def open_content(file: InputFile, ceiling: int) -> Iterator[io.BufferedReader]:
 
     Reading more than `ceiling` bytes is an error. A workbook, though a zip, is left wrapped.
     """
-    with ExitStack() as stack:
-        layer: Any = stack.enter_context(_open_path(file.path))
-        most = limits.most_bytes(file.path.stat().st_size, ceiling)
-        member = file.member
-        for _ in range(_MOST_WRAPPERS + 1):
-            stream: Any = io.BufferedReader(_Guarded(layer, file, most), HEAD)
-            head = stream.peek(HEAD)
-            openers = [opener for mark, opener in _COMPRESSIONS.items() if re.match(mark, head)]
-            with _naming_damage(file):
-                if openers:
-                    layer = stack.enter_context(openers[0](stream))
-                elif head[257:262] == b"ustar" and head[262:263] in b"\0 ":
-                    layer, member = _from_tar(stack, stream, file, member), None
-                elif head.startswith(ZIP) and (inner := _from_zip(stack, stream, file, member)):
-                    layer, member = inner, None
-                else:
-                    break
-        else:
-            raise NlituneError(f"{file} is wrapped more than {_MOST_WRAPPERS} times. Unpack it.")
-        if fault := not_data(head):
+    try:
+        with ExitStack() as stack:
+            yield _unwrapped(stack, file, ceiling)
+    except FileNotFoundError:
+        raise InputUnavailableError(f"{file.path} does not exist.") from None
+    except PermissionError as error:
+        raise NlituneError(f"Cannot read {file.path}: {error.strerror}.") from None
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, BadZipFile, tarfile.TarError) as error:
+        fault = ": it ends early" if isinstance(error, EOFError) else f" or damaged ({error})"
+        raise NlituneError(f"{file} is truncated{fault}. Download it again.") from None
+
+
+def _unwrapped(stack: ExitStack, file: InputFile, ceiling: int) -> io.BufferedReader:
+    most, member = limits.most_bytes(file.path.stat().st_size, ceiling), file.member
+    if not file.path.is_file():
+        kind = "a folder. Name a file in it" if file.path.is_dir() else "not a regular file"
+        raise NlituneError(f"{file.path} is {kind}.")
+    layer: Any = file.path.open("rb")
+    for _ in range(_MOST_WRAPPERS + 1):
+        stream: Any = io.BufferedReader(_Limited(stack.enter_context(layer), file, most), HEAD)
+        head = stream.peek(HEAD)
+        if openers := [opener for mark, opener in _COMPRESSIONS.items() if re.match(mark, head)]:
+            layer = openers[0](stream)
+        elif head[257:263] in (b"ustar\0", b"ustar "):
+            archive = tarfile.TarFile(fileobj=stream)
+            names = [entry.name for entry in archive if entry.isfile()]
+            layer, member = archive.extractfile(_choose(names, file, member)), None
+        elif head.startswith(ZIP) and (layer := _from_zip(stream, file, member)):
+            member = None
+        elif fault := not_data(head):
             raise NlituneError(f"{file} {fault}.")
-        if member and not head.startswith(ZIP):
+        elif member and not head.startswith(ZIP):
             raise NlituneError(f'{file.path} is not an archive, so it has no member "{member}".')
-        yield stream
+        else:
+            return stream
+    raise NlituneError(f"{file} is wrapped more than {_MOST_WRAPPERS} times. Unpack it.")
 
 
 def not_data(head: bytes) -> str | None:
@@ -117,21 +128,9 @@ def show_size(size: float) -> str:
     return f"{size:.0f} bytes"
 
 
-def _open_path(path: Path) -> io.BufferedReader:
-    try:
-        if path.exists() and not path.is_file():
-            kind = "a folder. Name a file in it" if path.is_dir() else "not a regular file"
-            raise NlituneError(f"{path} is {kind}.")
-        return path.open("rb")
-    except FileNotFoundError:
-        raise InputUnavailableError(f"{path} does not exist.") from None
-    except OSError as error:
-        raise NlituneError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _from_zip(stack: ExitStack, stream: Any, file: InputFile, member: str | None) -> Any:
+def _from_zip(stream: Any, file: InputFile, member: str | None) -> Any:
     """The chosen member, or None for a workbook."""
-    archive = stack.enter_context(zipfile.ZipFile(stream))
+    archive = ZipFile(stream)
     names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
     if "xl/workbook.xml" in names:
         stream.seek(0)
@@ -139,15 +138,9 @@ def _from_zip(stack: ExitStack, stream: Any, file: InputFile, member: str | None
     if "content.xml" in names and "mimetype" in names:
         raise NlituneError(f"{file} is an OpenDocument file. Save it as .xlsx or CSV.")
     try:
-        return stack.enter_context(archive.open(_choose(names, file, member)))
+        return archive.open(_choose(names, file, member))
     except RuntimeError:
         raise NlituneError(f"{file} is encrypted or unusually compressed. Unpack it.") from None
-
-
-def _from_tar(stack: ExitStack, stream: Any, file: InputFile, member: str | None) -> Any:
-    archive = stack.enter_context(tarfile.TarFile(fileobj=stream))
-    names = [entry.name for entry in archive if entry.isfile()]
-    return archive.extractfile(_choose(names, file, member))
 
 
 def _choose(names: list[str], file: InputFile, member: str | None) -> str:
@@ -168,53 +161,22 @@ def _choose(names: list[str], file: InputFile, member: str | None) -> str:
     return data[0]
 
 
-@contextmanager
-def _naming_damage(file: InputFile) -> Iterator[None]:
-    try:
-        yield
-    except EOFError:
-        raise NlituneError(f"{file} is truncated: it ends early. Download it again.") from None
-    except _DAMAGE as error:
-        raise NlituneError(
-            f"{file} is truncated or damaged ({error}). Download it again."
-        ) from None
-
-
-class _Guarded(io.RawIOBase):
-    """A stream that stops at a size limit, and whose errors name the file."""
+class _Limited(io.RawIOBase):
+    """A stream that stops at a size limit."""
 
     def __init__(self, inner: Any, file: InputFile, most: int) -> None:
         self._inner, self._file, self._most = inner, file, most
-        self._position = 0
 
     def readable(self) -> bool:
         return True
 
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
+    seekable = readable
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if isinstance(self._inner, io.BufferedReader):
-            self._position = self._inner.seek(offset, whence)
-            return self._position
-        # A decompressor seeks by reading, which has to respect the limit.
-        with _naming_damage(self._file):
-            if whence == io.SEEK_END:
-                self._move_to(self._inner.seek(self._most + 1))
-            return self._move_to(self._inner.seek(min(offset, self._most + 1), whence))
+        return self._inner.seek(offset, whence)
 
     def readinto(self, buffer: Any) -> int:
-        with _naming_damage(self._file):
-            count = int(self._inner.readinto(buffer))
-        if count:
-            self._move_to(self._position + count)
-        return count
-
-    def _move_to(self, position: int) -> int:
-        if position > self._most:
+        count = self._inner.readinto(buffer)
+        if count and self._inner.tell() > self._most:
             raise too_large(self._file, self._most)
-        self._position = position
-        return position
+        return count

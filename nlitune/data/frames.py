@@ -19,7 +19,7 @@ from nlitune.data.labels import keep_labelled
 from nlitune.data.splits import SPLIT_NAMES
 from nlitune.errors import NlituneError, suggest
 from nlitune.home import Home, atomic_write
-from nlitune.specs.datasets import SPLITS, Columns, DatasetSpec
+from nlitune.specs.datasets import SPLITS, DatasetSpec
 from nlitune.specs.spec import complaint
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def store_frames(name: str, given: object, home: Home) -> DatasetSpec:
     files = {}
     for split, table in tables.items():
         where = f"{argument} ({split})" if isinstance(given, Mapping) else argument
-        file = frame_pairs(table, where, dataset.columns)
+        file = frame_pairs(table, where, columns=dataset.columns)
         keep_labelled(file, dataset.labels, f"datasets.{name}")  # its errors name the frame's row
         if len(tables) == 1 and (columns := file.reading.split_candidates):
             remedy = f'dict(list(frame.groupby("{columns[0]}")))'
@@ -61,9 +61,7 @@ def store_frames(name: str, given: object, home: Home) -> DatasetSpec:
     return DatasetSpec.model_validate(dataset.model_dump(exclude={"columns"}) | files)
 
 
-def frame_pairs(
-    table: Any, where: str, columns: Columns, group_column: str | None = None
-) -> PairFile:
+def frame_pairs(table: Any, where: str = "The DataFrame", **options: Any) -> PairFile:
     """The pairs of a DataFrame or a Hugging Face Dataset, which messages call `where`."""
     frame = table.to_pandas() if hasattr(table, "to_pandas") else table
     if not isinstance(frame, pd.DataFrame):
@@ -78,9 +76,7 @@ def frame_pairs(
         if names := getattr(feature, "names", None):  # a ClassLabel; -1 has no name, so no label
             frame[column] = frame[column].map(dict(enumerate(names)))
     records = frame.astype(object).where(frame.notna(), None).rename(columns=str).to_dict("records")
-    reading = PairReading(
-        InputFile(Path(where)), columns=columns, group_column=group_column, unit="row"
-    )
+    reading = PairReading(InputFile(Path(where)), unit="row", **options)
     return collect_pairs(record_rows(enumerate(records), reading), reading)
 
 

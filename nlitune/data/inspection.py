@@ -1,23 +1,28 @@
 """What was understood of a corpus or a vector file, as the JSON that `nlitune data` prints."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
+from nlitune.data.corpora.pairs import PairFile
 from nlitune.data.corpus import Corpus, encode_corpus
 from nlitune.data.coverage import cover
 from nlitune.data.embedding import rows_for
 from nlitune.data.leaks import find_leaks
 from nlitune.data.sources import vector_input
-from nlitune.data.splits import Split, Splits
+from nlitune.data.splits import Splits, read_splits, read_unsplit
 from nlitune.data.text import Tokenizer
 from nlitune.data.vectors.reading import read_vectors
 from nlitune.data.vectors.scan import Vectors
-from nlitune.errors import NlituneError
+from nlitune.errors import NlituneError, suggest
 from nlitune.home import Home
 from nlitune.specs.datasets import DatasetSpec
 from nlitune.specs.embeddings import EmbeddingSpec
+from nlitune.specs.loading import Catalog, Section
+from nlitune.specs.spec import Table
 
 Report = dict[str, Any]
 
@@ -26,9 +31,10 @@ ROWS_MEASURED = 100_000
 
 
 def describe_corpus(
-    splits: Splits, dataset: DatasetSpec, embedding: EmbeddingSpec | None, home: Home
+    catalog: Catalog, given: str, member: str | None, options: Table, embedding: str | None
 ) -> Report:
     """Counts, labels, lengths, the first pair and the leaks; with an embedding, its coverage."""
+    dataset, splits = _read(catalog, given, member, options)
     corpus = encode_corpus(splits, dataset)
     parts = list(splits.parts.values())
     first, tokenize = parts[0].pairs[0], Tokenizer(dataset)
@@ -55,30 +61,69 @@ def describe_corpus(
             if dataset.premises
         ]
     if embedding:
-        rows = rows_for(corpus, dataset, embedding, home)
+        chosen = _embedding(catalog, embedding, None, dataset.language)
+        rows = rows_for(corpus, dataset, chosen, Home.locate())
         report["coverage"] = _coverage(corpus, rows, dataset)
         report["warnings"] += rows.warnings
     return report
 
 
-def describe_vectors(embedding: EmbeddingSpec, language: str, home: Home) -> Report:
-    """The size of a file, whose every row is checked, and the length of its first vectors."""
+def describe_vectors(
+    catalog: Catalog, given: str, member: str | None, language: str | None, corpus_name: str | None
+) -> Report:
+    """The size of a file, and how well it covers a corpus or else how long its vectors are."""
+    if corpus_name:
+        dataset, splits = _read(catalog, corpus_name, None, {"language": language})
+        corpus = encode_corpus(splits, dataset)
+        embedding = _embedding(catalog, given, member, dataset.language)
+        rows = rows_for(corpus, dataset, embedding, Home.locate())
+        return _size(rows) | {"coverage": _coverage(corpus, rows, dataset)}
+    embedding = _embedding(catalog, given, member, language or "en")
+    language, *others = [language] if language else list(embedding.files) or ["en"]
+    if others:
+        raise NlituneError(f"Choose one of {', '.join(embedding.files)} with --language.")
     if embedding.is_trained(language):
         raise NlituneError(f'"{embedding.name}" is trained on a dataset. Name one with --dataset.')
-    rows = read_vectors(vector_input(embedding, language).locate(home), first=ROWS_MEASURED)
+    file = vector_input(embedding, language).locate(Home.locate())
+    rows = read_vectors(file, first=ROWS_MEASURED)
     matrix = (rows.normalized() if embedding.normalize else rows).matrix
     mean_length = float(np.linalg.norm(matrix, axis=1).mean(dtype=np.float64))
     first = {"word": rows.words[0], "vector": [float(str(value)) for value in matrix[0]]}
     return _size(rows) | {"mean_length": mean_length, "first": first}
 
 
-def describe_vectors_for(
-    splits: Splits, dataset: DatasetSpec, embedding: EmbeddingSpec, home: Home
-) -> Report:
-    """The size of a file, and how well it covers a corpus."""
-    corpus = encode_corpus(splits, dataset)
-    rows = rows_for(corpus, dataset, embedding, home)
-    return _size(rows) | {"coverage": _coverage(corpus, rows, dataset)}
+def _read(
+    catalog: Catalog, given: str, member: str | None, options: Table
+) -> tuple[DatasetSpec, Splits]:
+    """The dataset or the file that an argument names, with the options that are set."""
+    file = _file_named(given, catalog.datasets, member)
+    table = {"name": "NAME", "language": "en", "file": file} if file else catalog.datasets[given]
+    try:
+        dataset = DatasetSpec.model_validate(dict(table) | {k: v for k, v in options.items() if v})
+    except ValidationError as error:
+        first = error.errors()[0]
+        option = "".join(f"--{key}: ".replace("_", "-") for key in first["loc"][:1])
+        raise NlituneError(option + first["msg"].removeprefix("Value error, ")) from None
+    read = read_unsplit if file and not dataset.split_column else read_splits
+    return dataset, read(dataset, Home.locate())
+
+
+def _embedding(catalog: Catalog, given: str, member: str | None, language: str) -> EmbeddingSpec:
+    if file := _file_named(given, catalog.embeddings, member):
+        return EmbeddingSpec.model_validate({"name": "NAME", "files": {language: file}})
+    if catalog.embeddings[given].kind != "vectors":
+        raise NlituneError(f'"{given}" holds no word vectors, so it has no coverage to show.')
+    return catalog.embeddings[given]
+
+
+def _file_named(given: str, section: Section[Any], member: str | None) -> Table | None:
+    """The source that an argument names, or None if it is the name of an entry."""
+    if given in section and member:
+        raise NlituneError(f'--member goes with a file, not with the {section.kind} "{given}".')
+    if given not in section and not Path(given).exists():
+        hint = f", and is no {section.kind}. {suggest(given, section)}"
+        raise NlituneError(f"{given} does not exist{hint if given.isidentifier() else '.'}")
+    return None if given in section else {"path": given, "member": member}
 
 
 def _size(rows: Vectors) -> Report:
@@ -90,7 +135,7 @@ def _size(rows: Vectors) -> Report:
     }
 
 
-def _how_read(split: Split) -> Report:
+def _how_read(split: PairFile) -> Report:
     reading = split.reading
     return {
         "file": str(reading.file),
@@ -100,7 +145,7 @@ def _how_read(split: Split) -> Report:
     }
 
 
-def _counts(parts: list[Split], names: tuple[str, ...]) -> Report:
+def _counts(parts: list[PairFile], names: tuple[str, ...]) -> Report:
     counts = Counter(pair.label for part in parts for pair in part.pairs)
     return {"pairs": counts.total(), "labels": {name: counts[name] for name in names}}
 

@@ -4,7 +4,6 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 
 from nlitune.data import limits
@@ -19,17 +18,7 @@ _RARE = 10
 """A label is suspect when it resembles one that is this many times as common."""
 
 
-@dataclass(frozen=True)
-class Labelled:
-    """The pairs of a file that can be trained on, and the count of those that cannot."""
-
-    pairs: list[Pair]
-    reading: PairReading
-    skipped: int
-    warnings: list[str]
-
-
-def keep_labelled(file: PairFile, mapping: Mapping[str, str], heading: str) -> Labelled:
+def keep_labelled(file: PairFile, mapping: Mapping[str, str], heading: str) -> PairFile:
     """Rename labels by `mapping`, and leave out the pairs that lack a label or a sentence."""
     renamed = {label_name(given): label_name(name) for given, name in mapping.items()}
     kept = []
@@ -46,20 +35,14 @@ def keep_labelled(file: PairFile, mapping: Mapping[str, str], heading: str) -> L
     if not kept:
         raise NlituneError(f"{reading.file}: each of its pairs has {' or '.join(skipped)}.")
     _check(kept, reading, set(renamed.values()), heading)
-    warnings = [
+    reading.skipped = len(file.pairs) - len(kept)
+    reading.warnings += [
         f"{reading.file}: skipped {len(places):,} of {len(file.pairs):,} pairs for having "
         f"{reason}, the first at {reading.unit} {places[0]}."
         for reason, places in skipped.items()
     ]
-    warnings += _rarities(kept, reading, set(renamed.values()))
-    labels = in_order({pair.label for pair in kept} - set(renamed.values()))
-    warnings += [
-        f'{reading.file}: the labels "{one}" and "{other}" differ only in punctuation, and are '
-        f"two classes. To make them one, map it under [{heading}] labels."
-        for one, other in combinations(labels, 2)
-        if bare(one) == bare(other)
-    ]
-    return Labelled(kept, reading, len(file.pairs) - len(kept), reading.warnings + warnings)
+    reading.warnings += _doubts(kept, reading, set(renamed.values()), heading)
+    return PairFile(kept, reading)
 
 
 def bare(name: str) -> str:
@@ -127,13 +110,19 @@ def _is_misspelling(label: str, other: str) -> bool:
     return is_transposed or difflib.SequenceMatcher(None, label, other).ratio() >= 0.85
 
 
-def _rarities(pairs: list[Pair], reading: PairReading, declared: set[str]) -> list[str]:
+def _doubts(pairs: list[Pair], reading: PairReading, declared: set[str], heading: str) -> list[str]:
     counts = Counter(pair.label for pair in pairs)
     if len(counts) == 1:
         return [f'{reading.file}: every pair has the label "{pairs[0].label}".']
-    return [
+    rare = [
         f"{reading.where(next(pair.place for pair in pairs if pair.label == label))}: the label "
         f'"{label[:60]}" is on only {count:,} of {len(pairs):,} pairs. To skip them, map it to "-".'
         for label, count in counts.items()
         if label not in declared and 100 * count < max(counts.values())
+    ]
+    return rare + [
+        f'{reading.file}: the labels "{one}" and "{other}" differ only in punctuation, and are '
+        f"two classes. To make them one, map it under [{heading}] labels."
+        for one, other in combinations(sorted(counts), 2)
+        if bare(one) == bare(other) and not {one, other} <= declared
     ]

@@ -4,12 +4,11 @@ import hashlib
 import math
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import Any
 
 from nlitune.data.cache import digest
-from nlitune.data.corpora.columns import PairReading
-from nlitune.data.corpora.pairs import Pair, read_pairs
-from nlitune.data.files import InputFile
-from nlitune.data.labels import Labelled, in_order, keep_labelled, stray_label
+from nlitune.data.corpora.pairs import Pair, PairFile, read_pairs
+from nlitune.data.labels import in_order, keep_labelled, stray_label
 from nlitune.data.sources import corpus_inputs, dataset_availability
 from nlitune.data.text import Tokenizer
 from nlitune.errors import InputUnavailableError, NlituneError
@@ -26,19 +25,10 @@ _FULL_VOTE = 5
 
 
 @dataclass(frozen=True)
-class Split:
-    pairs: list[Pair]
-    reading: PairReading  # of the file that they came from
-
-    def where(self, position: int) -> str:
-        return self.reading.where(self.pairs[position].place)
-
-
-@dataclass(frozen=True)
 class Splits:
     """A dataset before its sentences are split into words."""
 
-    parts: dict[str, Split]  # train, dev, test
+    parts: dict[str, PairFile]  # train, dev, test
     label_names: tuple[str, ...]
     skipped: int
     warnings: list[str]
@@ -53,11 +43,11 @@ class Splits:
 def read_splits(dataset: DatasetSpec, home: Home, group_column: str | None = None) -> Splits:
     """Read a dataset's files, downloading them if need be, and divide and sample them."""
     heading = f"datasets.{dataset.name}"
-    files = _read_files(dataset, home, group_column)
-    warnings = [warning for file in files.values() for warning in file.warnings]
-    parts = {key: Split(file.pairs, file.reading) for key, file in files.items()}
+    files = _read_files(dataset, home, group_column=group_column)
+    warnings = [warning for file in files.values() for warning in file.reading.warnings]
+    parts = dict(files)
     if whole := files.get("file"):
-        parts = _by_column(whole) if dataset.split_column else {"train": parts["file"]}
+        parts = _by_column(whole) if dataset.split_column else {"train": whole}
         if whole.reading.split_candidates and not dataset.split_column:
             warnings.append(
                 f"{whole.reading.file} is split at random. To follow its own column, set "
@@ -76,8 +66,9 @@ def read_splits(dataset: DatasetSpec, home: Home, group_column: str | None = Non
             parts[name] = _sampled(parts[name], wanted, dataset.split_seed)
     parts = {name: parts[name] for name in SPLITS}
     if not dataset.premises:
-        parts = {name: _without_premises(part) for name, part in parts.items()}
-    skipped = sum(file.skipped for file in files.values())
+        for part in parts.values():
+            part.pairs[:] = [pair._replace(premise="") for pair in part.pairs]
+    skipped = sum(file.reading.skipped for file in files.values())
     names = _label_names(parts, heading)
     unseen = set(names) - {pair.label for pair in parts["train"].pairs}
     warnings += [f'{dataset.name}: no training pair has the label "{x}".' for x in sorted(unseen)]
@@ -88,7 +79,7 @@ def read_unsplit(dataset: DatasetSpec, home: Home) -> Splits:
     """A dataset's one file as a single part, however few its pairs or labels."""
     file = _read_files(dataset, home)["file"]
     names = in_order({pair.label for pair in file.pairs})
-    return Splits({"all": Split(file.pairs, file.reading)}, names, file.skipped, file.warnings)
+    return Splits({"all": file}, names, file.reading.skipped, file.reading.warnings)
 
 
 def count_trained_on(pairs: list[Pair], dataset: DatasetSpec, home: Home) -> int:
@@ -99,36 +90,28 @@ def count_trained_on(pairs: list[Pair], dataset: DatasetSpec, home: Home) -> int
     return sum(_occur_in(splits.parts["train"].pairs, pairs, dataset))
 
 
-def _read_files(
-    dataset: DatasetSpec, home: Home, group_column: str | None = None
-) -> dict[str, Labelled]:
-    def read(file: InputFile) -> Labelled:
-        found = read_pairs(
-            file,
-            columns=dataset.columns,
-            split_column=dataset.split_column,
-            encoding=dataset.encoding,
-            group_column=group_column,
-        )
-        return keep_labelled(found, dataset.labels, f"datasets.{dataset.name}")
-
+def _read_files(dataset: DatasetSpec, home: Home, **options: Any) -> dict[str, PairFile]:
+    options |= {key: getattr(dataset, key) for key in ("columns", "split_column", "encoding")}
     located = {key: given.locate(home) for key, given in corpus_inputs(dataset).items()}
-    return {key: read(file) for key, file in located.items()}
+    return {
+        key: keep_labelled(read_pairs(file, **options), dataset.labels, f"datasets.{dataset.name}")
+        for key, file in located.items()
+    }
 
 
-def _by_column(file: Labelled) -> dict[str, Split]:
-    parts: dict[str, Split] = {}
+def _by_column(file: PairFile) -> dict[str, PairFile]:
+    parts: dict[str, PairFile] = {}
     for pair in file.pairs:
         if pair.split not in SPLIT_NAMES:
             problem = f'the split "{pair.split}" is not one of {", ".join(SPLIT_NAMES)}.'
             raise file.reading.error(pair.place, problem)
-        parts.setdefault(SPLIT_NAMES[pair.split], Split([], file.reading)).pairs.append(pair)
+        parts.setdefault(SPLIT_NAMES[pair.split], PairFile([], file.reading)).pairs.append(pair)
     if "train" not in parts:
         raise NlituneError(f'{file.reading.file}: no labelled pair has the split "train".')
     return parts
 
 
-def _carved(parts: dict[str, Split], dataset: DatasetSpec) -> dict[str, Split]:
+def _carved(parts: dict[str, PairFile], dataset: DatasetSpec) -> dict[str, PairFile]:
     """The training split divided between itself and the splits that have no pairs of their own."""
     shares = {
         name: share
@@ -145,22 +128,22 @@ def _carved(parts: dict[str, Split], dataset: DatasetSpec) -> dict[str, Split]:
     for later, (name, share) in zip(range(len(shares))[::-1], shares.items(), strict=True):
         size = math.ceil(round(len(train.pairs) * share / sum(shares.values()), 6))
         size = min(max(size, 1), len(left) - later) if later else len(left)
-        carved[name] = Split(sorted(left[:size], key=attrgetter("place")), train.reading)
+        carved[name] = PairFile(sorted(left[:size], key=attrgetter("place")), train.reading)
         left = left[size:]
     return carved
 
 
-def _sampled(split: Split, size: int, seed: int) -> Split:
+def _sampled(split: PairFile, size: int, seed: int) -> PairFile:
     drawn = sorted(_shuffled(split.pairs, f"sample {seed}"), key=lambda p: p.votes < _FULL_VOTE)
-    return Split(sorted(drawn[:size], key=attrgetter("place")), split.reading)
+    return PairFile(sorted(drawn[:size], key=attrgetter("place")), split.reading)
 
 
-def _without_leaks(parts: dict[str, Split], dataset: DatasetSpec) -> Split:
+def _without_leaks(parts: dict[str, PairFile], dataset: DatasetSpec) -> PairFile:
     train = parts["train"]
     leaked = _occur_in(parts["dev"].pairs + parts["test"].pairs, train.pairs, dataset)
     if not (kept := [pair for pair, leaks in zip(train.pairs, leaked, strict=True) if not leaks]):
         raise NlituneError(f"{train.reading.file}: every training pair is also in dev or test.")
-    return Split(kept, train.reading)
+    return PairFile(kept, train.reading)
 
 
 def _occur_in(others: list[Pair], pairs: list[Pair], dataset: DatasetSpec) -> list[bool]:
@@ -172,10 +155,6 @@ def _occur_in(others: list[Pair], pairs: list[Pair], dataset: DatasetSpec) -> li
 
     known = set(map(words, others))
     return [words(pair) in known for pair in pairs]
-
-
-def _without_premises(split: Split) -> Split:
-    return Split([pair._replace(premise="") for pair in split.pairs], split.reading)
 
 
 def _shuffled(pairs: list[Pair], salt: str) -> list[Pair]:
@@ -192,7 +171,7 @@ def _shuffled(pairs: list[Pair], salt: str) -> list[Pair]:
     return sorted(pairs, key=rank)
 
 
-def _label_names(parts: dict[str, Split], heading: str) -> tuple[str, ...]:
+def _label_names(parts: dict[str, PairFile], heading: str) -> tuple[str, ...]:
     train = parts["train"]
     # A small file's rare label may by chance fall outside the training split.
     same_file = [part for part in parts.values() if part.reading is train.reading]

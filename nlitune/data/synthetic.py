@@ -5,8 +5,8 @@ words (entailment), or adds a detail (neutral). In a contradiction one of the tw
 in SICK, or now and then the activities differ. Neither sentence alone gives the label away.
 """
 
-import json
 import random
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,22 +28,10 @@ _VECTOR_LENGTH = 4.0  # near that of GloVe's vectors
 _CONFIGURATION = """\
 # Generated data for the demo. Scores on it say nothing about real language.
 
-[datasets.demo_en]
-language = "en"
-file = "demo_en.tsv"
-split_column = "SemEval_set"
-
-[datasets.demo_pt]
-language = "pt"
-train = "demo_pt-train.xml"
-dev = "demo_pt-dev.xml"
-test = "demo_pt-test.xml"
-
-[datasets.demo_en2]
-language = "en"
-train = "demo_en2-train.jsonl"
-dev = "demo_en2-dev.jsonl"
-test = "demo_en2-test.jsonl"
+[datasets]
+demo_en = { language = "en", file = "demo_en.tsv", split_column = "split" }
+demo_pt = { language = "pt", file = "demo_pt.tsv", split_column = "split" }
+demo_en2 = { language = "en", file = "demo_en2.tsv", split_column = "split" }
 
 [embeddings.demo]
 en = "demo-en.vec"
@@ -123,9 +111,10 @@ def write_demo_inputs(folder: Path) -> Path:
     """Write three corpora, vectors for their two languages, and the configuration to return."""
     people, animals, pessoas = map(_splits, (_PEOPLE, _ANIMALS, _PESSOAS), range(3))
     files = {
-        "demo_en.tsv": _as_sick(people),
-        **{f"demo_pt-{name}.xml": _as_assin(pairs) for name, pairs in pessoas.items()},
-        **{f"demo_en2-{name}.jsonl": _as_snli(pairs) for name, pairs in animals.items()},
+        "demo_en.tsv": _table(people),
+        # Like ASSIN 2, it tells entailment from all else.
+        "demo_pt.tsv": re.sub("contradiction|neutral", "none", _table(pessoas)),
+        "demo_en2.tsv": _table(animals),
         "demo-en.vec": _vectors(people["train"] + animals["train"]),
         "demo-pt.vec": _vectors(pessoas["train"]),
         "nlitune.toml": _CONFIGURATION,
@@ -152,31 +141,9 @@ def _splits(grammar: _Grammar, seed: int) -> dict[str, list[_Pair]]:
     return {name: [next(left) for _ in range(size)] for name, size in SIZES.items()}
 
 
-def _as_sick(splits: dict[str, list[_Pair]]) -> str:
-    names = {"train": "TRAIN", "dev": "TRIAL", "test": "TEST"}
-    rows = [(pair, names[name]) for name, pairs in splits.items() for pair in pairs]
-    return "pair_ID\tsentence_A\tsentence_B\tentailment_label\tSemEval_set\n" + "".join(
-        f"{number}\t{pair.premise}\t{pair.hypothesis}\t{pair.label.upper()}\t{split}\n"
-        for number, (pair, split) in enumerate(rows, 1)
-    )
-
-
-def _as_assin(pairs: list[_Pair]) -> str:
-    lines = [
-        f'  <pair entailment="{"Entailment" if label == "entailment" else "None"}" id="{number}">'
-        f"<t>{premise}</t><h>{hypothesis}</h></pair>"
-        for number, (premise, hypothesis, label) in enumerate(pairs, 1)
-    ]
-    declaration = '<?xml version="1.0" encoding="utf-8"?>'
-    return "\n".join([declaration, "<entailment-corpus>", *lines, "</entailment-corpus>\n"])
-
-
-def _as_snli(pairs: list[_Pair]) -> str:
-    return "".join(
-        json.dumps({"gold_label": label, "sentence1": f"{premise}.", "sentence2": f"{hypothesis}."})
-        + "\n"
-        for premise, hypothesis, label in pairs
-    )
+def _table(splits: dict[str, list[_Pair]]) -> str:
+    rows = [(*pair, name) for name, pairs in splits.items() for pair in pairs]
+    return "".join("\t".join(row) + "\n" for row in [(*_Pair._fields, "split"), *rows])
 
 
 def _vectors(pairs: list[_Pair]) -> str:

@@ -10,52 +10,39 @@ from pathlib import Path
 import pandas as pd
 
 from nlitune.data.labels import bare
-from nlitune.errors import NlituneError, suggest
-from nlitune.results.parameters import PREFIX, USUAL, infer_parameters
-from nlitune.results.sheet import Sheet, Source, heading, read_sheet
-from nlitune.results.tables import (
-    ADDED_COLUMNS,
-    CURVE_COLUMNS,
-    DETAIL_COLUMNS,
-    PREDICTION_COLUMNS,
-    SCORE_COLUMNS,
-    SETTING_COLUMNS,
-    Results,
+from nlitune.errors import NlituneError
+from nlitune.results.parameters import (
+    COLUMNS,
+    REQUIRED,
+    RESERVED,
+    STUDY,
+    USUAL,
+    foreign_columns,
+    read_parameters,
 )
+from nlitune.results.sheet import Sheet, Source, read_sheet
+from nlitune.results.tables import CURVE_COLUMNS, PREDICTION_COLUMNS, SETTING_COLUMNS, Results
 from nlitune.specs.loading import load_catalog
 from nlitune.specs.patterns import Named, Patterns, matching
 
 logger = logging.getLogger(__name__)
 
-_RELEASED = (*SETTING_COLUMNS, *SCORE_COLUMNS, *DETAIL_COLUMNS)
-COLUMNS = (*_RELEASED, *ADDED_COLUMNS)
-WHOLE: tuple[str, ...] = (
-    "max_epochs",
-    "seed",
-    "trial",
-    "best_epoch",
-    "epochs",
-    "cell",
-    "planned",
-    "test_pairs",
+WHOLE = (
+    *("max_epochs", "seed", "trial", "best_epoch", "epochs", "cell", "planned", "test_pairs"),
+    *("weights", "evaluations", "dev_pairs", "leaked_dev_pairs"),
 )
-WHOLE += ("weights", "evaluations", "dev_pairs", "leaked_dev_pairs")
 FRACTIONS = tuple(name for name in COLUMNS if name.endswith(("_accuracy", "_f1")))
 REAL = ("dev_loss", "sampled_from", "seconds", "mean_vector_length")
 FLAGS = ("converged", "premises")
 TEXTS = tuple(name for name in COLUMNS if name not in (*WHOLE, *FRACTIONS, *REAL, *FLAGS))
 
-_NAMES = ("dataset", "model", "embedding")
-_REQUIRED = (*_NAMES, "test_accuracy")
-_STUDY = list(SETTING_COLUMNS[:-3])  # what the trials of one study share
+_NAMES = REQUIRED[:3]
 _STATES = {
     **dict.fromkeys(("COMPLETE", "COMPLETED", "FINISHED", ""), "COMPLETE"),
     **dict.fromkeys(("FAIL", "FAILED", "CRASHED", "KILLED", "PREEMPTED", "ERROR"), "FAIL"),
     **dict.fromkeys(("WAITING", "PENDING", "SCHEDULED"), "WAITING"),
     **{state: state for state in ("PRUNED", "RUNNING")},
 }
-_TRUTHS = {"true": True, "yes": True, "1": True, "1.0": True}
-_TRUTHS |= {"false": False, "no": False, "0": False, "0.0": False}
 
 
 def read_results(
@@ -77,7 +64,7 @@ def read_results(
         trials = _find(folder, "trials") or folder / "trials.csv"
     asked = [parameters] if isinstance(parameters, str) else parameters or ()
     results = Results(
-        _trials(read_sheet(trials, (*_RELEASED, *USUAL), _REQUIRED), asked),
+        _trials(read_sheet(trials, (*RESERVED, *USUAL), REQUIRED), asked),
         None if curves is None else _curves(read_sheet(curves, CURVE_COLUMNS, CURVE_COLUMNS[:3])),
         None if predictions is None else _predictions(predictions),
     )
@@ -118,23 +105,12 @@ def _trials(sheet: Sheet, asked: Sequence[str]) -> pd.DataFrame:
         _check_names(sheet, name)
     sheet = _with_our_headings(sheet)
     states = _states(sheet)
-    is_told = "parameters" in sheet.text and not asked
-    told = sheet.names("parameters") if is_told else pd.Series("", states.index)
-    named = set(" ".join(told.unique()).split()) - set(_RELEASED)
-    chosen = [name for name in sheet.text if name in named]
-    if (told == "").any():
-        found = _asked(sheet, asked) if asked else _swept(sheet, states)
-        chosen = [name for name in sheet.text if name in named or name in found]
-        _announce(sheet, chosen)
-    parameters = pd.DataFrame(
-        {name if name in named else _parameter_name(name): _values(sheet, name) for name in chosen},
-        index=states.index,
-    )
-    ours = replace(sheet, text=sheet.text.drop(columns=[*chosen, *_foreign(sheet)]))
+    parameters, told, taken = read_parameters(sheet, asked, states.isin(["FAIL", "WAITING"]))
+    ours = replace(sheet, text=sheet.text.drop(columns=[*taken, *foreign_columns(sheet)]))
     table = _typed(ours, [name for name in COLUMNS if name not in parameters]).join(parameters)
     for name in ("sampler", "pruner", "stop_reason"):
         table[name] = table[name].str.lower()
-    table["state"], table["parameters"] = states, told.replace("", " ".join(parameters))
+    table["state"], table["parameters"] = states, told
     table["study"] = table["study"].mask(table["study"] == "", _base_names(table))
     table = table[(table["state"] != "WAITING") & (table["stop_reason"] != "interrupted")]
     if table.empty:
@@ -144,23 +120,21 @@ def _trials(sheet: Sheet, asked: Sequence[str]) -> pd.DataFrame:
     numbered = table["trial"].notna()
     points = table[list(parameters)].assign(attempt=table.index.where(table["state"] == "FAIL"))
     points = points.astype(object).mask(numbered, None, axis=0)
-    identity = pd.concat([table[[*_STUDY, "trial"]], points], axis=1)
+    identity = pd.concat([table[[*STUDY, "trial"]], points], axis=1)
     advice = "Remove one, or tell them apart by a seed, trial or tag column, or with --parameter."
     table = _without_repeats(sheet, table, identity, f"the same trial. {advice}")
     # Numbers that we give are negative, so that no curve is matched with a trial by its order.
     table["trial"] = table["trial"].fillna(-1 - table.groupby("study").cumcount())
-    return table[list(dict.fromkeys([*SETTING_COLUMNS, *parameters, *COLUMNS]))].reset_index(
-        drop=True
-    )
+    return table[list(dict.fromkeys([*SETTING_COLUMNS, *parameters, *COLUMNS]))]
 
 
 def _typed(sheet: Sheet, columns: Sequence[str]) -> pd.DataFrame:
     """Some of our columns, each with its type. One that the sheet lacks is blank."""
     kinds = [
-        ((*WHOLE, "epoch"), _whole, "Int64"),
-        (FRACTIONS, _fractions, float),
+        ((*WHOLE, "epoch"), Sheet.whole_numbers, "Int64"),
+        (FRACTIONS, Sheet.fractions, float),
         ((*REAL, "train_loss"), Sheet.numbers, float),
-        (FLAGS, _flags, "boolean"),
+        (FLAGS, Sheet.flags, "boolean"),
         (columns, Sheet.names, str),
     ]
 
@@ -189,11 +163,8 @@ def _check_names(sheet: Sheet, column: str) -> None:
     sheet.refuse(column, names == "", "is empty. Every trial needs one.")
     spellings = names.drop_duplicates()
     if alike := ", ".join(spellings[spellings.map(bare).duplicated(keep=False)]):
-        advice = "If they are one, spell it one way."
-        logger.warning(
-            "%s: %s differ only in case or punctuation, and are kept apart. %s",
-            *(sheet.source, alike, advice),
-        )
+        problem = "differ only in case or punctuation, and are kept apart"
+        logger.warning("%s: %s %s. Respell them if they are one.", sheet.source, alike, problem)
 
 
 def _states(sheet: Sheet) -> pd.Series:
@@ -206,104 +177,13 @@ def _states(sheet: Sheet) -> pd.Series:
     return states.mask(untested, "FAIL").astype(str)
 
 
-def _foreign(sheet: Sheet) -> list[str]:
-    """The columns that are not ours. Another tool may use the names that we added later."""
-    is_ours = "parameters" in sheet.text or {"trial_key", "reused_from"} <= set(sheet.text)
-    return [name for name in sheet.text if name not in (COLUMNS if is_ours else _RELEASED)]
-
-
-def _asked(sheet: Sheet, asked: Sequence[str]) -> list[str]:
-    allowed = [
-        n for n in sheet.text if n not in (*_REQUIRED, "study", "trial", "state", "parameters")
-    ]
-    columns = {PREFIX.sub("", name): name for name in allowed} | {name: name for name in allowed}
-    wanted = [heading(name, USUAL) for name in asked]
-    if unknown := next((name for name in wanted if name not in columns), None):
-        hint = suggest(unknown, allowed)
-        raise NlituneError(f'{sheet.source} has no column "{unknown}" for a parameter. {hint}')
-    return [name for name in allowed if name in map(columns.get, wanted)]
-
-
-def _swept(sheet: Sheet, states: pd.Series) -> list[str]:
-    # Beside any of these, `epochs` is how long a trial ran. Elsewhere it may have been swept.
-    is_result = {"best_epoch", "stop_reason", "max_epochs", "parameters"} & set(sheet.text)
-    columns = _foreign(sheet) + ["epochs"] * ("epochs" in sheet.text and not is_result)
-    sound = sheet.text[~states.isin(["FAIL", "WAITING"])].drop_duplicates()
-    studies = sound.groupby([name for name in _STUDY if name in sound]).ngroup()
-    return infer_parameters(sound[columns], studies, sheet.source)
-
-
-def _parameter_name(column: str) -> str:
-    """Without the tool's prefix; but with Optuna's where the name is one of our columns."""
-    name = PREFIX.sub("", column) if column.startswith("params_") else column
-    return f"params_{name}" if name in _RELEASED else name
-
-
-def _announce(sheet: Sheet, chosen: list[str]) -> None:
-    left = ", ".join(sorted(set(_foreign(sheet)) - set(chosen)))
-    logger.info(
-        "%s: taken as parameters: %s.%s",
-        sheet.source,
-        ", ".join(sorted(chosen)) or "no column",
-        f" Left out: {left}. To choose, use --parameter." if left else "",
-    )
-
-
-def _values(sheet: Sheet, column: str) -> pd.Series:
-    """A parameter's values: numbers and truth values where they read so, else text."""
-    if column == "hidden_size":
-        return _whole(sheet, column)  # which also refuses 1.024 for 1024
-    _refuse_grouped_digits(sheet, column)
-    numbers = sheet.numbers(column, strict=column == "learning_rate")
-    if column == "learning_rate" or (numbers.notna() | (sheet.text[column] == "")).all():
-        return numbers
-    text = sheet.names(column)
-    truths = text.str.lower().map({"true": True, "false": False})
-    values = text.astype(object).mask(truths.notna(), truths).mask(numbers.notna(), numbers)
-    return values.mask(text == "", None)
-
-
-def _whole(sheet: Sheet, column: str) -> pd.Series:
-    _refuse_grouped_digits(sheet, column)
-    numbers = sheet.numbers(column)
-    broken = numbers.notna() & ~((numbers % 1 == 0) & (numbers.abs() < 2**63))
-    sheet.refuse(column, broken, "is not a whole number.")
-    return numbers.astype("Int64")
-
-
-def _refuse_grouped_digits(sheet: Sheet, column: str) -> None:
-    grouped = sheet.text[column].str.fullmatch(r"[1-9]\d{0,2},\d{3}")
-    sheet.refuse(column, grouped, "could be thousands or a decimal. Write it without the comma.")
-
-
-def _fractions(sheet: Sheet, column: str) -> pd.Series:
-    """A score from 0 to 1. A column whose plain numbers are all above 1 is of percentages."""
-    numbers = sheet.numbers(column)
-    plain = ~sheet.text[column].str.endswith("%")
-    if (above := plain & (numbers > 1)).any():
-        if (plain & (numbers > 0) & (numbers <= 1)).any():
-            sheet.refuse(
-                column, above, "is above 1, where other rows are fractions. Use one scale."
-            )
-        logger.info("%s: %s is read as percentages.", sheet.source, column)
-        numbers = numbers.mask(plain, (numbers / 100).round(15))
-    sheet.refuse(column, (numbers < 0) | (numbers > 1), "is not between 0 and 1, or 0 and 100%.")
-    return numbers
-
-
-def _flags(sheet: Sheet, column: str) -> pd.Series:
-    flags = sheet.text[column].str.lower().map(_TRUTHS)
-    sheet.refuse(column, flags.isna() & ~sheet.blank(column), "is not True or False.")
-    return flags.astype("boolean")
-
-
 def _curves(sheet: Sheet) -> pd.DataFrame:
     table = _typed(sheet, CURVE_COLUMNS)
     sheet.refuse("trial", table["trial"].isna(), "is not a trial's number.")
     sheet.refuse("epoch", table["epoch"].fillna(0) < 1, "is not an epoch. Epochs count from 1.")
     identity = table[["study", "trial", "epoch"]]
     table = _without_repeats(sheet, table, identity, "the same epoch of one trial. Remove one.")
-    return table.astype({"trial": int, "epoch": int}).reset_index(drop=True)
+    return table.astype({"trial": int, "epoch": int})
 
 
 def _predictions(source: Source) -> pd.DataFrame:
@@ -312,9 +192,7 @@ def _predictions(source: Source) -> pd.DataFrame:
     broken = ~table["test_correct"].map(_is_packed).astype(bool)
     sheet.refuse("test_correct", broken, "is not a count, a colon and that many bits in base64.")
     identity = table[["study", "system"]]
-    return _without_repeats(sheet, table, identity, "the same system. Remove one.").reset_index(
-        drop=True
-    )
+    return _without_repeats(sheet, table, identity, "the same system. Remove one.")
 
 
 def _is_packed(text: str) -> bool:
@@ -328,7 +206,7 @@ def _without_repeats(
 ) -> pd.DataFrame:
     """Drop exact repeats, and refuse two rows that differ but have one identity."""
     if not identity.duplicated().any():
-        return table
+        return table.reset_index(drop=True)
     repeats = table.duplicated()
     identity = identity[~repeats]
     if (clashes := identity.duplicated()).any():
@@ -339,4 +217,4 @@ def _without_repeats(
         )
     place = f"{sheet.source}, {sheet.unit} {repeats.idxmax()}"
     logger.warning("%s repeats an earlier row. Repeats left out: %d.", place, repeats.sum())
-    return table[~repeats].copy()
+    return table[~repeats].reset_index(drop=True)

@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 _BLANKS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "–", "—")
+_TRUTHS = dict.fromkeys(("true", "yes", "1", "1.0"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "0", "0.0"), False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +38,8 @@ class Sheet:
         """Raise an error about the first cell of `column` that is `wrong`, if any is."""
         if wrong.any():
             place = wrong.idxmax()
-            raise NlituneError(
-                f'{self.source}, {self.unit} {place}: {column} "{self.text.at[place, column]}" '
-                f"{problem}"
-            )
+            cell = f'{column} "{self.text.at[place, column]}"'
+            raise NlituneError(f"{self.source}, {self.unit} {place}: {cell} {problem}")
 
     def names(self, column: str) -> pd.Series:
         """A column of text, in which `None` and `NA` are names like any other."""
@@ -62,10 +62,52 @@ class Sheet:
         percent = cells.str.endswith("%")
         numbers = cells.str.removesuffix("%").map(_number).astype(float)
         if strict:
-            self.refuse(column, numbers.isna() & ~self.blank(column), "is not a number.")
+            self.refuse(column, numbers.isna() & ~self._blank(column), "is not a number.")
         return numbers.mask(percent, (numbers / 100).round(15))
 
-    def blank(self, column: str) -> pd.Series:
+    def whole_numbers(self, column: str) -> pd.Series:
+        self._refuse_grouped_digits(column)
+        numbers = self.numbers(column)
+        broken = numbers.notna() & ~((numbers % 1 == 0) & (numbers.abs() < 2**63))
+        self.refuse(column, broken, "is not a whole number.")
+        return numbers.astype("Int64")
+
+    def fractions(self, column: str) -> pd.Series:
+        """A score from 0 to 1. A column whose plain numbers are all above 1 is of percentages."""
+        numbers = self.numbers(column)
+        plain = ~self.text[column].str.endswith("%")
+        if (above := plain & (numbers > 1)).any():
+            is_mixed = (plain & (numbers > 0) & (numbers <= 1)).any()
+            problem = "is above 1, where other rows are fractions. Use one scale."
+            self.refuse(column, above & is_mixed, problem)
+            logger.info("%s: %s is read as percentages.", self.source, column)
+            numbers = numbers.mask(plain, (numbers / 100).round(15))
+        self.refuse(column, (numbers < 0) | (numbers > 1), "is not between 0 and 1, or 0 and 100%.")
+        return numbers
+
+    def flags(self, column: str) -> pd.Series:
+        flags = self.text[column].str.lower().map(_TRUTHS)
+        self.refuse(column, flags.isna() & ~self._blank(column), "is not True or False.")
+        return flags.astype("boolean")
+
+    def values(self, column: str) -> pd.Series:
+        """A parameter's values: numbers and truth values where they read so, else text."""
+        if column == "hidden_size":
+            return self.whole_numbers(column)  # which also refuses 1.024 for 1024
+        self._refuse_grouped_digits(column)
+        numbers = self.numbers(column, strict=column == "learning_rate")
+        if column == "learning_rate" or (numbers.notna() | (self.text[column] == "")).all():
+            return numbers
+        text = self.names(column)
+        truths = text.str.lower().map({"true": True, "false": False})
+        values = text.astype(object).mask(truths.notna(), truths).mask(numbers.notna(), numbers)
+        return values.mask(text == "", None)
+
+    def _refuse_grouped_digits(self, column: str) -> None:
+        grouped = self.text[column].str.fullmatch(r"[1-9]\d{0,2},\d{3}")
+        self.refuse(column, grouped, "could be thousands or a decimal. Write it without the comma.")
+
+    def _blank(self, column: str) -> pd.Series:
         """Which cells of a column of numbers or flags say that the value is unknown."""
         return self.text[column].str.lower().isin(_BLANKS)
 
@@ -82,8 +124,7 @@ def read_sheet(source: Source, known: Collection[str], required: Sequence[str]) 
     else:
         rows = dict(read_table(reading))
         cells = pd.DataFrame(list(rows.values()), list(rows), reading.headings, dtype=object)
-    for warning in reading.warnings:
-        logger.warning("%s", warning)
+    reading.log_warnings()
     text = cells.astype(str).mask(cells.isna().to_numpy(), "").set_axis(reading.headings, axis=1)
     stripped = {name: column.str.strip() for name, column in text.items()}
     return Sheet(str(file), pd.DataFrame(stripped), reading.unit)

@@ -1,8 +1,8 @@
 """Reading pairs that a trained model is to label, or to be scored on."""
 
-import logging
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,15 +13,12 @@ from nlitune.data.labels import UNLABELLED, keep_labelled
 from nlitune.errors import NlituneError
 from nlitune.specs.datasets import Columns, is_encoding
 
-logger = logging.getLogger(__name__)
-
 
 def read_new_pairs(
     source: Any,
     given: Mapping[str, str | int] | None,
     trained_on: Columns,
     encoding: str | None,
-    *,
     needs_labels: bool = False,
     group_column: str | int | None = None,
 ) -> PairFile:
@@ -34,24 +31,18 @@ def read_new_pairs(
         raise NlituneError(
             f"Columns give premise, hypothesis or label a name or a number from 1, unlike {given}."
         ) from None
+    is_file = isinstance(source, str | os.PathLike)
+    read = (
+        partial(read_pairs, source, encoding=encoding) if is_file else partial(frame_pairs, source)
+    )
     problems = []
     for columns in candidates:
         try:
-            if isinstance(source, str | os.PathLike):
-                found = read_pairs(
-                    source,
-                    columns=columns,
-                    encoding=encoding,
-                    needs_labels=needs_labels,
-                    group_column=group_column,
-                )
-            else:
-                found = frame_pairs(source, "The DataFrame", columns, group_column)
+            found = read(columns=columns, needs_labels=needs_labels, group_column=group_column)
         except NlituneError as error:
             problems.append(str(error))
             continue
-        for warning in found.reading.warnings:
-            logger.warning("%s", warning)
+        found.reading.log_warnings()
         return found
     raise NlituneError("\nRead another way: ".join(dict.fromkeys(problems)))
 
@@ -59,8 +50,7 @@ def read_new_pairs(
 def labelled_pairs(file: PairFile, label_map: Mapping[str, str]) -> list[Pair]:
     """The pairs that can be scored, with their labels under the training data's names."""
     kept = keep_labelled(file, label_map, "datasets.NAME")
-    for warning in kept.warnings[len(file.reading.warnings) :]:
-        logger.warning("%s", warning)
+    file.reading.log_warnings()
     return kept.pairs
 
 

@@ -40,6 +40,7 @@ class PairReading(Reading):
     needs_labels: bool = True
     found_columns: dict[str, str] = field(default_factory=dict)
     split_candidates: list[str] = field(default_factory=list)  # columns that may name the split
+    skipped: int = 0  # pairs with no label or a blank sentence
     label_position: int | None = None
 
     has_prose = True

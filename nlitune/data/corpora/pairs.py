@@ -43,10 +43,13 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class PairFile:
-    """Every pair of a file, in order, with what was understood about the file."""
+    """Some or all of a file's pairs, in order, with what was understood about the file."""
 
     pairs: list[Pair]
     reading: PairReading
+
+    def where(self, position: int) -> str:
+        return self.reading.where(self.pairs[position].place)
 
 
 def read_pairs(file: InputFile | str | os.PathLike[str], **options: Any) -> PairFile:

@@ -1,5 +1,6 @@
 """What the formats share: the search for the header, and the rows below it."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -72,6 +73,10 @@ class Reading(ABC):
                 continue
             if not (first.endswith(header.names[taken[0]]) and _names(cells) == header.names):
                 yield place, values
+
+    def log_warnings(self) -> None:
+        while self.warnings:
+            logging.getLogger(__name__).warning("%s", self.warnings.pop(0))
 
     def where(self, place: int) -> str:
         return f"{self.file}, {self.unit} {place}"
