@@ -29,12 +29,12 @@ class Winner:
         return checkpoint_path(home, self.study.uuid, self.attributes["checkpoint"])
 
 
-def find_winner(database: Database, name: str) -> Winner:
-    """The winner so far of the study with exactly this name."""
-    return database.read(_find, name)
+def find_winner(database: Database, name: str, trial: int | None = None) -> Winner:
+    """The winner so far of the study with exactly this name, or else the trial of this number."""
+    return database.read(_find, name, trial)
 
 
-def _find(connection: Connection, name: str) -> Winner:
+def _find(connection: Connection, name: str, number: int | None) -> Winner:
     studies = {study.name: study for study in read_studies(connection)}
     if name not in studies:
         raise NlituneError(f'The database has no study "{name}". {suggest(name, studies)}')
@@ -45,6 +45,10 @@ def _find(connection: Connection, name: str) -> Winner:
     if not scored:
         raise NlituneError(
             f'Study "{name}" has no finished trial yet. Run `nlitune optimize --study {name}`.'
+        )
+    if number is not None and not (scored := [t for t in scored if t.number == number]):
+        raise NlituneError(
+            f'Study "{name}" has no finished trial {number}. See `nlitune trials --study {name}`.'
         )
     best = min(scored, key=lambda trial: trial.attributes["dev_loss"])
     parameters = read_parameters(connection, [study.id])[best.id]

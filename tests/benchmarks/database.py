@@ -90,8 +90,8 @@ def keeping_up(studies, pruner, epochs=3000):
     tag = f"{pruner}{studies}"
     wall, spent = run(f"--seeds {studies} --max-epochs {epochs} --pruner {pruner} --tag {tag}")
     return (
-        f"{studies} at once, pruner {pruner}: {1000 * wall / epochs:.1f} ms an epoch, start and end "
-        f"included; training waited {spent[threading.main_thread()] / wall:.1%} for the database "
+        f"{studies} at once, pruner {pruner}: {1000 * wall / epochs:.1f} ms an epoch from start "
+        f"to end; training waited {spent[threading.main_thread()] / wall:.1%} for the database "
         f"({spent.total() / wall:.1%} with the lease and progress threads)"
     )
 

@@ -6,6 +6,7 @@ It holds a finished study, and the same study interrupted after three of its six
 import tarfile
 from pathlib import Path
 
+import optuna
 import pandas as pd
 import pytest
 
@@ -40,3 +41,27 @@ def test_the_interrupted_study_goes_on_to_the_same_result(recorded, engine, capl
     trials = nlitune.optimize(f"{STUDY}.interrupted", engine=engine).trials
     assert "resuming 2 cells after epoch 3" in caplog.text
     pd.testing.assert_frame_equal(trials[SCORES], recorded, check_dtype=False, rtol=1e-3)
+
+
+def test_its_results_are_reused_and_continued(recorded):
+    larger = {"hidden_size": [*recorded["hidden_size"], 1]}
+    old = nlitune.load_trials(f"{STUDY}.finished")
+    space = {name: list(old[name].unique()) for name in old["parameters"][0].split()} | larger
+    options = {"space": space, "protocol": "short", "tag": "finished", "engine": "reference"}
+    trials = nlitune.optimize("tiny-concat-mini", **options).trials
+    reused = trials.query("reused_from != ''").sort_values("hidden_size", ignore_index=True)
+    expected = recorded.sort_values("hidden_size", ignore_index=True)
+    pd.testing.assert_frame_equal(reused[SCORES], expected, check_dtype=False)
+    longer = nlitune.optimize(f"{STUDY}.finished", max_epochs=7, engine="reference").study
+    assert all("continued_from" in trial.user_attrs for trial in longer.trials)
+
+
+def test_trials_that_were_added_from_another_study_do_not_count(recorded):
+    finished, interrupted = (
+        optuna.load_study(study_name=f"{STUDY}.{tag}", storage="sqlite:///home/studies.db")
+        for tag in ("finished", "interrupted")
+    )
+    before = nlitune.load_trials(interrupted.study_name, all_attempts=True)
+    interrupted.add_trials(finished.trials)
+    after = nlitune.load_trials(interrupted.study_name, all_attempts=True)
+    pd.testing.assert_frame_equal(after, before)
