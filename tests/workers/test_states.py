@@ -143,11 +143,10 @@ class Cluster:
         self.database.write(depart, worker.lease.id)
 
     def damage(self):
-        if files := sorted(self.home.checkpoints.glob("*/*"), key=lambda file: file.name):
-            file = self.chance.choice(files)
-            data = bytearray(file.read_bytes())
-            data[int(self.chance.random() * len(data))] ^= 1 << self.chance.randrange(8)
-            file.write_bytes(data)
+        """Zero some of the tensors in each file of one cell."""
+        for file in self.home.checkpoints.glob(f"*/{self.chance.randrange(len(GRID))}.*"):
+            data = file.read_bytes()
+            file.write_bytes(data[:-300] + bytes(200) + data[-100:])
 
     def enqueue(self):
         name = self.any_study().name
