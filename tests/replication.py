@@ -10,17 +10,17 @@ from nlitune.phrases import signed
 
 RESULTS = Path(__file__).parents[1] / "studies" / "results"
 TRIALS = pd.read_csv(RESULTS / "trials.csv")
-EARLIER_CAPS, CAP, LONG_CAP = (5, 30), 50, 400
+FIRST_CAP, CAP, LONG_CAP = 5, 50, 400
 GRIDS = TRIALS.query("sampler == 'grid'")
 MAIN = GRIDS.query("max_epochs == @CAP and seed == 0")
 LONG = GRIDS.query("max_epochs == @LONG_CAP")
 TWO_SEEDS = GRIDS[GRIDS.groupby(["dataset", "model", "max_epochs"])["seed"].transform("any")]
 
 # The thesis's tables 5.1 to 5.4 and its section 5.6.
-THESIS_RANGES = {  # mean and largest: with fastText, and over its three embeddings
-    "assin2": ("12.6 / 15.4", "7.5 / 15.4"),
-    "rsnli": ("6.5 / 15.1", "7.2 / 17.5"),
-    "sick": ("2.3 / 2.5", "3.0 / 4.7"),
+THESIS_RANGES = {  # the mean with fastText, and over its three embeddings
+    "assin2": (12.6, 7.5),
+    "rsnli": (6.5, 7.2),
+    "sick": (2.3, 3.0),
 }
 THESIS_RHO = {  # assin2 × rsnli, assin2 × sick, rsnli × sick
     "cnn": (-0.179, 0.011, -0.097),
@@ -41,9 +41,9 @@ def analysed(trials):
 
 
 @cache
-def at_cap(cap):
+def main_tables():
     """The first seed alone, which all twelve studies have."""
-    return analysed(GRIDS.query("max_epochs == @cap and seed == 0"))
+    return analysed(MAIN)
 
 
 def points(fraction):
@@ -55,23 +55,24 @@ def rho(value):
 
 
 def ranges():
-    yield "dataset", "here", "cells converged", "among those", "thesis, fastText", "thesis, all"
-    for row in at_cap(CAP)["range_summary"].itertuples():
-        here = f"{points(row.mean_range)} / {points(row.largest_range)}"
+    ours = "here", "from the majority class", "converged cells", "their range"
+    yield "dataset", *ours, "thesis, fastText", "thesis, all"
+    for row in main_tables()["range_summary"].itertuples():
+        ranges = points(row.mean_range), points(row.useful_range)
         settled = f"{row.n_converged} of {row.n}", points(row.range_converged)
-        yield f"`{row.dataset}`", here, *settled, *THESIS_RANGES[row.dataset]
+        yield f"`{row.dataset}`", *ranges, *settled, *THESIS_RANGES[row.dataset]
 
 
 def correlations():
-    table = at_cap(CAP)["spearman"]
+    table = main_tables()["spearman"]
     yield "model", *(table["dataset_a"] + " × " + table["dataset_b"]).unique()
     for model, theirs in THESIS_RHO.items():
         ours = table.loc[table["model"] == model, "rho"]
         both = (f"{rho(a)} ({rho(b)})" for a, b in zip(ours, theirs, strict=True))
         yield "cell means" if model == "all" else f"`{model}`", *both
-    for cap in reversed(EARLIER_CAPS):
-        means = at_cap(cap)["spearman"].query("model == 'all'")
-        yield f"cell means at {cap} epochs", *map(rho, means["rho"])
+    means = table.query("model == 'all'")
+    rule = zip(means["rho_rule_a"], means["rho_rule_b"], strict=True)
+    yield "no-source rule, with each", *(f"{rho(a)}, {rho(b)}" for a, b in rule)
 
 
 def winners():
@@ -87,46 +88,37 @@ def winners():
         )
 
 
-def models():
-    best = MAIN.loc[MAIN.groupby(["dataset", "model"])["dev_loss"].idxmin()]
-    yield "dataset", *(f"`{model}`" for model in best["model"].unique())
-    for dataset, rows in best.groupby("dataset"):
-        scores = (f"{row.dev_loss:.3f}, {points(row.test_accuracy)}" for row in rows.itertuples())
-        yield f"`{dataset}`", *scores
-
-
 def by_cap():
-    rhos = "ρ", "95% interval", "ρ, converged", "single seeds", "ceiling"
-    yield "cap", "converged", *rhos, "ranges", "seed noise"
-    for cap in sorted(TWO_SEEDS["max_epochs"].unique()):
-        tables = analysed(TWO_SEEDS[TWO_SEEDS["max_epochs"] == cap])
-        pair, ceiling = tables["spearman"].iloc[0], tables["ceilings"].iloc[0]
+    rhos = "ρ", "95% interval", "the rule's ρ", "ρ, converged"
+    yield "cap", "converged", *rhos, "range from the majority class", "seed SD"
+    for cap, trials in TWO_SEEDS.groupby("max_epochs"):
+        tables = analysed(trials)
+        pair = tables["spearman"].iloc[-1]
         yield (
             cap,
             f"{1 - pair.unconverged:.0%}",
             rho(pair.rho),
             f"{rho(pair.rho_low)} to {rho(pair.rho_high)}",
+            f"{rho(pair.rho_rule_a)}, {rho(pair.rho_rule_b)}",
             f"{rho(pair.rho_converged)} ({pair.n_converged:.0f})",
-            rho(ceiling.rho_single),
-            rho(ceiling.ceiling),
-            ", ".join(map(points, tables["seed_noise"]["range"])),
-            ", ".join(map(points, tables["seed_noise"]["noise_range"])),
+            ", ".join(map(points, tables["ranges"]["useful_range"])),
+            ", ".join(map(points, tables["seed_noise"]["median_sd"])),
         )
 
 
 def converged():
     """Only the cells that had converged under both seeds."""
     settled = LONG[LONG.groupby(["dataset", "cell"])["converged"].transform("all")]
-    yield "dataset", "cells", "range", "seed noise", "lowest learning rate"
+    yield "dataset", "cells", "range", "seed noise"
     for row in analysed(settled)["seed_noise"].itertuples():
-        lowest = settled.loc[settled["dataset"] == row.dataset, "learning_rate"].min()
-        yield f"`{row.dataset}`", row.n, points(row.range), points(row.noise_range), lowest
+        yield f"`{row.dataset}`", row.n, points(row.range), points(row.noise_range)
 
 
 def regret():
-    yield "winner of", "used on", "its cost", "a random cell's"
-    for row in analysed(LONG)["regret"].itertuples():
-        yield f"`{row.source}`", f"`{row.target}`", points(row.regret), points(row.random_regret)
+    yield "studies", "another dataset's winner", "the no-source rule's cell", "a random cell"
+    for name, tables in (("12 of 50 epochs", main_tables()), ("`concat`, 400", analysed(LONG))):
+        means = tables["regret"][["regret", "rule_regret", "random_regret"]].mean()
+        yield name, *(signed(100 * mean) for mean in means)
 
 
 def search():
@@ -142,11 +134,10 @@ def search():
 
 def cost():
     """A trial's `seconds` includes its earlier caps. The first ran on a far busier machine."""
-    first = EARLIER_CAPS[0]
     spent = GRIDS.query("seed == 0").pivot_table(
         "seconds", ["max_epochs", "dataset"], "model", "sum"
     )
-    pace = (spent.loc[CAP] - spent.loc[first]) / (CAP - first)
+    pace = (spent.loc[CAP] - spent.loc[FIRST_CAP]) / (CAP - FIRST_CAP)
     yield "dataset", *(f"`{model}`" for model in pace), "core-hours"
     for dataset, row in pace.iterrows():
         yield f"`{dataset}`", *(f"{seconds:.0f} s" for seconds in row), _hours(row.sum())
@@ -164,7 +155,7 @@ def markdown(table):
     return "\n".join([lines[0], "|---" * len(heading) + "|", *lines[1:]])
 
 
-TABLES = [ranges, correlations, winners, models, by_cap, converged, regret, search, cost]
+TABLES = [ranges, correlations, regret, winners, by_cap, converged, search, cost]
 
 if __name__ == "__main__":
     print(*map(markdown, TABLES), sep="\n\n")

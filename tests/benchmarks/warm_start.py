@@ -1,7 +1,7 @@
-"""Warm starts replayed on the recorded grids: python -m tests.benchmarks.warm_start
+"""What a warm start gains, with no training: python -m tests.benchmarks.warm_start
 
-Each dataset is left out in turn. Its grid is searched with the same model's grids on the other
-datasets as sources. Nothing is trained.
+The replay leaves out each recorded dataset in turn, and takes the same model's grids on the others
+as sources. The simulation searches a generated loss with the workers' own TPE.
 """
 
 import numpy as np
@@ -9,13 +9,18 @@ import pandas as pd
 
 from nlitune.analysis.replay import Grid, by_tpe
 from nlitune.phrases import signed
+from nlitune.search.distributions import distributions_of
+from nlitune.search.history import Observation
+from nlitune.search.samplers import draw
 from nlitune.search.warm_start import first_points
 from nlitune.specs.loading import load_catalog
+from nlitune.specs.names import Choices, resolve
 from tests.replication import LONG, MAIN, markdown
 
 AXES = ["learning_rate", "hidden_size"]
 BUDGETS = (1, 3, 5, 10)
 ORDERS = 20
+MOST_TRIALS = 60
 
 
 def searches(target, sources, generator):
@@ -59,5 +64,41 @@ def replay():
             yield "" if number else name, strategy, *cells, f"{mean['trials']:.1f}"
 
 
+def bowl(point, centre):
+    """The squared distance, where the thesis's grid is a unit square on log scales."""
+    place = np.log([point[AXES[0]] / 1e-6, point[AXES[1]] / 10]) / np.log([256, 16])
+    return float(((place - centre) ** 2).sum())
+
+
+def trials_needed(seed, sign):
+    """How soon TPE comes within 0.15 of a best point that lies somewhere inside the square.
+
+    The source is a grid whose best point is a little way off, and whose losses have another scale.
+    With a `sign` of -1 they are reversed, and with 0 there is no source.
+    """
+    generator = np.random.default_rng(seed)
+    centre = generator.uniform(0.15, 0.85, 2)
+    spec = resolve(load_catalog(), "sick-concat-glove", Choices(sampler="tpe", seed=seed))
+    source = MAIN[MAIN["study"] == MAIN["study"].iloc[0]]
+    nearby = centre + generator.normal(0, 0.07, 2)
+    losses = [sign * 40 * bowl(cell, nearby) for cell in source[AXES].to_dict("records")]
+    first = first_points(source.assign(dev_loss=losses), spec.space, grid=False) if sign else []
+    distributions, history = distributions_of(spec.space, on_grid=False), []
+    for cell in range(MOST_TRIALS):
+        fixed = first[cell] if cell < len(first) else None
+        point = draw(spec, distributions, cell, history, fixed).parameters
+        history.append(Observation(cell, point, "COMPLETE", bowl(point, centre), 1))
+        if history[-1].dev_loss < 0.15**2:
+            break
+    return len(history)
+
+
+def simulation(runs=100):
+    yield "source", "mean trials", "most trials"
+    for name, sign in (("none", 0), ("helpful", 1), ("reversed", -1)):
+        needed = [trials_needed(seed, sign) for seed in range(runs)]
+        yield name, round(np.mean(needed), 1), max(needed)
+
+
 if __name__ == "__main__":
-    print(markdown(replay))
+    print(markdown(replay), markdown(simulation), sep="\n\n")

@@ -4,9 +4,10 @@ import statistics
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import stats
 
 from nlitune.evaluation.statistics import Answers, Estimate, paired_test
+from tests.benchmarks.significance import NOISES, share_called_different, systems
 
 
 def test_an_estimate_agrees_with_scipy():
@@ -39,22 +40,8 @@ def test_equal_answers_do_not_differ():
     assert paired_test(answers, answers).p == 1
 
 
-def systems(generator, seeds, seed_sd, taste_sd, *, lead=0.0, pairs=300):
-    """Two systems on one test set. Each finds its own pairs hard, and each seed has its luck."""
-    ease = generator.normal(1.5, 2, pairs)
-    for advantage in (lead, 0):
-        odds = ease + advantage + generator.normal(0, taste_sd, pairs)
-        odds = odds + generator.normal(0, seed_sd, (seeds, 1))
-        yield Answers(generator.random(odds.shape) < special.expit(odds))
-
-
-def share_called_different(runs, *shape, **more):
-    generator = np.random.default_rng(0)
-    return np.mean([paired_test(*systems(generator, *shape, **more)).p < 0.05 for _ in range(runs)])
-
-
 @pytest.mark.parametrize("seeds", [2, 3, 5])
-@pytest.mark.parametrize(("seed_sd", "taste_sd"), [(0, 0), (0.5, 0), (0, 3), (0.5, 3)])
+@pytest.mark.parametrize(("seed_sd", "taste_sd"), NOISES.values())
 def test_equal_systems_are_seldom_called_different(seeds, seed_sd, taste_sd):
     # A test at exactly 5% stays under this bound in 99% of simulations of this size.
     assert share_called_different(600, seeds, seed_sd, taste_sd) <= 0.072

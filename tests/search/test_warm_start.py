@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from nlitune.errors import NlituneError
-from nlitune.search.warm_start import first_points
+from nlitune.search.warm_start import SAMPLER_POINTS, first_points
 from nlitune.specs.spaces import Space
+from tests.benchmarks.warm_start import MOST_TRIALS, simulation
 
 
 def source(dataset, losses, study="", **parameters):
@@ -81,3 +82,11 @@ def test_useless_sources_are_refused():
         order([tried], dropout=[0.1, 0.2])
     with pytest.raises(NlituneError, match="finished trial"):
         sizes([tried.assign(state="RUNNING")])
+
+
+def test_a_helpful_source_halves_the_trials_and_a_reversed_one_is_recovered_from():
+    _, *rows = simulation(runs=12)
+    mean, most = ({row[0]: row[column] for row in rows} for column in (1, 2))
+    assert mean["helpful"] <= mean["none"] / 2
+    assert mean["none"] < mean["reversed"] <= mean["none"] + 2 * SAMPLER_POINTS
+    assert most["reversed"] < MOST_TRIALS
