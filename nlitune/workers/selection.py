@@ -65,6 +65,12 @@ def select_to_run(
             for each in (first, *(_label(catalog, stored, spec) for spec in repeats)):
                 spec = _with_stored_parts(each.spec, stored.get(each.name), request)
                 wanted.setdefault(each.name, Wanted(each.name, spec, by_name=name == pattern))
+    for unused in request.frames.keys() - {each.spec.dataset for each in wanted.values()}:
+        example = next(iter(wanted.values())).spec.base_name.partition("-")[2]
+        raise NlituneError(
+            f'No selected study trains on the dataset "{unused}". A study\'s name begins with its '
+            f'dataset, as in "{unused}-{example}".'
+        )
     return list(wanted.values())
 
 

@@ -44,6 +44,11 @@ def test_other_pairs_under_a_studys_name_are_refused():
         nlitune.optimize(MINE, datasets=changed, trials=1, max_epochs=1)
 
 
+def test_pairs_that_no_study_would_use_are_refused():
+    with pytest.raises(nlitune.NlituneError, match=f'as in "{MINE}"'):
+        nlitune.optimize(STUDY, datasets=frames())
+
+
 def test_a_run_shows_its_winners_and_gives_optunas_studies():
     run = nlitune.optimize(STUDY, trials=2, max_epochs=1, seeds=2)
     best = {name: study.best_value for name, study in run.studies.items()}
