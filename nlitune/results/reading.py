@@ -27,14 +27,13 @@ from nlitune.specs.patterns import Named, Patterns, matching
 
 logger = logging.getLogger(__name__)
 
-WHOLE = (
-    *("max_epochs", "seed", "trial", "best_epoch", "epochs", "cell", "planned", "test_pairs"),
-    *("weights", "evaluations", "dev_pairs", "leaked_dev_pairs"),
-)
+PAIRS = tuple(name for name in COLUMNS if name.endswith("_pairs"))
+WHOLE = ("max_epochs", "seed", "trial", "cell", "planned", "weights", "evaluations", *PAIRS)
+EPOCHS = ("best_epoch", "epochs", "epoch")  # fractions, where an epoch has several evaluations
 FRACTIONS = tuple(name for name in COLUMNS if name.endswith(("_accuracy", "_f1")))
 REAL = ("dev_loss", "sampled_from", "seconds", "mean_vector_length")
 FLAGS = ("converged", "premises")
-TEXTS = tuple(name for name in COLUMNS if name not in (*WHOLE, *FRACTIONS, *REAL, *FLAGS))
+TEXTS = tuple(name for name in COLUMNS if name not in (*WHOLE, *EPOCHS, *FRACTIONS, *REAL, *FLAGS))
 
 _NAMES = REQUIRED[:3]
 _STATES = {
@@ -131,7 +130,8 @@ def _trials(sheet: Sheet, asked: Sequence[str]) -> pd.DataFrame:
 def _typed(sheet: Sheet, columns: Sequence[str]) -> pd.DataFrame:
     """Some of our columns, each with its type. One that the sheet lacks is blank."""
     kinds = [
-        ((*WHOLE, "epoch"), Sheet.whole_numbers, "Int64"),
+        (WHOLE, Sheet.whole_numbers, "Int64"),
+        (EPOCHS, Sheet.epochs, "Int64"),
         (FRACTIONS, Sheet.fractions, float),
         ((*REAL, "train_loss"), Sheet.numbers, float),
         (FLAGS, Sheet.flags, "boolean"),
@@ -180,10 +180,10 @@ def _states(sheet: Sheet) -> pd.Series:
 def _curves(sheet: Sheet) -> pd.DataFrame:
     table = _typed(sheet, CURVE_COLUMNS)
     sheet.refuse("trial", table["trial"].isna(), "is not a trial's number.")
-    sheet.refuse("epoch", table["epoch"].fillna(0) < 1, "is not an epoch. Epochs count from 1.")
+    sheet.refuse("epoch", table["epoch"].fillna(0) <= 0, "is not an epoch. Epochs count from 1.")
     identity = table[["study", "trial", "epoch"]]
     table = _without_repeats(sheet, table, identity, "the same epoch of one trial. Remove one.")
-    return table.astype({"trial": int, "epoch": int})
+    return table.astype({"trial": int, "epoch": table["epoch"].to_numpy().dtype})
 
 
 def _predictions(source: Source) -> pd.DataFrame:

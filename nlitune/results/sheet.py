@@ -72,6 +72,10 @@ class Sheet:
         self.refuse(column, broken, "is not a whole number.")
         return numbers.astype("Int64")
 
+    def epochs(self, column: str) -> pd.Series:
+        numbers = self.numbers(column)
+        return numbers if (numbers % 1 > 0).any() else self.whole_numbers(column)
+
     def fractions(self, column: str) -> pd.Series:
         """A score from 0 to 1. A column whose plain numbers are all above 1 is of percentages."""
         numbers = self.numbers(column)

@@ -266,3 +266,10 @@ def test_the_shared_exports(shared_data, name, cells, ranges):
     by_dataset = means.groupby("dataset")
     assert set(by_dataset.size()) == {cells}
     assert list(100 * (by_dataset.max() - by_dataset.min())) == pytest.approx(ranges)
+
+
+def test_epochs_are_fractions_where_an_epoch_has_several_evaluations():
+    curves = pd.DataFrame({"study": "a-m-e", "trial": 0, "epoch": [0.5, 1.0], "dev_loss": 1})
+    found = read_results(runs(lr=[1], best_epoch=0.5, epochs=2), curves=curves)
+    assert (found.trials.best_epoch[0], found.trials.epochs.dtype) == (0.5, "Int64")
+    assert list(found.curves.epoch) == [0.5, 1]
