@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Study = Annotated[str, typer.Option(help="The study's full name, as `nlitune status` shows it.")]
 Folder = Annotated[Path, typer.Option("--out", help="The model folder to write.")]
+Trial = Annotated[int | None, typer.Option(help="A trial's number. Default: the winner.")]
 Rows = Annotated[
     str,
     typer.Option(
@@ -29,6 +30,7 @@ Overwrite = Annotated[
 def export(
     study: Study,
     folder: Folder,
+    trial: Trial = None,
     vocabulary: Rows = "100000",
     overwrite: Overwrite = False,
     config: Config = None,
@@ -41,6 +43,7 @@ def export(
         exporting.export(
             study,
             out=folder,
+            trial=trial,
             vocabulary=number_or_word(vocabulary),
             overwrite=overwrite,
             config=config,
@@ -52,6 +55,7 @@ def export(
 def retrain(
     study: Study,
     folder: Folder,
+    trial: Trial = None,
     dataset: Annotated[str | None, typer.Option(help="Default: the study's own.")] = None,
     protocol: Annotated[str | None, typer.Option(help="Default: the study's own.")] = None,
     max_epochs: Annotated[
@@ -76,6 +80,7 @@ def retrain(
         exporting.retrain(
             study,
             out=folder,
+            trial=trial,
             dataset=dataset,
             protocol=protocol,
             max_epochs=max_epochs,

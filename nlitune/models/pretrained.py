@@ -71,7 +71,8 @@ class Pretrained:
             raise NlituneError(f"The tokenizer in {folder} has no padding token. Is it an encoder?")
         linear = [name for name, m in self.network.named_modules() if isinstance(m, nn.Linear)]
         # An output layer that came with the encoder goes too: its labels are another task's.
-        self.new_layers = [n for n in linear if f"{n}.weight" in lacking or n == linear[-1]]
+        output = [name for name in linear if not name.startswith(base)][-1]
+        self.new_layers = [name for name in linear if f"{name}.weight" in lacking or name == output]
         self._tokens: WeakKeyDictionary[Texts, dict[int, Tokens]] = WeakKeyDictionary()
 
     @property
@@ -110,8 +111,13 @@ class Pretrained:
     def _tokenize(self, texts: Texts, max_length: int) -> Tokens:
         words, segments, truncated = [], [], []
         for start in range(0, len(texts), TOKENIZED_AT_ONCE):
+            end = start + TOKENIZED_AT_ONCE
+            # A tokenizer refuses the surrogates that undecodable bytes leave in a string.
+            sides = [
+                [text.encode(errors="replace").decode() for text in side[start:end]]
+                for side in texts.sides
+            ]
             # One token too many is enough to tell that a pair will be cut.
-            sides = [[*side[start : start + TOKENIZED_AT_ONCE]] for side in texts.sides]
             found = self.tokenizer(*sides, truncation=True, max_length=max_length + 1)
             long = [len(ids) > max_length for ids in found["input_ids"]]
             if any(long):

@@ -1,9 +1,10 @@
 """A pretrained transformer as a cross-encoder: it reads both sentences as one sequence."""
 
-from collections.abc import Mapping
+import math
+import weakref
+from collections.abc import Callable, Hashable, Mapping
 from itertools import takewhile
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -23,8 +24,33 @@ FROZEN_BYTES = 2**30
 """How much memory a process gives to the outputs of frozen layers."""
 FROZEN_BATCH = 32
 
-# For each tokenized split, by how many layers are frozen and how they were computed.
-_frozen_outputs: WeakKeyDictionary[Tokens, dict[object, Tensor]] = WeakKeyDictionary()
+
+class FrozenOutputs:
+    """The frozen layers' outputs for whole splits. The least recently used make room."""
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[weakref.ref[Tokens], Hashable], Tensor] = {}
+
+    def get(
+        self, tokens: Tokens, how: Hashable, size: int, compute: Callable[[], Tensor]
+    ) -> Tensor | None:
+        """None if `size` bytes are too many.
+
+        That depends on the split alone, so a trial's rounding never depends on other trials.
+        """
+        if size > FROZEN_BYTES / 2:
+            return None
+        key = (weakref.ref(tokens), how)
+        if (outputs := self._held.pop(key, None)) is None:
+            while size + sum(each.nbytes for each in self._held.values()) > FROZEN_BYTES:
+                del self._held[next(iter(self._held))]
+            outputs = compute()
+            weakref.finalize(tokens, self._held.pop, key, None)
+        self._held[key] = outputs
+        return outputs
+
+
+_frozen_outputs = FrozenOutputs()
 
 
 class SeenRows(nn.Module):
@@ -179,34 +205,25 @@ class Transformer(Network):
             hidden = run_layer(self.layout.layer(module), hidden, batch, heads)
         return hidden
 
-    @torch.no_grad()
     def _frozen_outputs(self, tokens: Tokens, depth: int) -> Tensor | None:
         """`_lower` for a whole split, computed once for all trials. None if it is too large."""
-        device = self.network.device
-        key = (
-            depth,
-            device,
-            torch.is_autocast_enabled(device.type),
-            torch.backends.cuda.matmul.allow_tf32,
+        device, shape = (
+            self.network.device,
+            (len(tokens.words.ids), self.network.config.hidden_size),
         )
-        if key in _frozen_outputs.get(tokens, {}):
-            return _frozen_outputs[tokens][key]
-        shape = (len(tokens.words.ids), self.network.config.hidden_size)
-        size = 4 * shape[0] * shape[1]
-        # Decided by its own size alone, so that a trial's rounding never depends on other trials.
-        if size > FROZEN_BYTES / 2:
-            return None
-        held = sum(each.nbytes for split in _frozen_outputs.values() for each in split.values())
-        if held + size > FROZEN_BYTES:
-            _frozen_outputs.clear()
-        outputs = torch.empty(shape, device=device)
-        by_length = np.argsort(tokens.words.lengths, kind="stable")
-        for rows in np.split(by_length, range(FROZEN_BATCH, len(by_length), FROZEN_BATCH)):
-            batch = Batch(tokens, rows, device)
-            real = slice(batch.size)
-            outputs[batch.tensor(batch.source[real])] = self._lower(tokens, batch, depth)[real]
-        _frozen_outputs.setdefault(tokens, {})[key] = outputs
-        return outputs
+
+        @torch.no_grad()
+        def compute() -> Tensor:
+            outputs = torch.empty(shape, device=device)
+            by_length = np.argsort(tokens.words.lengths, kind="stable")
+            for rows in np.split(by_length, range(FROZEN_BATCH, len(by_length), FROZEN_BATCH)):
+                batch = Batch(tokens, rows, device)
+                lower = self._lower(tokens, batch, depth)
+                outputs[batch.tensor(batch.source[: batch.size])] = lower[: batch.size]
+            return outputs
+
+        rounding = (torch.is_autocast_enabled(device.type), torch.backends.cuda.matmul.allow_tf32)
+        return _frozen_outputs.get(tokens, (depth, device, rounding), 4 * math.prod(shape), compute)
 
 
 def _layers(network: Any) -> nn.ModuleList:

@@ -44,19 +44,20 @@ def export(
     study: str,
     *,
     out: str | os.PathLike[str],
+    trial: int | None = None,
     vocabulary: int | Literal["all"] = DEFAULT_VOCABULARY,
     overwrite: bool = False,
     storage: str | None = None,
     config: str | os.PathLike[str] | None = None,
 ) -> TrainedModel:
-    """Save the trial with the lowest dev loss, as it is, in the folder `out`.
+    """Save the trial with the lowest dev loss, or number `trial`, as it is, in the folder `out`.
 
     The folder holds the vectors of the corpus's words and the first `vocabulary` rows of the
     embedding's file, or else a transformer that `transformers.pipeline` loads too. `overwrite` lets
     it replace a model of another origin, but never other files.
     """
     count = _row_count(vocabulary)
-    catalog, home, winner = load_catalog(config), Home.locate(), _winner(study, storage)
+    catalog, home, winner = load_catalog(config), Home.locate(), _winner(study, trial, storage)
     settings = winner.study.settings
     destination = _destination(out, ("export", study, settings.dataset), overwrite)
     weights = _weights_of(winner, home)
@@ -77,6 +78,7 @@ def retrain(
     study: str,
     *,
     out: str | os.PathLike[str],
+    trial: int | None = None,
     dataset: str | None = None,
     protocol: str | None = None,
     max_epochs: int | None = None,
@@ -90,7 +92,7 @@ def retrain(
     storage: str | None = None,
     config: str | os.PathLike[str] | None = None,
 ) -> TrainedModel:
-    """Train the parameters of the trial with the lowest dev loss afresh, and save as `export` does.
+    """Train the parameters of the best trial, or of `trial`, afresh, and save as `export` does.
 
     `dataset`, `protocol`, `max_epochs`, `seed` and `precision` default to the study's own. The
     database is only read. After an interruption, the same call continues from the last checkpoint.
@@ -104,7 +106,7 @@ def retrain(
             f'There is no precision "{precision}". {suggest(str(precision), PRECISIONS)}'
         )
     chosen_device = choose_device(device)
-    catalog, home, winner = load_catalog(config), Home.locate(), _winner(study, storage)
+    catalog, home, winner = load_catalog(config), Home.locate(), _winner(study, trial, storage)
     settings = winner.study.settings
     rules = catalog.protocols[protocol] if protocol else settings.protocol
     rules = rules.model_copy(update={"max_epochs": max_epochs or rules.max_epochs})
@@ -152,10 +154,10 @@ def _row_count(vocabulary: object) -> int | None:
     return vocabulary
 
 
-def _winner(study: str, storage: str | None) -> Winner:
+def _winner(study: str, trial: int | None, storage: str | None) -> Winner:
     with closing(open_database(storage)) as database:
-        winner = find_winner(database, study)
-    if winner.unfinished_cells:
+        winner = find_winner(database, study, trial)
+    if winner.unfinished_cells and trial is None:
         logger.warning(
             '"%s" is unfinished (%d to go). Taking its best so far.', study, winner.unfinished_cells
         )
@@ -175,11 +177,13 @@ def _weights_of(winner: Winner, home: Home) -> Weights:
     try:
         return load_checkpoint(path).best_weights
     except DamagedCheckpointError:
+        again = f"nlitune retrain --study {winner.study.name} --trial {winner.trial} --out DIR"
+        kept = winner.study.settings.model.keep_weights
         raise NlituneError(
-            f"The winner, trial {winner.trial}, was trained on the machine "
-            f'"{winner.attributes.get("host")}", and its weights are '
-            f"{'damaged' if path.exists() else 'not'} here: {path}. Export it there, copy that "
-            f"file over, or train it again: nlitune retrain --study {winner.study.name} --out DIR"
+            f'Trial {winner.trial} was trained on the machine "{winner.attributes.get("host")}", '
+            f"and its weights are {'damaged' if path.exists() else 'not'} here: {path}. "
+            + (f"This study keeps those of its {kept} best trials. " if kept else "")
+            + f"Export it there, copy that file over, or train it again: {again}"
         ) from None
 
 

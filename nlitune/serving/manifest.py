@@ -26,7 +26,7 @@ class Provenance(BaseModel):
     created: str  # ISO 8601, in UTC
     study: str
     study_uuid: str
-    trial: int  # the winner, whose parameters these are
+    trial: int  # whose parameters these are
     dataset: str  # the one that these weights were trained on
     language: str
     embedding: str

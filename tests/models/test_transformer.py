@@ -12,6 +12,7 @@ from nlitune.data.loading import load_data
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.models import packed, transformer
+from nlitune.models.pretrained import Tokens
 from nlitune.specs.loading import load_catalog
 from nlitune.training.checkpoints import load_checkpoint, save_checkpoint
 from nlitune.training.cohort import Cohort
@@ -48,8 +49,9 @@ def plain_loop(task, point):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder, num_labels=3)
     ours = task.build(point)
-    for name in ours.encoder.new_layers:
-        model.get_submodule(name).load_state_dict(ours.network.get_submodule(name).state_dict())
+    for name, head in model.named_children():
+        if head is not model.base_model:
+            head.load_state_dict(ours.network.get_submodule(name).state_dict())
     if "trained_layers" in point:
         lower = [f"layer.{n}." for n in range(3 - point["trained_layers"])]
         for name, weight in model.named_parameters():
@@ -161,9 +163,16 @@ def test_frozen_layers_run_once_for_all_trials_and_without_dropout(monkeypatch):
         assert train(task, point, 3)[1] == first
         assert train(task, point | {"learning_rate": 0.01}, 3)[1] != first
     monkeypatch.setattr(transformer, "FROZEN_BYTES", 0)
-    transformer._frozen_outputs.clear()
     assert train(task, point, 3)[1] == pytest.approx(first, rel=1e-5)
-    assert not transformer._frozen_outputs
+
+
+def test_the_frozen_outputs_least_recently_used_make_room(monkeypatch):
+    monkeypatch.setattr(transformer, "FROZEN_BYTES", 80)
+    held, tokens, computed = transformer.FrozenOutputs(), Tokens(None, None, None), []
+    for depth in (1, 2, 1, 3, 1, 2):
+        held.get(tokens, depth, 40, lambda n=depth: computed.append(n) or torch.zeros(10))
+    assert computed == [1, 2, 3, 2]
+    assert held.get(tokens, 4, 41, torch.zeros) is None
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

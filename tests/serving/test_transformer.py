@@ -101,7 +101,12 @@ def test_only_the_best_trials_keep_their_weights(project):
     nlitune.optimize("signs-transformer-small", max_epochs=1)
     assert len(list(Path("home/checkpoints").rglob("*.safetensors"))) == 3
     model = nlitune.export("signs-transformer-small.e1", out="model")
-    assert accuracy(model) == pytest.approx(winner_of("signs-transformer-small.e1").test_accuracy)
+    best, *_, worst = nlitune.load_trials().sort_values("dev_loss").itertuples()
+    assert accuracy(model) == pytest.approx(best.test_accuracy)
+    with pytest.raises(NlituneError, match=f"3 best trials.*--trial {worst.trial}"):
+        nlitune.export(best.study, trial=worst.trial, out="other")
+    again = nlitune.retrain(best.study, trial=worst.trial, out="other")
+    assert again.provenance["results"]["dev_loss"] == worst.dev_loss
 
 
 def test_another_encoder_under_the_same_name_is_refused(project):
