@@ -36,9 +36,9 @@ def compare(
     from nlitune.evaluation import leaderboard
 
     comparison = leaderboard.compare(studies, from_csv=from_csv, storage=storage, config=config)
-    print_result(comparison, style)
     if plot:
         _draw(comparison.entries, plot)
+    print_result(comparison, style)
 
 
 def _draw(entries: "pd.DataFrame", path: Path) -> None:

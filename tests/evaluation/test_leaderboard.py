@@ -116,6 +116,7 @@ def test_recorded_trials_with_awkward_names(tmp_path, nlitune_cli, compiles):
     found = nlitune_cli(*command, "--format", "json").json
     assert [(entry["seeds"], entry["behind"]) for entry in found["entries"]] == [(5, 0), (5, 1)]
     assert compiles(nlitune_cli(*command, "--format", "latex").out)
-    assert "†" in nlitune_cli(*command).out
+    assert "†" in nlitune_cli(*command, "--plot", "cost.html").out
+    assert "Seconds of search" in (tmp_path / "cost.html").read_text("utf-8")
     with pytest.raises(nlitune.NlituneError, match="nothing to compare"):
         nlitune.compare("*.c.*", from_csv=".")
