@@ -22,12 +22,23 @@ from nlitune.home import Home
 from nlitune.models.lstm import CHANNELS, KERNEL
 from nlitune.specs.loading import load_catalog
 from nlitune.training.cohort import Cohort
-from nlitune.training.engines import choose_device, use_threads
+from nlitune.training.engines import choose_backend, choose_device, use_threads
 from nlitune.training.fused.architectures import architecture_of
 from nlitune.training.task import Task
 from tests.benchmarks.engine_baseline import Script
 
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
+
+STAND_IN = """
+[datasets.generated]
+language = "en"
+train = "train.csv"
+dev = "dev.csv"
+test = "test.csv"
+
+[embeddings.noise]
+en = "random.vec"
+"""
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,8 @@ class Setting:
     threads: int
     device: str
     clock: str
+    engine: str = "auto"
+    precision: str = "float32"
 
     def task(self):
         catalog = load_catalog()
@@ -48,6 +61,9 @@ class Setting:
         use_threads(self.threads)
         return choose_device(self.device)
 
+    def backend(self, task):
+        return choose_backend(self.engine, self.enter(), task, cells())
+
     def seconds(self, work):
         started = CLOCKS[self.clock]()
         work()
@@ -59,6 +75,7 @@ class Timing:
     epoch: float  # seconds
     whole: float  # seconds, start and finish included
     memory: float  # the process's peak, in bytes
+    dev_losses: tuple[float, ...] = ()  # each cell's, after two epochs
 
 
 def grid():
@@ -89,41 +106,67 @@ def time_baseline(setting):
     return Timing(seconds, seconds, peak_memory())
 
 
-def time_nlitune(setting, epochs):
+def time_nlitune(setting, epochs, seeds=1):
     """`nlitune.optimize` on a new database.
 
-    An epoch lasts from its start to that of the next, so it holds the dev evaluation, the
-    database and any checkpoints. The first epoch warms up and the last has no successor.
+    The clock runs from the first end of a first epoch to the last end of a last one. So it holds
+    the dev evaluations, the database, any checkpoints, and the scoring of cells that end early.
     """
-    starts, advance = [], Cohort.advance
+    ends, dev_losses, advance = [], {}, Cohort.advance
 
     def watched(cohort, poll):
-        if len(cohort.members) != len(cells()):
-            raise RuntimeError("The grid did not train as one cohort.")
-        starts.append(CLOCKS[setting.clock]())
         advance(cohort, poll)
+        ends.append(CLOCKS[setting.clock]())
+        for member in (member for member in cohort.members if member.epochs == 2):
+            dev_losses[member.key] = member.curve[-1].dev_loss
 
-    def run():
-        outcome = nlitune.optimize(
+    def run(epochs, seeds, tag):
+        trials = nlitune.optimize(
             setting.study,
             max_epochs=epochs,
-            engine="fused",
+            seeds=seeds,
+            tag=tag,
+            engine=setting.engine,
+            precision=setting.precision,
             threads=setting.threads,
             device=setting.device,
             storage=f"sqlite:///{home}/benchmark.db",
-        )
-        if len(starts) != epochs or set(outcome.trials["state"]) != {"COMPLETE"}:
-            raise RuntimeError(f"{setting.study} did not run to its end.")
+        ).trials
+        if set(trials["epochs"]) != {epochs} or set(trials["precision"]) != {setting.precision}:
+            raise RuntimeError(f"{setting.study} did not run to its end in {setting.precision}.")
 
-    with tempfile.TemporaryDirectory() as home, mock.patch.object(Cohort, "advance", watched):
+    with tempfile.TemporaryDirectory() as home:
         # The checkpoints are thrown away with the database, but the encoded data is not.
         usual = Home.locate()
         for name, folder in [("cache", usual.cache), ("downloads", usual.downloads)]:
             if folder.is_dir():
                 Path(home, name).symlink_to(folder)
         with mock.patch.dict(os.environ, NLITUNE_HOME=home):
-            whole = setting.seconds(run)
-    return Timing(np.diff(starts[1:]).mean(), whole, peak_memory())
+            if setting.engine == "triton":
+                run(1, 1, "compiling")
+            with mock.patch.object(Cohort, "advance", watched):
+                whole = setting.seconds(lambda: run(epochs, seeds, None))
+    epoch = (ends[-1] - ends[0]) / (epochs - 1) / seeds
+    return Timing(epoch, whole, peak_memory(), tuple(map(dev_losses.get, sorted(dev_losses))))
+
+
+def write_stand_in(folder):
+    """Random pairs and vectors of about ASSIN 2's size. Returns the TOML file."""
+    generator = np.random.default_rng(0)
+    words = ["".join(letters) for letters in itertools.product("abcdefghijklm", repeat=3)]
+
+    def sentence():
+        return " ".join(generator.choice(words, 4 + generator.poisson(5)))
+
+    for split, size in [("train", 6500), ("dev", 500), ("test", 2448)]:
+        rows = [f"{sentence()},{sentence()},{generator.choice(['yes', 'no'])}" for _ in range(size)]
+        Path(folder, f"{split}.csv").write_text("\n".join(["premise,hypothesis,label", *rows]))
+    vectors = generator.normal(0, 0.1, (len(words), 300)).round(4).astype(str)
+    lines = [" ".join([word, *vector]) for word, vector in zip(words, vectors, strict=True)]
+    Path(folder, "random.vec").write_text("\n".join(lines))
+    config = Path(folder, "nlitune.toml")
+    config.write_text(STAND_IN)
+    return config
 
 
 def matmul_peak(setting):

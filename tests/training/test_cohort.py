@@ -192,6 +192,66 @@ def test_members_at_different_epochs_take_turns_and_can_leave():
     assert [member.epochs for member in (ahead, *behind)] == [2, 2, 1]
 
 
+class Queued(ReferenceEngine):
+    """A stand-in for a GPU. The wider its members, the more looks an epoch takes."""
+
+    def __init__(self, task, starts, device):
+        super().__init__(task, starts, device)
+        self._blocking = cohort_module._Blocking(task, self)
+        self.keep_best, self.best_weights = self._blocking.keep_best, self._blocking.best_weights
+        self._looks = max(start.parameters["hidden_size"] for start in starts.values()) ** 2
+        self._results = None
+
+    def ready(self, epoch):
+        if self._results is None:
+            self._results, self._left = self._blocking.finish(epoch, carry_on), self._looks
+        self._left -= 1
+        return self._left <= 0
+
+    def finish(self, epoch, poll):
+        self.ready(epoch)
+        results, self._results = self._results, None
+        return results
+
+
+class Gpu(Backend):
+    def start(self, task, starts):
+        return Queued(task, starts, self.device)
+
+    def is_narrow(self, task, parameters):
+        return parameters["hidden_size"] == 3
+
+
+@pytest.mark.parametrize(("independent", "epochs"), [(False, [4, 4, 4]), (True, [3, 1, 1])])
+def test_narrow_members_run_ahead_only_if_nothing_compares_the_trials(clock, independent, epochs):
+    task = make_task()
+    members = fresh(task)
+    roster = Roster(task, Gpu("reference", CPU.device), independent=independent)
+    roster.add(members)
+    assert not roster.ready()
+    for _ in range(4):
+        roster.step(carry_on)
+    assert [member.epochs for member in members] == epochs
+
+
+def test_nothing_of_an_epoch_in_flight_reaches_a_checkpoint_or_a_leaver(clock):
+    task = make_task()
+    _, *staying = members = overshooting(task)
+    roster = Roster(task, Gpu("reference", CPU.device))
+    roster.add(members)
+    roster.step(carry_on)
+    between_epochs = staying[0].snapshot()
+    for _ in range(2):
+        roster.step(carry_on)
+    roster.ready()
+    in_flight = staying[0].snapshot()
+    roster.keep(staying)
+    roster.step(carry_on)
+    everyone = [between_epochs, in_flight, *members]
+    assert [member.epochs for member in everyone] == [1, 1, 3, 4, 4]
+    assert_as_if_undisturbed(task, everyone)
+
+
 def test_scores_come_from_the_best_epoch_and_not_the_last():
     task = make_task()
     member = TrialProgress.fresh(task, 0, {"hidden_size": 8, "learning_rate": 0.5})

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from nlitune.errors import NlituneError
 from nlitune.models.lstm import SimpleLSTM
 from nlitune.training import engines
 from nlitune.training.engines import Backend, choose_backend, choose_device, use_threads
+from nlitune.training.fused.triton import support
 from tests.comparisons import CPU
 from tests.tasks import fresh_starts, make_task
 
@@ -48,6 +51,7 @@ def variant_task():
         (make_task(train_embeddings=True), POINTS, "frozen embeddings"),
         (make_task(), [*POINTS, {"train_embeddings": True}], "frozen embeddings"),
         (make_task(), [{"layers": 2}], 'parameter "layers"'),
+        (make_task(max_grad_norm=1.0), POINTS, "plain Adam"),
     ],
 )
 def test_auto_says_why_it_falls_back_and_fused_refuses(task, points, reason):
@@ -56,6 +60,85 @@ def test_auto_says_why_it_falls_back_and_fused_refuses(task, points, reason):
     assert reason in backend.fallback_reason
     with pytest.raises(NlituneError, match=f"--engine fused cannot.*{reason}"):
         choose_backend("fused", CPU, task, points)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """A stand-in for a card, whose `capability` and whose `check` of the kernels a test sets."""
+    gpu = SimpleNamespace(device=torch.device("cuda", 0), capability=(9, 0))
+    gpu.check = Mock(return_value=None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: gpu.capability)
+    monkeypatch.setattr(Backend, "activate", lambda backend: None)
+    monkeypatch.setattr(support, "compare", gpu.check)
+    monkeypatch.setattr(support, "_verdicts", {})
+    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__="3.10.0"))
+    return gpu
+
+
+def test_a_gpu_checks_the_triton_engine_once_and_then_takes_it(gpu):
+    backends = [choose_backend("auto", gpu.device, make_task(seed=s), POINTS) for s in (0, 1)]
+    assert backends == [Backend("triton", gpu.device)] * 2
+    assert gpu.check.call_count == 1
+    assert choose_backend("fused", gpu.device, make_task(), POINTS).engine == "fused"
+
+
+@pytest.mark.parametrize(
+    "reason", ["not installed", "this is 3.2.0", "has 7.5", "differ", "OSError: no C compiler"]
+)
+def test_where_triton_cannot_run_the_fused_engine_trains_and_says_why(gpu, reason):
+    match reason:
+        case "not installed":
+            sys.modules["triton"] = None
+        case "this is 3.2.0":
+            sys.modules["triton"].__version__ = "3.2.0"
+        case "has 7.5":
+            gpu.capability = 7, 5
+        case "differ":
+            gpu.check.return_value = "they differ"
+        case _:
+            gpu.check.side_effect = OSError("no C compiler")
+    backend = choose_backend("auto", gpu.device, make_task(), POINTS)
+    assert backend.engine == "fused"
+    assert reason in backend.notes[0]
+    with pytest.raises(NlituneError, match=f"--engine triton cannot.*{reason}"):
+        choose_backend("triton", gpu.device, make_task(), POINTS)
+
+
+@pytest.mark.parametrize(
+    ("asked", "capability", "engine", "had"),
+    [
+        ("tf32", (8, 6), "triton", "tf32"),
+        ("tf32", (7, 5), "fused", "float32"),
+        ("tf32", None, "fused", "float32"),
+        ("bfloat16", (8, 0), "reference", "bfloat16"),
+    ],
+)
+def test_a_backend_knows_the_precision_that_it_really_has(gpu, asked, capability, engine, had):
+    gpu.capability, task = capability, replace(make_task(), precision=asked)
+    backend = choose_backend("auto", gpu.device if capability else CPU, task, POINTS)
+    assert (backend.engine, backend.precision) == (engine, had)
+    assert any("in float32" in note for note in backend.notes) == (asked != had)
+
+
+def test_bfloat16_is_refused_where_the_device_lacks_it(gpu):
+    gpu.capability = 7, 5
+    with pytest.raises(NlituneError, match="bfloat16 cannot run"):
+        choose_backend("auto", gpu.device, replace(make_task(), precision="bfloat16"), POINTS)
+
+
+@pytest.mark.parametrize(("capability", "narrow"), [((9, 0), [10, 20, 40]), ((8, 6), [10, 20])])
+def test_which_cells_are_narrow_depends_on_the_card(gpu, capability, narrow):
+    gpu.capability, backend, task = capability, Backend("triton", gpu.device), make_task()
+    assert [s for s in (10, 20, 40, 80) if backend.is_narrow(task, {"hidden_size": s})] == narrow
+
+
+def test_studies_share_only_a_gpu_with_half_of_its_memory_to_spare(gpu, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (40, 100))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 60)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", Mock(side_effect=[45, 55]))
+    backend = Backend("triton", gpu.device)
+    assert [backend.has_room(studies) for studies in (0, 1, 2)] == [True, True, False]
+    assert [Backend("fused", CPU).has_room(studies) for studies in (0, 1)] == [True, False]
 
 
 def test_a_misspelt_engine_gets_a_suggestion():
@@ -102,6 +185,6 @@ def test_threads_govern_torch_and_blas():
     torch.set_num_threads(before)
 
 
-def test_choosing_an_engine_does_not_load_numba():
-    script = "import sys, nlitune.training.engines; assert 'numba' not in sys.modules"
+def test_choosing_an_engine_loads_no_kernels():
+    script = "import sys, nlitune.training.engines; assert not {'numba', 'triton'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -52,3 +52,9 @@ def test_a_diverged_epoch_is_never_the_best(bad):
     member, reason = follow([*dev_losses(3), bad])
     assert (reason, member.best_epoch) == ("diverged", 1)
     assert follow([bad])[0].best is None
+
+
+def test_a_schedule_ends_after_all_evaluations_of_its_last_epoch_and_has_converged():
+    losses = dev_losses(*range(9, 0, -1))
+    member, reason = follow(losses, schedule="linear", max_epochs=2, evaluations=3)
+    assert (reason, member.epochs, member.converged(reason)) == ("schedule", 6, True)

@@ -202,7 +202,9 @@ class Network:
 
     def _update(self) -> None:
         layer = self._layer
-        adam.tick[(len(self._members),)](self._clock, layer.adam_steps, layer.adam_settings)
+        adam.tick[(len(self._members),)](
+            self._clock, layer.adam_steps, layer.adam_settings, num_warps=1
+        )
         adam.update[(len(layer.gradient) // ADAM_BLOCK,)](
             self._clock, layer.owners, layer.adam_settings, layer.gradient, *layer.trained,
             BLOCK=ADAM_BLOCK,
