@@ -49,7 +49,7 @@ class TextPredictor:
         if truncated.any():
             logger.warning(
                 "%s has more than %d tokens, and was truncated (such pairs: %d).",
-                *(places[truncated.argmax()], network.max_length, truncated.sum()),
+                *(places[int(truncated.argmax())], network.max_length, truncated.sum()),
             )
         return scores, {"truncated": truncated}
 
