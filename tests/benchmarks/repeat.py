@@ -18,7 +18,7 @@ from nlitune.training.cohort import Cohort
 from nlitune.training.member import Epoch, TrialProgress
 from nlitune.training.scoring import score
 from nlitune.workers.options import RunOptions
-from nlitune.workers.preparing import equip
+from nlitune.workers.preparing import prepare_study
 from tests.replication import CAP, RESULTS, TRIALS
 
 # At the highest learning rate, where rounding has the most room to grow.
@@ -50,8 +50,8 @@ def gaps(study, hidden_size, engine="fused", config=None, nudge_seed=None):
     )
     catalog = load_catalog(config)
     options = RunOptions(device="cpu", engine=engine)
-    equipment = equip(catalog, Home.locate(), resolve(catalog, study, Choices()), options)
-    task, backend = equipment.task, equipment.backend
+    prepared = prepare_study(catalog, Home.locate(), resolve(catalog, study, Choices()), options)
+    task, backend = prepared.task, prepared.backend
     fingerprint = f"{task.data.corpus_fingerprint}-{task.data.vectors_fingerprint}"
     assert fingerprint == recorded.data_fingerprint, "these are not the recorded trials' files"
 
