@@ -170,9 +170,6 @@ def tidy(trials: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values([*STUDY, "point", "trial"], ignore_index=True)
 
 
-_tidy = tidy
-
-
 def describe_setup(
     sampler: str,
     space: str,
@@ -228,7 +225,7 @@ def _join_extensions(rows: pd.DataFrame) -> pd.DataFrame:
 def _set_apart(trials: pd.DataFrame, within: list[str], version: pd.Series, word: str) -> None:
     """Where one thing has several versions, leave the fullest and give each other its own setup."""
     keys = ["setup", *within]
-    if version.groupby([trials[key] for key in keys]).nunique().max() == 1:
+    if version.groupby([trials[key] for key in keys]).nunique().le(1).all():
         return
     rows = trials[keys].assign(version=version, complete=trials["state"] == "COMPLETE")
     sizes = rows.groupby([*keys, "version"], as_index=False)["complete"].sum()

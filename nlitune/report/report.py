@@ -28,7 +28,7 @@ from nlitune.report.advice import EXTEND
 from nlitune.report.display import display
 from nlitune.report.figures.style import Figure
 from nlitune.report.findings import Finding, findings_across, findings_of
-from nlitune.report.findings.finding import listing
+from nlitune.report.findings.wording import listing
 from nlitune.report.result import Analysis
 from nlitune.report.tables import Tables, compute_tables
 from nlitune.results.status import Status, StudyStatus

@@ -56,8 +56,9 @@ def read_toml(name: str) -> Table:
 
 
 SCHEMAS = {name: Schema(**table) for name, table in read_toml("tables.toml").items()}
+_COLUMNS = read_toml("columns.toml")
 COLUMNS = {
-    name: Column(kind, heading)
-    for kind, headings in read_toml("columns.toml").items()
-    for name, heading in headings.items()
+    name: Column(kind, _COLUMNS["headings"].get(name, name.replace("_", " ").capitalize()))
+    for kind, names in _COLUMNS["kinds"].items()
+    for name in names.split()
 }

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from nlitune.phrases import count, percent, signed
-from nlitune.report.findings.finding import MOST_LISTED, Finding, change, detail, listing, pair_name
+from nlitune.report.findings.finding import Finding, detail
+from nlitune.report.findings.wording import MOST_LISTED, change, listing, pair_name
 from nlitune.report.tables import Tables
 
 

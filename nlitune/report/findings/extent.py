@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from nlitune.phrases import count
-from nlitune.report.findings.finding import Finding, answer, caution, detail, listing
+from nlitune.report.findings.finding import Finding, answer, caution, detail
+from nlitune.report.findings.wording import listing
 from nlitune.report.tables import Tables
 
 

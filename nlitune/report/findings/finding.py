@@ -1,14 +1,9 @@
-"""A finding, and the few ways in which its numbers are put into words."""
+"""A finding: a code, the values behind it, and a sentence."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import pandas as pd
-
-from nlitune.phrases import signed
-
-MOST_LISTED = 6
 CLOSE_ENOUGH = 0.005  # of accuracy
 
 
@@ -43,40 +38,3 @@ def caution(code: str, text: str, **values: Any) -> Finding:
 
 def detail(code: str, text: str, **values: Any) -> Finding:
     return Finding(code, text, values, "detail")
-
-
-def points(difference: float) -> str:
-    """A difference between two accuracies, in percentage points."""
-    return f"{signed(100 * difference, 1)} points"
-
-
-def change(difference: float) -> str:
-    """The same with its sign, and no unit."""
-    return f"{100 * difference:+z.1f}".replace("-", "−")
-
-
-def listing(items: Iterable[str]) -> str:
-    """`a, b and c`, cut short where there are many."""
-    shown = list(items)
-    if len(shown) > MOST_LISTED:
-        shown = [*shown[: MOST_LISTED - 1], f"{len(shown) - MOST_LISTED + 1} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
-
-
-def each(values: Mapping[str, Any], form: Any) -> str:
-    """`1.2 points on a and 0.4 points on b`."""
-    return listing(f"{form(value)} on {name}" for name, value in values.items())
-
-
-def by_dataset(table: pd.DataFrame, column: str) -> dict[str, Any]:
-    """A column's known values, from a table with a row for each dataset."""
-    return table.set_index("dataset")[column].dropna().to_dict()
-
-
-def pair_name(row: Any) -> str:
-    return f"{row.dataset_a} × {row.dataset_b}"
-
-
-def reason(notes: pd.Series) -> str:
-    """The commonest reason that some statistics are undefined."""
-    return notes.mode().iloc[0].removeprefix("undefined: ")

@@ -7,7 +7,8 @@ import pandas as pd
 
 from nlitune.analysis.setups import STUDY
 from nlitune.phrases import percent
-from nlitune.report.findings.finding import CLOSE_ENOUGH, Finding, detail, listing, points, reason
+from nlitune.report.findings.finding import CLOSE_ENOUGH, Finding, detail
+from nlitune.report.findings.wording import listing, points, reason
 from nlitune.report.tables import Tables
 
 

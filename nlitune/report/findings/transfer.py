@@ -9,18 +9,8 @@ from nlitune.analysis.languages import LENGTH_RATIO_LIMIT
 from nlitune.analysis.pairs import ALL
 from nlitune.analysis.transfer import CAPPED_LIMIT
 from nlitune.phrases import count, percent, signed
-from nlitune.report.findings.finding import (
-    CLOSE_ENOUGH,
-    MOST_LISTED,
-    Finding,
-    answer,
-    caution,
-    detail,
-    listing,
-    pair_name,
-    points,
-    reason,
-)
+from nlitune.report.findings.finding import CLOSE_ENOUGH, Finding, answer, caution, detail
+from nlitune.report.findings.wording import MOST_LISTED, listing, pair_name, points, reason
 from nlitune.report.tables import Tables
 
 STRONG, MODERATE = 0.7, 0.4

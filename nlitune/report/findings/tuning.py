@@ -6,19 +6,8 @@ from nlitune.analysis.pairs import ALL
 from nlitune.analysis.transfer import CAPPED_LIMIT
 from nlitune.analysis.variance import pooled
 from nlitune.phrases import percent, signed
-from nlitune.report.findings.finding import (
-    CLOSE_ENOUGH,
-    Finding,
-    answer,
-    by_dataset,
-    caution,
-    change,
-    detail,
-    each,
-    listing,
-    points,
-    reason,
-)
+from nlitune.report.findings.finding import CLOSE_ENOUGH, Finding, answer, caution, detail
+from nlitune.report.findings.wording import by_dataset, change, each, listing, points, reason
 from nlitune.report.tables import Tables
 
 

@@ -8,16 +8,8 @@ import pandas as pd
 from nlitune.analysis.baselines import BASELINES
 from nlitune.phrases import count, percent
 from nlitune.report.advice import leak, leak_warning
-from nlitune.report.findings.finding import (
-    Finding,
-    answer,
-    by_dataset,
-    caution,
-    detail,
-    each,
-    listing,
-    reason,
-)
+from nlitune.report.findings.finding import Finding, answer, caution, detail
+from nlitune.report.findings.wording import by_dataset, each, listing, reason
 from nlitune.report.tables import Tables
 
 LEVEL = 0.05
