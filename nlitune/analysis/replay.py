@@ -65,7 +65,7 @@ class Trainer:
     def _prune(self, cells: dict[int, int], epochs: dict[int, int]) -> None:
         """Lower each pruned trial's number of epochs."""
         board, live = self._board, list(epochs)
-        for epoch in _asked_epochs(self._pruner.warm_up, max(epochs.values())):
+        for epoch in _asked_epochs(self._pruner, max(epochs.values())):
             board.end(position for position in live if epochs[position] <= epoch)
             for position in live:
                 if epochs[position] > epoch and self._pruner.should_prune(board, position, epoch):
@@ -137,11 +137,11 @@ def _positions(
 
 
 @cache
-def _asked_epochs(warm_up: int, length: int) -> list[int]:
-    """When the pruner is asked: at every early epoch, at each rung, and then every 10% further."""
-    epochs = {warm_up * REDUCTION**rung for rung in range(length.bit_length())}
+def _asked_epochs(pruner: Pruner, length: int) -> list[int]:
+    """When a pruner is asked: at each rung; the median rule also early on, and then every 10%."""
+    epochs = {pruner.warm_up * REDUCTION**rung for rung in range(length.bit_length())}
     epoch = 1
-    while epoch < length:
+    while epoch < length and pruner.name == "median":
         epochs.add(epoch)
         epoch = epoch + 1 if epoch < EVERY_EPOCH_UNTIL else math.ceil(epoch * 1.1)
     return [*sorted(epoch for epoch in epochs if epoch < length), length]

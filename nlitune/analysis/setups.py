@@ -167,6 +167,8 @@ def tidy(trials: pd.DataFrame) -> pd.DataFrame:
     capped = (reason == "max_epochs").astype(float).where(reason != "")
     rows["capped"] = capped.fillna(1 - rows["converged"])
     rows["converged"] = rows["converged"].fillna(1 - capped)
+    # As one block of objects, text is several times quicker to slice than in Arrow's columns.
+    rows = rows.astype(dict.fromkeys([*TEXTS, "point", "corpus", "stored_in"], object)).copy()
     return rows.sort_values([*STUDY, "point", "trial"], ignore_index=True)
 
 

@@ -1,6 +1,7 @@
 """How far test accuracy spreads within one dataset, and where the best and the worst lie."""
 
 import math
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -106,17 +107,12 @@ def factor_counts(setup: Setup) -> pd.DataFrame:
     for dataset, cells in setup.scored.groupby("dataset"):
         groups = extremes(cells)
         for factor, labels in factor_levels(cells).items():
-            counts = pd.DataFrame(
-                {
-                    f"in_{name}": labels[group.index].value_counts(sort=False)
-                    for name, group in groups.items()
-                }
-            )
-            counts["best_share"] = counts["in_best"] / len(groups["best"])
-            counts["worst_share"] = counts["in_worst"] / len(groups["worst"])
+            counts = {name: Counter(labels[group.index]) for name, group in groups.items()}
             rows += [
-                {"dataset": dataset, "factor": factor, "level": level} | row
-                for level, row in counts.to_dict("index").items()
+                {"dataset": dataset, "factor": factor, "level": level}
+                | {f"in_{name}": counts[name][level] for name in groups}
+                | {f"{name}_share": counts[name][level] / len(groups[name]) for name in groups}
+                for level in labels.cat.categories
             ]
     return pd.DataFrame(rows)
 

@@ -107,8 +107,8 @@ class Report:
         texts = tuple(f"[{f.setup}] " * (several and f.setup != "") + f.text for f in self.findings)
         screen = self._first_screen(self.setups[0])
         inline = templates.get_template("inline.html").render(screen=screen)
-        summary = self._summary(screen)
-        return Analysis(summary, texts, dict(self.tables), page, tuple(self.findings), inline)
+        tables = {name: table.infer_objects() for name, table in self.tables.items()}
+        return Analysis(self._summary(screen), texts, tables, page, tuple(self.findings), inline)
 
     def file(self, name: str) -> str | None:
         """The text of one of the report's files, or None if there is no such file."""

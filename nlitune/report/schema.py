@@ -20,9 +20,9 @@ class Column:
     kind: str
     heading: str
 
-    def typed(self, values: np.ndarray) -> ExtensionArray | np.ndarray:
+    def typed(self, values: np.ndarray) -> pd.Series | ExtensionArray | np.ndarray:
         if self.kind == "text":
-            return pd.Series(np.where(pd.isna(values), "", values), dtype=str).array
+            return pd.Series(np.where(pd.isna(values), "", values), dtype=object)
         numbers = np.where(pd.isna(values), np.nan, values).astype(float)
         is_whole = self.kind in _TYPES and not (numbers % 1 > 0).any()  # epochs may be thirds
         return pd.array(numbers, _TYPES[self.kind]) if is_whole else numbers
