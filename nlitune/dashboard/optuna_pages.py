@@ -68,9 +68,8 @@ def optuna_pages(database: Database, storage: RDBStorage, watcher: Watcher) -> b
         if not (found := asked_for()):
             return view()
         # The page asks for the trials after those that it has, and hidden ones would be counted.
-        numbers = [cell.trial for cell in found.cells if cell.trial is not None]
         after = bottle.request.params.get("after", "0")
-        if has_gaps := after.isdecimal() and len(numbers) <= max(numbers, default=-1):
+        if has_gaps := after.isdecimal() and found.continued > 0:
             bottle.request.params["after"] = "0"
         if isinstance(answer := view(), dict):
             _mend_study(answer, found)
@@ -179,7 +178,8 @@ def _figure(heatmap: Heatmap, found: StudyStatus) -> style.Figure:
         "text": [[f"{cell.dev_loss:.4f}" if cell else "" for cell in row] for row in places],
         "texttemplate": "%{text}",
         "hoverinfo": "skip",
-        "colorscale": [[0, "#e8f0f7"], [1, "#064b7d"]],
+        "colorscale": [[0, "#e8f0f7"], [1, "#5b9fd4"]],
+        "textfont": {"color": style.INK},
         "showscale": False,
         "xgap": 2,
         "ygap": 2,
@@ -202,7 +202,7 @@ def _figure(heatmap: Heatmap, found: StudyStatus) -> style.Figure:
         [trace],
         height=450,
         title={"text": title},
-        margin={"t": 60, "r": 10},
+        margin={"t": 60, "r": 10, "b": 10},
         shapes=[frame | {"line": {"color": "#f59e0b", "width": 5}}],
         font={"color": "#7c8798"},
         paper_bgcolor="#0000",

@@ -54,6 +54,7 @@ class CellStatus:
     pace: float  # of this attempt's own epochs, which a checkpoint's may not have had
     error: str | None
     is_abandoned: bool  # its worker went away without releasing it
+    continued: int  # its interrupted trials that another took over, as in studies of format 1
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,16 @@ class StudyStatus:
             return "done" if self.is_complete else "failed"
         if any(worker.is_live for worker in self.crew):
             return "queued"
-        if self.crew:
-            return "stalled" if self.crew[0].state == "died" else "stopped"
+        if last := self._last_worker:
+            return "stalled" if last.state == "died" else "stopped"
         return "stalled" if any(cell.is_abandoned for cell in self.cells) else "stopped"
+
+    @property
+    def _last_worker(self) -> Worker | None:
+        """One that died while it held a cell, or else the one that was last heard from."""
+        holders = {cell.worker for cell in self.cells if cell.is_abandoned}
+        dead = [each for each in self.crew if each.state == "died" and each.lease.id in holders]
+        return next(iter([*dead, *self.crew]), None)
 
     @property
     def reason(self) -> str:
@@ -93,7 +101,7 @@ class StudyStatus:
 
     @property
     def _cause(self) -> str:
-        last = self.crew[0] if self.crew else None
+        last = self._last_worker
         match self.state:
             case "running" if silent := self._silent:
                 return f"{_named(silent)} has missed a renewal of its lease, and may be dead."
@@ -131,6 +139,10 @@ class StudyStatus:
     def pruned(self) -> int:
         """How many of the cells that are done were pruned."""
         return sum(cell.stop_reason == "pruned" for cell in self.cells)
+
+    @property
+    def continued(self) -> int:
+        return sum(cell.continued for cell in self.cells)
 
     @property
     def tally(self) -> str:
@@ -371,6 +383,7 @@ def _describe(
         pace=(cell.latest("pace") or 0) * per_epoch,
         error=cell.latest("error"),
         is_abandoned=state == "waiting" and cell.holder is not None,
+        continued=sum(t.attributes.get("stop_reason") == "interrupted" for t in cell.attempts[:-1]),
     )
 
 

@@ -139,7 +139,7 @@ def present(database: Database, presence: Lease, lease_seconds: float) -> Iterat
 
 def _rows(connection: Connection, *wanted: sql.ColumnElement[bool]) -> Sequence[RowMapping]:
     """With whichever columns the table has, since a reader may have no right to add any."""
-    query = sql.select(sql.literal_column("*")).select_from(workers).where(*wanted)
+    query = sql.select(sql.text("*")).select_from(workers).where(*wanted)
     return connection.execute(query.order_by(workers.c.id)).mappings().all()
 
 

@@ -15,7 +15,7 @@ _Trial, _Report = models.TrialModel, models.TrialIntermediateValueModel
 def count_trials(connection: Connection) -> dict[int, int]:
     """How many trials each study has, by its id."""
     query = sql.select(_Trial.study_id, sql.func.count()).group_by(_Trial.study_id)
-    return {row[0]: row[1] for row in connection.execute(query)}
+    return {study or 0: trials for study, trials in connection.execute(query)}
 
 
 def read_outlines(

@@ -1,0 +1,165 @@
+"""The state of a study, from workers' rows that the tests write."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import optuna
+import pytest
+
+import nlitune
+from nlitune.errors import NlituneError
+from nlitune.results.progress import showing_progress
+from nlitune.results.status import Watcher, read_status
+from nlitune.storage.connecting import open_database
+from nlitune.storage.leases import LEFT, Lease, depart, live_workers, present, renew
+from nlitune.storage.optuna_tables import set_attributes, set_state
+from nlitune.storage.schema import workers
+from tests.processes import wait_until
+from tests.toy import STUDY
+
+
+@pytest.fixture
+def database(studies):
+    with closing(open_database()) as database:
+        yield database
+
+
+def status(database):
+    return read_status(database).studies[0]
+
+
+def join(database, **options):
+    lease = Lease("cpu", "home", [status(database).study.uuid], **options)
+    database.write(renew, lease, 60)
+    return lease
+
+
+def hold(database, lease):
+    """Put the first study's first trial back in training."""
+    database.write(set_state, 1, "RUNNING")
+    attributes = {"worker": lease.id, "stop_reason": None, "epochs": 3}
+    database.write(set_attributes, {1: attributes})
+
+
+def change(database, lease, **columns):
+    update = workers.update().where(workers.c.id == lease.id).values(columns)
+    database.write(lambda connection: connection.execute(update))
+
+
+def ended_process():
+    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as process:
+        return process.pid
+
+
+def test_a_process_that_is_gone_is_noticed_at_once_but_only_on_its_own_machine(database):
+    hold(database, lease := join(database, pid=ended_process()))
+    found = status(database)
+    assert (found.state, found.seconds_left, found.counts["running"]) == ("stalled", None, 0)
+    assert found.command == f"nlitune optimize --study {STUDY}"
+    assert database.read(live_workers) == {}
+
+    change(database, lease, machine="another")
+    assert (status(database).state, status(database).command) == ("running", "")
+
+
+def test_a_silent_worker_promises_no_time_and_stalls_when_its_lease_ends(database):
+    hold(database, lease := join(database))
+    assert status(database).seconds_left > 0
+    assert status(database).fraction_done == pytest.approx((8 + 3 / 6) / 9)
+
+    change(database, lease, heard=workers.c.heard - 40, expires=workers.c.expires - 40)
+    found = read_status(database)
+    assert (found.studies[0].state, found.workers[0].state) == ("running", "silent")
+    assert (found.seconds_left, found.studies[0].seconds_left) == (None, None)
+
+    change(database, lease, expires=workers.c.expires - 40)
+    found = read_status(database)
+    assert (found.states, found.workers) == ({"stalled": 1, "done": 1}, [])
+    assert [worker.lease for worker in found.dead_workers] == [lease]
+
+
+def test_a_study_is_stalled_only_if_a_death_is_why_it_waits(database):
+    hold(database, stopped := join(database))
+    database.write(depart, stopped.id, LEFT)
+    database.write(depart, stopped.id)  # as its parent may, a moment later
+    assert status(database).state == "stopped"
+    change(database, stopped, heard=workers.c.heard - 1)
+    idle = join(database)
+    assert status(database).state == "queued"
+    database.write(depart, idle.id)
+    assert status(database).state == "stalled"
+
+    hold(database, idle)
+    database.write(depart, join(database).id, LEFT)
+    assert status(database).state == "stalled"
+    database.write(lambda connection: connection.execute(workers.delete()))
+    assert status(database).state == "stalled"  # the trial was never given back
+
+
+@pytest.mark.parametrize("error", [NlituneError("The disk is full."), ValueError("secret")])
+def test_a_workers_error_is_the_reason_if_it_is_one_of_ours(database, error):
+    hold(database, lease := join(database))
+    with pytest.raises(type(error)), present(database, lease, 60):
+        raise error
+    found = status(database)
+    assert found.state == "stalled"
+    assert type(error).__name__ in found.reason or "The disk is full." in found.reason
+    assert "secret" not in found.reason
+
+
+def test_a_watcher_sees_a_complete_study_open_again(database):
+    watcher = Watcher("my own.toml")
+    assert database.read(watcher.read).states == {"done": 2}
+    optuna.load_study(study_name=STUDY, storage=database.label).enqueue_trial({"hidden_size": 3})
+    found = database.read(watcher.read).studies[0]
+    assert (found.state, found.tally) == ("stopped", "9 of 10 done")
+    assert found.command.endswith("--config 'my own.toml'")
+
+
+def test_the_command_names_a_database_that_is_not_the_default(database, monkeypatch):
+    hold(database, join(database, pid=ended_process()))
+    monkeypatch.setenv("NLITUNE_HOME", "elsewhere")
+    assert status(database).command.endswith(f"--storage {database.label}")
+
+
+def test_a_study_with_a_sampler_object_goes_on_from_python_only(project):
+    study = nlitune.optimize(STUDY, sampler=optuna.samplers.RandomSampler(0), trials=1).study
+    study.enqueue_trial({})
+    with closing(open_database()) as database:
+        found = status(database)
+    assert (found.state, found.command) == ("stopped", "")
+    assert "nlitune.optimize" in found.reason
+
+
+def test_an_older_table_of_workers_is_read_as_it_is_and_widened_by_a_worker(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "formats" / "studies-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    with closing(open_database()) as database:
+        found = read_status(database)
+        assert found.states == {"done": 1, "stopped": 1}
+        uuids = json.dumps([each.study.uuid for each in found.studies])
+        with closing(sqlite3.connect(database.url.database)) as plain, plain:
+            row = ("old", "far", 1, "cpu", "home", uuids, 1e11)
+            plain.execute("INSERT INTO nlitune_workers VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        assert read_status(database).states == {"done": 1, "queued": 1}
+        join(database)
+        quiet = [worker.quiet_seconds is None for worker in read_status(database).workers]
+    assert quiet == [True, False]
+
+
+def test_progress_shows_on_a_terminal_and_nowhere_else(database, capsys, monkeypatch):
+    hold(database, join(database))
+    uuids = [status(database).study.uuid]
+    with showing_progress(database, uuids):
+        pass
+    assert capsys.readouterr() == ("", "")
+
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    with showing_progress(database, uuids):
+        assert wait_until(lambda: "8 of 9 done, 1 running" in capsys.readouterr().err)
