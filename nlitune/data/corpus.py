@@ -50,7 +50,13 @@ def load_corpus(dataset: DatasetSpec, home: Home) -> Corpus:
 
     def build() -> tuple[Facts, Arrays]:
         logger.info("Reading the dataset %s", dataset.name)
-        return _encode(read_splits(dataset, home), dataset)
+        splits = read_splits(dataset, home)
+        if len(labels := {pair.label for pair in splits.parts["train"].pairs}) < 2:
+            raise NlituneError(
+                f"{splits.parts['train'].reading.file}: every training pair has the label "
+                f'"{labels.pop()}", and at least two labels are needed.'
+            )
+        return _encode(splits, dataset)
 
     state = [given.state() for given in corpus_inputs(dataset).values()]
     identity = dataset.model_dump(exclude={"substitutions", "language"})

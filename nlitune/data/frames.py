@@ -84,7 +84,7 @@ def _by_split(entries: dict[Any, Any], argument: str) -> dict[str, Any]:
     tables = {}
     for key, table in entries.items():
         if not (split := SPLIT_NAMES.get(str(key).lower())):
-            hint = suggest(str(key), [*SPLITS, *_OPTIONS])
+            hint = suggest(str(key), [*SPLITS, *_OPTIONS - {"premises"}])
             raise NlituneError(f'{argument}: "{key}" is no split or option. {hint} {_FORMS}')
         if split in tables:
             raise NlituneError(f'{argument} has two {split} splits. Remove "{key}" or the other.')

@@ -176,11 +176,6 @@ def _label_names(parts: dict[str, PairFile], heading: str) -> tuple[str, ...]:
     # A small file's rare label may by chance fall outside the training split.
     same_file = [part for part in parts.values() if part.reading is train.reading]
     names = in_order({pair.label for part in same_file for pair in part.pairs})
-    if len({pair.label for pair in train.pairs}) < 2:
-        raise NlituneError(
-            f'{train.reading.file}: every training pair has the label "{train.pairs[0].label}", '
-            "and at least two labels are needed."
-        )
     for part in parts.values():
         for pair in part.pairs:
             if pair.label not in names:

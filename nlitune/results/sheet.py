@@ -118,12 +118,10 @@ class Sheet:
 
 def read_sheet(source: Source, known: Collection[str], required: Sequence[str]) -> Sheet:
     """A file's or a DataFrame's cells as text. `known` headings may be spelt in other ways."""
-    is_frame = isinstance(source, pd.DataFrame)
-    file = InputFile(Path("The DataFrame" if is_frame else source))
-    reading = _SheetReading(
-        file, unit="row" if is_frame else "line", known=known, required=required
-    )
-    if is_frame:
+    path = "The DataFrame" if isinstance(source, pd.DataFrame) else source
+    reading = _SheetReading(InputFile(Path(path)), known=known, required=required)
+    if isinstance(source, pd.DataFrame):
+        reading.unit = "row"
         cells = source.iloc[:, reading.adopt(list(map(str, source)), 0)].reset_index(drop=True)
     else:
         rows = dict(read_table(reading))
@@ -131,7 +129,7 @@ def read_sheet(source: Source, known: Collection[str], required: Sequence[str]) 
     reading.log_warnings()
     text = cells.astype(str).mask(cells.isna().to_numpy(), "").set_axis(reading.headings, axis=1)
     stripped = {name: column.str.strip() for name, column in text.items()}
-    return Sheet(str(file), pd.DataFrame(stripped), reading.unit)
+    return Sheet(str(reading.file), pd.DataFrame(stripped), reading.unit)
 
 
 @dataclass

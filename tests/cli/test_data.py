@@ -1,12 +1,19 @@
 import json
+import os
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
+import nlitune
 from nlitune.cli.data import app
+from nlitune.data.corpus import load_corpus
 from nlitune.errors import NlituneError
+from nlitune.home import Home
+from nlitune.specs.loading import load_catalog
 from tests.data.forms import NAMES, save, table, text_vectors
 from tests.data.server import serving
 
@@ -66,6 +73,24 @@ def test_the_printed_substitutions_raise_the_coverage():
     assert report("inspect", "mine", "--embedding", "v.vec")["coverage"]["tokens"] == 16 / 18
 
 
+def test_a_dataset_too_small_to_train_on_can_be_inspected():
+    save(CONFIG.replace('split_column = "part"', ""), "nlitune.toml")
+    save(table([("a", "b", label) for label in "xyz"]), "pairs.csv")
+    assert report("inspect", "mine")["labels"] == {"x": 1, "y": 1, "z": 1}
+    with pytest.raises(NlituneError, match="at least two labels"):
+        load_corpus(load_catalog().datasets["mine"], Home.locate())
+
+
+def test_any_script_is_printed_whatever_the_locale():
+    save(table([("개가 달린다", "ação", "예")]), "pairs.csv")
+    root = str(Path(nlitune.__file__).parents[1])
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "nlitune", "data", "inspect", "pairs.csv"],
+        env=os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONPATH": root},
+    )
+    assert "개가 달린다 / ação / 예" in printed.decode()
+
+
 def test_vectors():
     found = report("vectors", "v.vec")
     assert (found["words"], found["dimension"], found["mean_length"]) == (4, 2, 5)
@@ -92,6 +117,7 @@ def test_fetch_prints_where_the_file_is(monkeypatch):
         (["inspect", "pairs.csv", "--text", "words"], "--text: .*'letters'"),
         (["inspect", "pairs.csv", "--columns", "a,b"], "--columns takes"),
         (["vectors", "trained"], "--dataset"),
+        (["inspect", "mine", "--embedding", "minilm"], "holds no word vectors"),
         (["fetch", "mien"], 'Did you mean "mine"'),
     ],
 )
@@ -108,6 +134,8 @@ def test_a_mistake_is_explained(arguments, message):
         ("none-is-text.csv", (3, 2, 0)),
         ("excel-pt.csv", (3, 2, 0)),
         ("ragged.tsv", (3, 3, 0)),
+        ("korean.tsv", (2, 2, 0)),
+        ("old-fasttext.bin", (3, 4)),
         ("shifted.csv", "line 3"),
         ("spaced-token.txt", (4, 3)),
         ("blank-token.vec", (4, 3)),

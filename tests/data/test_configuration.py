@@ -21,6 +21,12 @@ def test_a_users_file_replaces_the_built_in_splits_and_the_reverse():
     assert (datasets["assin2"].dev.path, datasets["assin2"].dev.url) == (Path.cwd() / "a.zip", None)
 
 
+@pytest.mark.parametrize("language", ["EN", "En", "en_GB"])
+def test_a_language_is_found_in_any_case(language):
+    glove = catalog_of("").embeddings["glove"]
+    assert glove.source(language) == glove.files["en"]
+
+
 def test_one_language_is_overridden_and_the_other_kept():
     glove = catalog_of('[embeddings.glove]\nen = "g.txt"').embeddings["glove"]
     assert (glove.source("en").path, glove.source("en").member) == (Path.cwd() / "g.txt", None)

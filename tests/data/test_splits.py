@@ -116,7 +116,6 @@ def test_a_rare_label_of_its_own_is_kept_and_reported():
     [
         ("", {"train": table(ROWS), "dev": labelled(0, 1)}, 'dev, line 2: label "0" is not one of'),
         ('labels = { 0 = "a", 1 = "b" }', {"file": labelled(0, 1, 2, 2, 2)}, 'line 4: label "2"'),
-        ("", {"file": labelled(*"aaaaa")}, "at least two labels"),
         ("", {"file": labelled(*range(200))}, "200 different values"),
         ("", {"file": labelled(-1, -1)}, "each of its pairs has no label"),
         ("", {"file": labelled("a", "b")}, "too few pairs"),

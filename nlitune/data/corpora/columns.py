@@ -118,9 +118,9 @@ class PairReading(Reading):
             return f'there is no column "{name}" for the {role}. {suggest(str(name), shown)}'
         listed = ", ".join(f'"{name}"' for name in shown[:12])
         return (
-            f"no column is recognised as the {role} among {listed}. Name the columns in "
-            'nlitune.toml, as in columns = { premise = "a", hypothesis = "b", label = "y" }, or '
-            "number them from 1 if there is no header."
+            f"no column is recognised as the {role} among {listed}. Call the columns premise, "
+            'hypothesis and label, or set the dataset\'s columns = { premise = "a", '
+            'hypothesis = "b", label = "y" }, with numbers from 1 if there is no header.'
         )
 
 
