@@ -21,6 +21,7 @@ from nlitune.training.engine import (
     Epoch,
     Poll,
     QueuedEngine,
+    State,
     TrialStart,
     Weights,
 )
@@ -43,7 +44,6 @@ class _Blocking:
     def __init__(self, task: Task, engine: Engine) -> None:
         self._dev, self._engine = task.data.dev, engine
         self._best: dict[int, Weights] = {}
-        self.state = engine.state
 
     def ready(self, epoch: int) -> bool:
         return True
@@ -63,6 +63,9 @@ class _Blocking:
 
     def best_weights(self, key: int) -> Weights:
         return self._best.pop(key)
+
+    def state(self, key: int) -> State:
+        return self._engine.state(key)
 
     def remove(self, key: int) -> None:
         self._best.pop(key, None)
@@ -137,8 +140,9 @@ class Cohort:
 
     def remove(self, member: TrialProgress) -> None:
         if self.is_between_epochs:
-            self._copy([member])
-        elif member.trainer is self:
+            with self._deferring_errors():
+                self._copy([member])
+        if member.trainer is self:  # it repeats its last epochs alone, if its tensors are asked for
             member.trainer = Cohort(self._task, self._backend, [member])
         self.members.remove(member)
         del self._sizes[member.key]
@@ -157,13 +161,14 @@ class Cohort:
 
     def _start(self) -> QueuedEngine:
         self._backend.activate()
-        if self._engine is None:
-            starts = {m.key: TrialStart(m.parameters, m.copy.state) for m in self.members}
-            engine = self._backend.start(self._task, starts)
-            is_queued = isinstance(engine, QueuedEngine)
-            self._engine = engine if is_queued else _Blocking(self._task, engine)
-            self._trained, self._copied_at = self.members[0].copy.epochs, time.perf_counter()
-        return self._engine
+        if self._engine:
+            return self._engine
+        starts = {m.key: TrialStart(m.parameters, m.copy.state) for m in self.members}
+        engine = self._backend.start(self._task, starts)
+        queued = engine if isinstance(engine, QueuedEngine) else _Blocking(self._task, engine)
+        self._engine, self._trained = queued, self.members[0].copy.epochs
+        self._copied_at = time.perf_counter()
+        return queued
 
     def _catch_up(self, poll: Poll) -> None:
         self._start()

@@ -13,6 +13,9 @@ import torch
 
 pytest.importorskip("triton")
 
+import triton
+import triton.language as tl
+
 from nlitune.models.dropout import draw_keep
 from nlitune.results.loading import load_results
 from nlitune.training.cohort import Cohort
@@ -42,6 +45,18 @@ POINTS = [
 def interpreter():
     with kernels.interpreted():
         yield
+
+
+@triton.jit
+def shift(numbers, distance):
+    at = numbers + tl.program_id(0)
+    tl.store(at, tl.load(at + distance))
+
+
+@pytest.mark.parametrize(("distance", "complaint"), [(1, "a race"), (3, "out of bounds")])
+def test_the_interpreter_is_as_strict_as_a_gpu(interpreter, distance, complaint):
+    with pytest.raises(Exception, match=complaint):
+        shift[(2,)](torch.zeros(4), distance)
 
 
 def assert_same_epoch(task, points, settings):

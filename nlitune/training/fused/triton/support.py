@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from nlitune.data.encoded import EncodedSplit, TokenIds
+from nlitune.specs.spec import Parameters
 from nlitune.training.engine import Engine, State, TrialStart, Weights
 from nlitune.training.reference import ReferenceEngine
 from nlitune.training.task import Task
@@ -58,7 +59,8 @@ def find_obstacle(task: Task, settings: Settings) -> str | None:
     major, minor = torch.cuda.get_device_capability(device)
     if major < 8:
         return f"it needs compute capability 8.0, and this GPU has {major}.{minor}"
-    kernels = settings, task.model.import_path, task.data.vectors.shape[1], task.data.label_names
+    width, classes = task.data.vectors.shape[1], len(task.data.label_names)
+    kernels = settings, task.model.import_path, width, classes
     if kernels not in _verdicts:
         logger.info("Checking the Triton kernels for %s on %s.", task.model.name, device)
         try:
@@ -78,7 +80,9 @@ def compare(task: Task, settings: Settings) -> str | None:
 
     task = _with_random_pairs(task)
     for sizes in ((10, settings.narrow_units), (10, 80)):
-        points = [{"hidden_size": size, "dropout": 0.3, "l2": 1e-3} for size in sizes]
+        points: list[Parameters] = [
+            {"hidden_size": size, "dropout": 0.3, "l2": 1e-3} for size in sizes
+        ]
         starts = {
             key: TrialStart(point, State(task.build(point).state_dict()))
             for key, point in enumerate(points)
@@ -120,7 +124,7 @@ def _two_steps(
 
     for epoch in (1, 2):
         engine.train(epoch, lambda: None)
-    results = {}
+    results: dict[tuple[str, object], torch.Tensor] = {}
     for key, scores in engine.predict(task.data.dev, lambda: None).items():
         state, size = engine.state(key), starts[key].parameters["hidden_size"]
         results["scores", size] = torch.from_numpy(scores)

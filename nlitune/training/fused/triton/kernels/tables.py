@@ -1,12 +1,14 @@
 """Reading the tables, and the names that the kernels' signatures use."""
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 from triton.language import constexpr
 
-Pointer = tl.tensor
-Int = tl.tensor
-Block = tl.tensor
+Pointer: TypeAlias = tl.tensor
+Int: TypeAlias = tl.tensor
+Block: TypeAlias = tl.tensor
 
 
 @triton.jit
