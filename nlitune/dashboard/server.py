@@ -94,7 +94,10 @@ def open_dashboard(
         database.patience = OUTAGE_SECONDS
         optuna_storage = database.optuna_storage()
         stack.callback(optuna_storage.engine.dispose)
-        app = application(database, optuna_storage, Watcher(config))
+        watcher = Watcher(config)
+        with suppress(NlituneError):  # the pages will say what is wrong
+            database.read(watcher.read)  # now, so that the first page is as quick as the rest
+        app = application(database, optuna_storage, watcher)
         server.set_app(guarded(app, host=host, writable=writable))
         yield server
 

@@ -19,7 +19,7 @@ from nlitune.storage.cells import CLAIM_ATTRIBUTES, Cell, CellState, is_complete
 from nlitune.storage.database import Database
 from nlitune.storage.leases import Worker, read_workers
 from nlitune.storage.optuna_tables import read_parameters
-from nlitune.storage.polling import count_trials
+from nlitune.storage.polling import read_marks
 from nlitune.storage.studies import Study, read_by_uuid, read_studies
 from nlitune.storage.url import label, storage_url
 
@@ -259,12 +259,12 @@ class Status:
 
 
 class Watcher:
-    """Reads the status again and again, but the cells of a complete study only once."""
+    """Reads the status again and again, but only the cells of the studies that have changed."""
 
     def __init__(self, config: str | os.PathLike[str] | None = None) -> None:
         """`config` is the file that the user named, for the commands that go on."""
         self._options = ["--config", os.fspath(config)] if config else []
-        self._complete: dict[tuple[int, str, int, int], list[CellStatus]] = {}
+        self._known: dict[int, tuple[object, list[CellStatus], bool]] = {}
 
     def read(self, connection: Connection, uuids: Collection[str] | None = None) -> Status:
         """The status of the studies with these UUIDs, or of all."""
@@ -301,21 +301,20 @@ class Watcher:
         if (database := label(connection.engine.url)) != label(storage_url(None)):
             options = [*options, "--storage", database]
 
-        trials = count_trials(connection)
-        keys = {s.id: (s.id, s.uuid, s.planned, trials.get(s.id, 0)) for s in studies}
-        changing = [study for study in studies if keys[study.id] not in self._complete]
-        cells = read_cells(connection, changing, _ATTRIBUTES)
+        trials = read_marks(connection, [study.id for study in studies])
+        marks = {
+            s.id: (s.uuid, s.planned, trials[s.id], {w.lease.id for w in crews[s.uuid]} & live)
+            for s in studies
+        }
+        known = dict(self._known)  # other threads share it
+        changed = [s for s in studies if s.id not in known or known[s.id][0] != marks[s.id]]
+        cells = read_cells(connection, changed, _ATTRIBUTES)
         points = read_parameters(connection, list(cells))
-        found = []
-        for study in studies:
-            if study.id in cells:
-                described = [_describe(study, cell, live, points) for cell in cells[study.id]]
-                if complete := is_complete(study, cells[study.id]):
-                    self._complete[keys[study.id]] = described
-            else:
-                described, complete = self._complete[keys[study.id]], True
-            found.append(StudyStatus(study, described, complete, crews[study.uuid], options))
-        return found
+        for study in changed:
+            described = [_describe(study, cell, live, points) for cell in cells[study.id]]
+            known[study.id] = marks[study.id], described, is_complete(study, cells[study.id])
+        self._known = known
+        return [StudyStatus(s, *known[s.id][1:], crews[s.uuid], options) for s in studies]
 
 
 def read_status(database: Database, uuids: Collection[str] | None = None) -> Status:

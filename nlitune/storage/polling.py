@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import Any
 
 import sqlalchemy as sql
 from optuna.storages import RDBStorage
@@ -12,10 +13,21 @@ from sqlalchemy import Connection, orm
 _Trial, _Report = models.TrialModel, models.TrialIntermediateValueModel
 
 
-def count_trials(connection: Connection) -> dict[int, int]:
-    """How many trials each study has, by its id."""
-    query = sql.select(_Trial.study_id, sql.func.count()).group_by(_Trial.study_id)
-    return {study or 0: trials for study, trials in connection.execute(query)}
+def read_marks(connection: Connection, study_ids: Collection[int]) -> dict[int, set[object]]:
+    """For each study, a value that changes when a trial is added, claimed, trained on or ended."""
+    attribute = models.TrialUserAttributeModel
+    telling = attribute.key.in_(["worker", "epochs", "failures"])
+    query = (
+        sql.select(_Trial.study_id, _Trial.state, sql.func.count())
+        .add_columns(sql.func.aggregate_strings(attribute.value_json, " "))
+        .outerjoin(attribute, (attribute.trial_id == _Trial.trial_id) & telling)
+        .where(_Trial.study_id.in_(study_ids))
+        .group_by(_Trial.study_id, _Trial.state)
+    )
+    marks: dict[Any, set[object]] = defaultdict(set)
+    for row in connection.execute(query):
+        marks[row.study_id].add(tuple(row))
+    return marks
 
 
 def read_outlines(

@@ -66,10 +66,18 @@ def interrupt_all(connection):
     connection.execute(TABLES["trials"].update().values(state="RUNNING"))
 
 
-def measure(name, path):
+def train_on(connection):
+    """Give every cell a further epoch."""
+    table = TABLES["trial_user_attributes"]
+    further = sql.cast(sql.cast(table.c.value_json, sql.Integer) + 1, sql.Text)
+    connection.execute(table.update().where(table.c.key == "epochs").values(value_json=further))
+
+
+def measure(name, path, between=lambda: None):
     with serving() as server:
         times = []
         for _ in range(6):
+            between()
             wall, cpu = time.perf_counter(), time.process_time()
             status, page = ask(server, path)
             assert status == 200, page
@@ -103,6 +111,8 @@ def main():
         met.append(measure(f"one of them with {EPOCHS:,} epochs", "/nlitune/matrix?open=1"))
         database.write(interrupt_all)
         met.append(measure(f"all {STUDIES * CELLS:,} cells unfinished", "/nlitune/matrix"))
+        moving = "each with a new epoch at every refresh"
+        met.append(measure(moving, "/nlitune/matrix", lambda: database.write(train_on)))
     return not all(met)
 
 

@@ -121,6 +121,23 @@ def test_a_watcher_sees_a_complete_study_open_again(database):
     assert found.command.endswith("--config 'my own.toml'")
 
 
+def test_a_watcher_sees_each_epoch_each_new_holder_and_each_death(database):
+    watcher, first, second = Watcher(), join(database), join(database)
+
+    def seen():
+        found = database.read(watcher.read).studies[0]
+        return found.workers, found.epoch
+
+    hold(database, first)
+    assert seen() == ({first.id}, 3)
+    database.write(set_attributes, {1: {"epochs": 4}})
+    assert seen() == ({first.id}, 4)
+    database.write(set_attributes, {1: {"worker": second.id}})
+    assert seen() == ({second.id}, 4)
+    database.write(depart, second.id)
+    assert seen() == (set(), 0)
+
+
 def test_the_command_names_a_database_that_is_not_the_default(database, monkeypatch):
     hold(database, join(database, pid=ended_process()))
     monkeypatch.setenv("NLITUNE_HOME", "elsewhere")
