@@ -22,7 +22,7 @@ def compare(
     studies: Studies = None,
     style: Format = Style.TABLE,
     from_csv: Annotated[
-        Path | None, Option(help="Recorded trials, as for `analyze`, in place of a database.")
+        list[Path] | None, Option(help="Recorded trials, as for `analyze`. May be repeated.")
     ] = None,
     plot: Annotated[
         Path | None, Option(help="Draw accuracy against cost in this HTML file.")

@@ -3,7 +3,8 @@
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -13,13 +14,15 @@ import pandas as pd
 
 from nlitune import phrases
 from nlitune.analysis.baselines import holm
-from nlitune.analysis.setups import FAMILY, Setup, split_setups, tidy
+from nlitune.analysis.setups import CELL, FAMILY, Setup, split_setups, tidy
 from nlitune.errors import NlituneError
 from nlitune.evaluation.display import Table, Tabulated, mean_and_sd, p_value, points, span
 from nlitune.evaluation.statistics import LEVEL, PackedAnswers, paired_test
 from nlitune.results.loading import load_results
 from nlitune.results.reading import read_results, select_results
 from nlitune.results.tables import Results
+
+StrPath = str | os.PathLike[str]
 
 ENTRY_COLUMNS = [
     *("dataset", "system", "model", "embedding", "study", "point", "confirmed", "seeds"),
@@ -124,25 +127,25 @@ class Comparison(Tabulated):
 def compare(
     studies: str | Iterable[str | optuna.Study] | None = None,
     *,
-    from_csv: str | os.PathLike[str] | None = None,
+    from_csv: StrPath | Sequence[StrPath] | None = None,
     storage: str | None = None,
-    config: str | os.PathLike[str] | None = None,
+    config: StrPath | None = None,
 ) -> Comparison:
     """Set the winners of some studies side by side, and test their differences. Trains nothing.
 
     Args:
         studies: Names, globs or groups; the default is every study. What `confirm` has trained
             for their winners is found without being named.
-        from_csv: Read recorded trials, as `analyze` does, instead of a database.
+        from_csv: One or more files or folders of recorded trials, in place of a database.
         storage: The database's URL. The default is $NLITUNE_STORAGE, else the local SQLite file.
         config: The TOML file that defines the groups, if it is not the default one.
     """
     if studies is not None and not isinstance(studies, str):
         studies = [each if isinstance(each, str) else each.study_name for each in studies]
-    if from_csv is None:
+    if not from_csv:
         results = load_results(storage=storage, config=config, curves=False)
     else:
-        results = read_results(from_csv)
+        results = _read_all([from_csv] if isinstance(from_csv, str | os.PathLike) else from_csv)
     trials = results.trials
     chosen = trials.index.isin(select_results(results, studies, config).trials.index)
     comparison = leaderboard(replace(results, trials=trials[chosen | (trials["confirms"] != "")]))
@@ -154,14 +157,33 @@ def compare(
     return comparison
 
 
-def leaderboard(results: Results) -> Comparison:
-    """An entry for each search that has a winner, and the tests between the entries."""
-    packed = PackedAnswers(results.predictions)
-    rows = list(_entries(results.trials, packed))
-    entries = pd.DataFrame(rows, columns=[*ENTRY_COLUMNS, "setup", "test_set", "answers"])
-    if rows:
-        entries["dataset"] = _columns(entries)
-        entries["system"] = _systems(entries)
+def _read_all(sources: Sequence[StrPath]) -> Results:
+    parts = [read_results(source) for source in sources]
+    studies = Counter(name for part in parts for name in part.trials["study"].unique())
+    if twice := [name for name, count in studies.items() if count > 1]:
+        raise NlituneError(f'The study "{twice[0]}" is in two of the files. Leave one out.')
+    answers = [part.predictions for part in parts if part.predictions is not None]
+    trials = pd.concat([part.trials for part in parts], ignore_index=True)
+    return Results(trials, predictions=pd.concat(answers) if answers else None)
+
+
+def leaderboard(results: Results, setups: Sequence[Setup] | None = None) -> Comparison:
+    """An entry for each search that has a winner, and the tests between the entries.
+
+    `setups` are those of `results`, if the caller has split them already.
+    """
+    trials, packed = results.trials, PackedAnswers(results.predictions)
+    repeats = trials[trials["confirms"] != ""] if "confirms" in trials else trials[:0]
+    if len(repeats):
+        repeats = tidy(repeats).query("confirms != '' and premises != 0 and state == 'COMPLETE'")
+    if setups is None:
+        setups = split_setups(trials) if len(trials) else []
+    found = [_entries(setup, repeats, packed) for setup in setups if len(setup.ranked)]
+    if not found:
+        return Comparison(*(pd.DataFrame(columns=c) for c in (ENTRY_COLUMNS, DIFFERENCE_COLUMNS)))
+    entries = pd.concat(found, ignore_index=True)
+    entries["dataset"] = _columns(entries)
+    entries["system"] = _systems(entries)
     entries = entries.sort_values(["dataset", "test_accuracy"], ascending=[True, False])
     tested = entries.dropna(subset="answers")
     differences = pd.DataFrame(
@@ -177,44 +199,40 @@ def leaderboard(results: Results) -> Comparison:
     return Comparison(entries[ENTRY_COLUMNS].reset_index(drop=True), differences)
 
 
-def _entries(trials: pd.DataFrame, packed: PackedAnswers) -> Iterator[dict[str, Any]]:
-    rows = tidy(trials)
-    if (rows["confirms"] != "").all():
-        return
-    repeats = rows.query("confirms != '' and premises != 0 and state == 'COMPLETE'")
-    for setup in split_setups(trials):
-        for _, search in setup.trials.groupby(FAMILY):
-            if not (found := _runs(replace(setup, trials=search), repeats)):
-                continue
-            winner, runs = found
-            yield winner[[*FAMILY, "study", "point"]].to_dict() | {
-                "confirmed": runs["confirms"].iloc[0] != "",
-                "seeds": len(runs),
-                **runs[["test_accuracy", "test_f1", "dev_loss", "seconds", "weights"]].mean(),
-                **runs[["test_accuracy", "test_f1"]].std().add_suffix("_sd"),
-                "trials": len(search),
-                "epochs": search["epochs"].sum(min_count=1),
-                "search_seconds": search["seconds"].sum(min_count=1),
-                "setup": setup.name,
-                "test_set": packed.test_set(winner["stored_in"]) or f"{winner['test_pairs']:.0f}:",
-                "answers": packed.of(runs["stored_in"], runs["trial"]),
-            }
+def _entries(setup: Setup, repeats: pd.DataFrame, packed: PackedAnswers) -> pd.DataFrame:
+    runs = _runs(setup, repeats).groupby(FAMILY)
+    searches = setup.trials.groupby(FAMILY)
+    entries = runs[["study", "point", "confirmed", "stored_in", "test_pairs"]].first()
+    entries = entries.assign(
+        **runs[["test_accuracy", "test_f1", "dev_loss", "seconds", "weights"]].mean(),
+        **runs[["test_accuracy", "test_f1"]].std().add_suffix("_sd"),
+        seeds=runs.size(),
+        trials=searches.size(),
+        epochs=searches["epochs"].sum(min_count=1),
+        search_seconds=searches["seconds"].sum(min_count=1),
+        setup=setup.name,
+        answers=list(map(packed.of, runs["stored_in"].agg(list), runs["trial"].agg(list))),
+        test_set=list(map(packed.test_set, entries["stored_in"], entries["test_pairs"])),
+    )
+    return entries.reset_index()
 
 
-def _runs(search: Setup, repeats: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame] | None:
-    """A search's winner, and the trials whose scores stand for it: one for each seed."""
-    finished = search.finished.dropna(subset="dev_score").sort_values("dev_score", kind="stable")
-    if finished.empty:
-        return None
-    runs = finished.drop_duplicates("seed")
-    fresh = repeats[~repeats["seed"].isin(runs["seed"])]
-    for at in runs.index if len(fresh) else ():
-        if len(confirmed := fresh.merge(runs.loc[[at], _SAME_TRAINING])):
-            return runs.loc[at], confirmed.drop_duplicates("seed")
+def _runs(setup: Setup, repeats: pd.DataFrame) -> pd.DataFrame:
+    """The trials whose scores stand for each search, one for each seed, under its study's name."""
+    finished = setup.finished.dropna(subset="dev_score").sort_values("dev_score", kind="stable")
+    runs = winners = finished.drop_duplicates([*FAMILY, "seed"])
     # The seeds of a grid share their cells, and choose one together. A sampler's share none.
-    if search.sampler == "grid" and len(runs) > 1:
-        runs = finished[finished["point"] == search.ranked["point"].iloc[0]].drop_duplicates("seed")
-    return runs.iloc[0], runs
+    if setup.sampler == "grid" and winners.duplicated(FAMILY).any():
+        chosen = setup.ranked.drop_duplicates(FAMILY)[CELL]
+        runs = finished.merge(chosen).drop_duplicates([*FAMILY, "seed"])
+    if len(repeats):
+        fresh = repeats[~repeats["seed"].isin(winners["seed"])].drop(columns="study")
+        confirmed = winners[["study", *_SAME_TRAINING]].merge(fresh)
+        best = confirmed.drop_duplicates(FAMILY)["study"]
+        confirmed = confirmed[confirmed["study"].isin(best)].drop_duplicates([*FAMILY, "seed"])
+        others = ~runs.set_index(FAMILY).index.isin(confirmed.set_index(FAMILY).index)
+        runs = pd.concat([confirmed, runs[others]], ignore_index=True)
+    return runs.assign(confirmed=runs["confirms"] != "")
 
 
 def _columns(entries: pd.DataFrame) -> list[str]:

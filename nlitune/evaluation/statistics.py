@@ -76,9 +76,9 @@ class PackedAnswers:
         sizes = set(map(len, right))
         return Answers(np.array(right)) if len(sizes) == 1 and sizes != {1} else None
 
-    def test_set(self, study: str) -> str | None:
+    def test_set(self, study: str, pairs: float) -> str:
         """What tells test sets apart: their size, and which pairs have the majority class."""
-        return self._flags.get((study, "majority"))
+        return self._flags.get((study, "majority"), f"{pairs:.0f}:")
 
 
 @dataclass(frozen=True)

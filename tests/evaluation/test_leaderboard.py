@@ -8,6 +8,7 @@ import nlitune
 from nlitune.evaluation.leaderboard import leaderboard
 from nlitune.results.tables import Results, pack_flags
 from nlitune.spreadsheet import write_csv
+from nlitune.storage.connecting import open_database
 
 PAIRS = 2000
 
@@ -120,3 +121,10 @@ def test_recorded_trials_with_awkward_names(tmp_path, nlitune_cli, compiles):
     assert "Seconds of search" in (tmp_path / "cost.html").read_text("utf-8")
     with pytest.raises(nlitune.NlituneError, match="nothing to compare"):
         nlitune.compare("*.c.*", from_csv=".")
+    assert "in two of the files" in nlitune_cli(*command, "--from-csv", "trials.csv").err
+
+
+def test_an_empty_database_has_nothing_to_compare():
+    open_database(None, create=True).close()
+    with pytest.raises(nlitune.NlituneError, match="nothing to compare"):
+        nlitune.compare()
