@@ -9,7 +9,7 @@ import nlitune
 
 SOURCE = Path(nlitune.__file__).parent
 FLOW = ["specs", "data", "models", "training", "storage", "search", "results", "workers"]
-FLOW += ["serving", "analysis", "evaluation", "report", "dashboard", "cli"]
+FLOW += ["housekeeping", "serving", "analysis", "evaluation", "report", "dashboard", "cli"]
 FORBIDDEN = {
     "specs": {"torch", "optuna"},
     "data": {"torch", "optuna"},

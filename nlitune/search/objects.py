@@ -38,7 +38,9 @@ class SearchObjects:
         return _unpack, (cloudpickle.dumps((self.sampler, self.pruner)),)
 
 
-def split_choice(kind: str, given: Any, base: type) -> tuple[str | None, Any]:
+def split_choice(
+    kind: str, given: Any, base: type[BaseSampler | BasePruner]
+) -> tuple[str | None, Any]:
     """An argument as the word for a study's name, and as an object if it is one."""
     if isinstance(given, base):
         return label_of(given), given

@@ -1,7 +1,7 @@
 """One study's sampler and pruner, whichever they are, behind one interface."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import optuna
 from optuna.exceptions import ExperimentalWarning
@@ -18,7 +18,7 @@ from nlitune.specs.study import StudySpec
 from nlitune.specs.suffixes import PRUNERS, SAMPLERS
 from nlitune.storage.optuna_tables import Attributes
 
-_BY_NAME = {
+_BY_NAME: dict[str, Callable[..., optuna.samplers.BaseSampler]] = {
     "gp": optuna.samplers.GPSampler,
     "cmaes": optuna.samplers.CmaEsSampler,
     "qmc": lambda seed: optuna.samplers.QMCSampler(scramble=True, seed=seed),
