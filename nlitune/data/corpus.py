@@ -66,7 +66,12 @@ def load_corpus(dataset: DatasetSpec, home: Home) -> Corpus:
 
 def count_leaks(dataset: DatasetSpec, home: Home) -> dict[str, int]:
     """How many dev pairs, and how many test pairs, occur in training in either order."""
-    corpus = load_corpus(dataset.model_copy(update={"premises": True}), home)
+    try:
+        corpus = load_corpus(dataset.model_copy(update={"premises": True}), home)
+    except NlituneError:  # the text rule may find no word, which a transformer does not mind
+        corpus = load_corpus(
+            dataset.model_copy(update={"premises": True, "text": "tokenized"}), home
+        )
     leaks = [leak for leak in find_leaks(corpus.splits) if leak.source == "train"]
     return {"dev": 0, "test": 0} | {leak.split: leak.same + leak.swapped for leak in leaks}
 

@@ -171,3 +171,9 @@ def test_common_labels_that_differ_only_in_punctuation_are_announced():
     assert '"not entailment" and "not_entailment" differ only in punctuation' in warning
     merged = splits('labels = { "not entailment" = "not_entailment" }', file=labelled(*labels))
     assert (len(merged.label_names), merged.warnings) == (4, [])
+
+
+def test_leaks_are_counted_in_a_corpus_with_no_letters():
+    rows = [("1 + 1", "2", "yes"), ("1 + 2", "2", "no")]
+    splits(train=table(rows), dev=table(rows[:1]), test=table([("2 + 2", "4", "yes")]))
+    assert count_leaks(load_catalog().datasets["mine"], Home.locate()) == {"dev": 1, "test": 0}
