@@ -101,21 +101,18 @@ def _extensions(studies: Sequence[StudyStatus]) -> Iterator[str]:
     """For each kind of finished grid, how to widen it past each dataset's winner."""
     kinds = defaultdict(list)
     for study in studies:
-        spec = study.study.settings
-        if study.is_complete and spec.sampler == "grid":
-            kinds[spec.fingerprint, spec.pruner, spec.tag, spec.precision].append(
-                (study.best, spec)
-            )
+        spec, best = study.study.settings, study.best
+        if best and study.is_complete and spec.sampler == "grid":
+            kinds[spec.fingerprint, spec.pruner, spec.tag, spec.precision].append((best, spec))
     for alike in kinds.values():
-        worst_first = sorted(alike, key=lambda both: -both[0].dev_loss)
         winners = {
             spec.dataset: (spec.base_name, best.parameters, spec.space.grid())
-            for best, spec in worst_first
+            for best, spec in sorted(alike, key=lambda both: -(both[0].dev_loss or 0))
         }
         like, seeds = alike[0][1], {spec.seed for _, spec in alike}
-        options = {"protocol": like.protocol.name, "pruner": like.pruner, "tag": like.tag}
-        options |= {"precision": like.precision}
-        options |= {"max-epochs": like.protocol.max_epochs, "seed": min(seeds), "seeds": len(seeds)}
+        options = like.model_dump(include={"pruner", "tag", "precision"})
+        options |= {"protocol": like.protocol.name, "max-epochs": like.protocol.max_epochs}
+        options |= {"seed": min(seeds), "seeds": len(seeds)}
         if text := advice.wider_grid(
             like.space.name, winners.values(), options, studies[0].options
         ):

@@ -70,7 +70,7 @@ def extension(setup: Setup, where: Sequence[str]) -> str:
     return wider_grid(
         like["space"],
         [("-".join(key), at, grids[*key]) for *key, at in best[[*FAMILY, "exact"]].to_numpy()],
-        like[["protocol", "pruner", "tag", "precision"]].to_dict()
+        like[["pruner", "tag", "precision", "protocol"]].to_dict()
         | {"max-epochs": int(like["max_epochs"]) if pd.notna(like["max_epochs"]) else None}
         | {"seed": seeds.min().max(), "seeds": seeds.nunique().min()},
         where,

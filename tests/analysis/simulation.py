@@ -102,7 +102,8 @@ def realistic(
         difficulty = np.random.default_rng(d).normal(size=pairs)
 
         def answer(system, accuracy, study=study, difficulty=difficulty):
-            order = (difficulty + 0.4 * generator.normal(size=pairs)).argsort().argsort()
+            luck = 0.4 * generator.normal(size=pairs) * (system != "majority")
+            order = (difficulty + luck).argsort().argsort()
             flags.append((study, str(system), pack_flags(order < round(accuracy * pairs))))
 
         answer("majority", 0.5)

@@ -45,7 +45,7 @@ def offer(text):
 
 def test_the_offered_command_extends_the_grid(project, nlitune_cli):
     project.write_text(project.read_text() + SPACE)
-    ran = nlitune_cli("optimize", "--study", "tiny-concat-mini.two.e2.mine", "--seeds", 2)
+    ran = nlitune_cli("optimize", "--study", "tiny-toy-mini.two.e2.mine", "--seeds", 2)
     table, command = offer(nlitune.analyze().summary)
     assert offer(ran.out) == (table, command)
 

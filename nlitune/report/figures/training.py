@@ -41,9 +41,9 @@ def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
                 figure(
                     traces,
                     height=360,
-                    xaxis=axis("Epoch", domain=[0, 0.42], **scale),
+                    xaxis=axis("Epoch", domain=[0, 0.4], **scale),
                     yaxis=axis("Training loss"),
-                    xaxis2=axis("Epoch", domain=[0.58, 1], anchor="y2", **scale),
+                    xaxis2=axis("Epoch", domain=[0.6, 1], anchor="y2", **scale),
                     yaxis2=axis("Dev loss", anchor="x2"),
                 ),
             )

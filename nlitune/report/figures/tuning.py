@@ -119,21 +119,15 @@ def parallel_categories(setup: Setup) -> Panels:
                 "tickfont": {"size": 11},
                 "labelfont": {"size": 11},
             }
-            # Plotly leaves no room for the outer labels by itself.
+            # Plotly leaves 40 pixels for the outer labels. Where the page is narrower, it scrolls.
             left, right = (
-                12 + 7 * factors.iloc[:, side].cat.categories.str.len().max() for side in (0, -1)
+                max(0, 7 * max(map(len, factors.iloc[:, side].cat.categories)) - 34)
+                for side in (0, -1)
             )
-            margin = {"l": max(40, int(left)), "r": max(40, int(right)), "t": 36, "b": 70}
-            yield (
-                f"{dataset}: {_GROUPS[name]} (n = {len(group)})",
-                figure(
-                    [trace],
-                    height=460,
-                    margin=margin,
-                    showlegend=False,
-                    meta={"least_width": 85 * factors.shape[1]},
-                ),
-            )
+            room = {"least_width": left + right + 84 * factors.shape[1] - 20}
+            margin = {"l": left, "r": right, "t": 36, "b": 70}
+            chart = figure([trace], height=460, margin=margin, showlegend=False, meta=room)
+            yield f"{dataset}: {_GROUPS[name]} (n = {len(group)})", chart
 
 
 def variance(table: pd.DataFrame) -> Panels:

@@ -13,7 +13,7 @@ from nlitune.report.findings.finding import CLOSE_ENOUGH, Finding, answer, cauti
 from nlitune.report.findings.wording import MOST_LISTED, listing, pair_name, points, reason
 from nlitune.report.tables import Tables
 
-STRONG, MODERATE = 0.7, 0.4
+MODERATE = 0.4
 RHO_MARGIN = 0.1
 FEWEST_FOR_A_VERDICT = 5  # four cells fall into the same order by chance once in 24 times
 RULE = "the largest learning rate and size"
@@ -108,8 +108,7 @@ def _agreement(row: Any) -> Finding:
     elif row.rho < 0:
         code, verdict = "ranks_opposed", "rank the cells in opposite orders"
     else:
-        degree = "strongly" if row.rho >= STRONG else "partly" if row.rho >= MODERATE else "weakly"
-        code, verdict = "ranks_agree", f"agree {degree}"
+        code, verdict = "ranks_agree", "tend to rank the cells alike"
     text = (
         f"{row.dataset_a} and {row.dataset_b} {verdict}: ρ = {signed(row.rho)} over {row.n} cells"
     )

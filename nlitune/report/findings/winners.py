@@ -1,18 +1,21 @@
 """Findings: which model won, and how far that can be trusted."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
 from nlitune.analysis.baselines import BASELINES
-from nlitune.phrases import count, percent
+from nlitune.evaluation.statistics import LEVEL
+from nlitune.phrases import percent
 from nlitune.report.advice import leak, leak_warning
 from nlitune.report.findings.finding import Finding, answer, caution, detail
 from nlitune.report.findings.wording import by_dataset, each, listing, reason
 from nlitune.report.tables import Tables
 
-LEVEL = 0.05
+_TRIVIAL = {
+    "majority": "the majority class",
+    "hypothesis_only": "a guess from the hypothesis alone",
+}
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
@@ -46,7 +49,7 @@ def findings(tables: Tables) -> Iterator[Finding]:
     rivals = tests[~tests["rival"].isin(BASELINES.values())]
     beaten = ((rivals["p_holm"] < LEVEL) & (rivals["difference"] > 0)).groupby(rivals["dataset"])
     if tally := {dataset: (int(clear.sum()), len(clear)) for dataset, clear in beaten}:
-        text = f"Of the next cells by dev loss, it clearly beats {each(tally, _out_of)}."
+        text = f"The winner clearly beats {each(tally, '{0[0]} of {0[1]} runners-up'.format)}."
         yield detail("rivals", text, beaten=tally)
 
 
@@ -58,19 +61,17 @@ def names(field: pd.DataFrame) -> pd.Series:
 
 def _answer(field: pd.DataFrame, leaders: pd.DataFrame) -> Finding:
     accuracy, models = by_dataset(leaders, "test_accuracy"), by_dataset(leaders, "model")
-    named = leaders.assign(name=names(field))
-    if (label := named["name"]).nunique() == 1:
+    winners = leaders["model"] if field["model"].nunique() > 1 else names(field)[leaders.index]
+    if winners.nunique() == 1:
         verb = "won, with" if len(field) > len(leaders) else "is the only model. It reached"
-        text = f"{label.iloc[0]} {verb} {each(accuracy, percent)}."
+        text = f"{winners.iloc[0]} {verb} {each(accuracy, percent)}."
     else:
-        wins = [f"{r.name} on {r.dataset} ({percent(r.test_accuracy)})" for r in named.itertuples()]
-        lead = "No model won everywhere"
-        if leaders["model"].nunique() == 1:
-            lead = f"{leaders['model'].iloc[0]} won everywhere"
-        text = f"{lead}: {listing(wins)}."
-    label = (
-        "test accuracy" if len(leaders) == 1 else f"mean test accuracy of {len(leaders)} winners"
-    )
+        wins = [
+            f"{name} on {d} ({percent(accuracy[d])})"
+            for name, d in zip(winners, accuracy, strict=True)
+        ]
+        text = f"None won everywhere: {listing(wins)}."
+    label = "test accuracy" + f", the mean of {len(leaders)} winners" * (len(leaders) > 1)
     headline = percent(leaders["test_accuracy"].mean()), label
     return answer("winner", text, headline, models=models, test_accuracy=accuracy)
 
@@ -81,12 +82,6 @@ def _trivial(leaders: pd.DataFrame, tests: pd.DataFrame) -> Iterator[Finding]:
         unclear = tests[(tests["rival"] == name) & (tests["p_holm"] >= LEVEL)]["dataset"]
         level = leaders["dataset"][leaders["test_accuracy"] <= leaders[system] + 1e-6]
         if datasets := sorted({*level, *own[own.isin(unclear)]}):
-            text = (
-                f"The winner does not clearly beat the {name.replace(' ', '-')} baseline on "
-                f"{listing(datasets)}. It may not have learned the task."
-            )
+            text = f"The winner does not clearly beat {_TRIVIAL[system]} on {listing(datasets)}."
+            text += " It may not have learned the task."
             yield caution(f"not_above_{system}", text, datasets=datasets)
-
-
-def _out_of(tally: Any) -> str:
-    return f"{tally[0]} of {count(tally[1], 'cell')}"

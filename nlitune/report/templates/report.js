@@ -1,5 +1,5 @@
 // Figures are made in the light theme's colours, which stand for these of the page.
-const THEMED = { "#ffffff": "paper", "#1c2430": "ink", "#566175": "grey", "#e1e5eb": "line" };
+const THEMED = { "#ffffff": "paper", "#1c2430": "ink", "#566175": "grey", "#e1e5eb": "line", "#0072B2": "blue" };
 const CONFIG = {
   displaylogo: false,
   showSendToCloud: false,
