@@ -15,7 +15,7 @@ def relative_error(found, wanted):
 
 
 def update_error(start, found, wanted):
-    """The relative error of a member's change in weights since `start`.
+    """The relative error of a trial's change in weights since `start`.
 
     The lowest learning rates hardly move the loss, so only this shows that they train at all.
     """

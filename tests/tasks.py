@@ -65,6 +65,3 @@ def fresh_starts(task, points):
         key: TrialStart(point, State(task.build(point).state_dict()))
         for key, point in enumerate(points)
     }
-
-
-fresh_entrants = fresh_starts

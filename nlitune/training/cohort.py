@@ -1,6 +1,6 @@
-"""The cohort loop: members that read the same batches advance one epoch at a time.
+"""The cohort loop: trials that read the same batches advance one epoch at a time.
 
-The engine holds the members' tensors, and they are copied out only when asked for, or when
+The engine holds the trials' tensors, and they are copied out only when asked for, or when
 COPY_SECONDS of training would otherwise be at risk. An engine that raises is thrown away. Its
 successor starts from the last copy and repeats the epochs since, so a curve only ever grows.
 """
@@ -26,14 +26,14 @@ from nlitune.training.engine import (
     Weights,
 )
 from nlitune.training.engines import Backend
-from nlitune.training.member import Copy, TrialProgress
+from nlitune.training.progress import Copy, TrialProgress
 from nlitune.training.scoring import accuracy, mean_loss
 from nlitune.training.task import Task
 
 logger = logging.getLogger(__name__)
 
 FAILURES = (Exception, SystemExit)
-"""What counts against a member. Anything else that is raised interrupts the worker."""
+"""What counts against a trial. Anything else that is raised interrupts the worker."""
 
 COPY_SECONDS = 2.0
 
@@ -73,28 +73,28 @@ class _Blocking:
 
 
 class Cohort:
-    """Members at the same epoch, and the engine that trains them."""
+    """Trials at the same epoch, and the engine that trains them."""
 
-    def __init__(self, task: Task, backend: Backend, members: Iterable[TrialProgress]) -> None:
-        self.members = list(members)
+    def __init__(self, task: Task, backend: Backend, trials: Iterable[TrialProgress]) -> None:
+        self.trials = self.members = list(trials)
         self._task, self._backend = task, backend
         self._engine: QueuedEngine | None = None
         self._trained = 0  # the epochs behind the engine's tensors
         self._queued_at: float | None = None  # when the epoch now on the device began
         self._copied_at = 0.0
         self._error: BaseException | None = None  # for the next `advance` to raise
-        # A member's time is taken to grow with its size; the 1 covers a model with no weights.
+        # A trial's time is taken to grow with its size; the 1 covers a model with no weights.
         self._sizes = {
-            member.key: 1 + sum(map(torch.numel, member.copy.state.weights.values()))
-            for member in self.members
+            trial.key: 1 + sum(map(torch.numel, trial.copy.state.weights.values()))
+            for trial in self.trials
         }
-        for member in self.members:
-            if member.trainer:  # its last cohort broke up with epochs uncopied
-                member.trainer = self
+        for trial in self.trials:
+            if trial.trainer:  # its last cohort broke up with epochs uncopied
+                trial.trainer = self
 
     @property
     def is_between_epochs(self) -> bool:
-        """Whether the engine's tensors are those at the end of the members' curves."""
+        """Whether the engine's tensors are those at the end of the trials' curves."""
         return bool(self._engine) and not self._queued_at and self._trained == self._epochs
 
     def ready(self) -> bool:
@@ -108,7 +108,7 @@ class Cohort:
         return True
 
     def advance(self, poll: Poll) -> None:
-        """Train and evaluate one epoch. If this raises, every member is as it was before."""
+        """Train and evaluate one epoch. If this raises, every trial is as it was before."""
         if error := self._error:
             self._error = None
             raise error
@@ -116,14 +116,14 @@ class Cohort:
         self._catch_up(poll)
         started = self._queued_at or time.perf_counter()
         # An epoch after which nothing was copied was short, so let this one end as well.
-        undisturbed = started + COPY_SECONDS * bool(self.members[0].trainer)
+        undisturbed = started + COPY_SECONDS * bool(self.trials[0].trainer)
         epochs = self._train(lambda: poll() if time.perf_counter() >= undisturbed else None)
         ended = time.perf_counter()
         seconds_for_each_weight = (ended - started) / sum(self._sizes.values())
-        for member in self.members:
-            member.trainer = self
-            member.record(epochs[member.key], self._task.protocol)
-            member.seconds += seconds_for_each_weight * self._sizes[member.key]
+        for trial in self.trials:
+            trial.trainer = self
+            trial.record(epochs[trial.key], self._task.protocol)
+            trial.seconds += seconds_for_each_weight * self._sizes[trial.key]
         with self._deferring_errors():
             if ended - self._copied_at >= COPY_SECONDS:
                 self.copy_out()
@@ -131,25 +131,25 @@ class Cohort:
                 self._keep_best()
 
     def copy_out(self) -> None:
-        """Bring the members' copies up to the end of their curves."""
+        """Bring the trials' copies up to the end of their curves."""
         if not self.is_between_epochs:
             self.close()
             self._catch_up(lambda: None)
-        self._copy(self.members)
+        self._copy(self.trials)
         self._copied_at = time.perf_counter()
 
-    def remove(self, member: TrialProgress) -> None:
+    def remove(self, trial: TrialProgress) -> None:
         if self.is_between_epochs:
             with self._deferring_errors():
-                self._copy([member])
-        if member.trainer is self:  # it repeats its last epochs alone, if its tensors are asked for
-            member.trainer = Cohort(self._task, self._backend, [member])
-        self.members.remove(member)
-        del self._sizes[member.key]
-        if not self.members:
+                self._copy([trial])
+        if trial.trainer is self:  # it repeats its last epochs alone, if its tensors are asked for
+            trial.trainer = Cohort(self._task, self._backend, [trial])
+        self.trials.remove(trial)
+        del self._sizes[trial.key]
+        if not self.trials:
             self.close()
         elif self._engine:
-            self._engine.remove(member.key)
+            self._engine.remove(trial.key)
 
     def close(self) -> None:
         """Free the engine."""
@@ -157,16 +157,16 @@ class Cohort:
 
     @property
     def _epochs(self) -> int:
-        return self.members[0].epochs
+        return self.trials[0].epochs
 
     def _start(self) -> QueuedEngine:
         self._backend.activate()
         if self._engine:
             return self._engine
-        starts = {m.key: TrialStart(m.parameters, m.copy.state) for m in self.members}
+        starts = {t.key: TrialStart(t.parameters, t.copy.state) for t in self.trials}
         engine = self._backend.start(self._task, starts)
         queued = engine if isinstance(engine, QueuedEngine) else _Blocking(self._task, engine)
-        self._engine, self._trained = queued, self.members[0].copy.epochs
+        self._engine, self._trained = queued, self.trials[0].copy.epochs
         self._copied_at = time.perf_counter()
         return queued
 
@@ -184,17 +184,17 @@ class Cohort:
         self._engine, self._trained = engine, self._trained + 1
         return epochs
 
-    def _copy(self, members: list[TrialProgress]) -> None:
+    def _copy(self, trials: list[TrialProgress]) -> None:
         engine, copies = self._start(), {}
-        for member in (member for member in members if member.trainer is self):
-            state, best = engine.state(member.key), member.copy.best_weights
-            if member.best_epoch == member.epochs:
+        for trial in (trial for trial in trials if trial.trainer is self):
+            state, best = engine.state(trial.key), trial.copy.best_weights
+            if trial.best_epoch == trial.epochs:
                 best = state.weights
-            elif member.best_epoch > member.copy.best_epoch:
-                best = engine.best_weights(member.key)
-            copies[member] = Copy(member.epochs, state, member.best_epoch, best)
-        for member, copy in copies.items():  # all or none, so that they restart from one epoch
-            member.copy, member.trainer = copy, None
+            elif trial.best_epoch > trial.copy.best_epoch:
+                best = engine.best_weights(trial.key)
+            copies[trial] = Copy(trial.epochs, state, trial.best_epoch, best)
+        for trial, copy in copies.items():  # all or none, so that they restart from one epoch
+            trial.copy, trial.trainer = copy, None
 
     @contextmanager
     def _deferring_errors(self) -> Iterator[None]:
@@ -205,52 +205,56 @@ class Cohort:
             self.close()
 
     def _keep_best(self) -> None:
-        self._start().keep_best([m.key for m in self.members if m.best_epoch == self._trained])
+        self._start().keep_best([t.key for t in self.trials if t.best_epoch == self._trained])
 
 
 @dataclass(frozen=True)
 class Turn:
-    """What one step of a roster did: a cohort advanced, or a lone member raised and left."""
+    """What one step of a roster did: a cohort advanced, or a lone trial raised and left."""
 
-    members: tuple[TrialProgress, ...]
+    trials: tuple[TrialProgress, ...]
     error: BaseException | None = None
+
+    @property
+    def members(self) -> tuple[TrialProgress, ...]:
+        return self.trials
 
 
 class Roster:
-    """All the members that one worker trains for a study, in cohorts that take turns.
+    """All the trials that one worker trains for a study, in cohorts that take turns.
 
     If the trials are `independent`, so that no pruner or sampler compares them, each cohort goes
-    at its own pace, and narrow members run apart from wide ones where that is quicker.
+    at its own pace, and narrow trials run apart from wide ones where that is quicker.
     """
 
     def __init__(self, task: Task, backend: Backend, *, independent: bool = False) -> None:
         self._task, self._backend, self._independent = task, backend, independent
         self._cohorts: deque[Cohort] = deque()
 
-    def add(self, members: Iterable[TrialProgress]) -> None:
-        """Take members in. Those that agree on their batches and epoch form a cohort."""
+    def add(self, trials: Iterable[TrialProgress]) -> None:
+        """Take trials in. Those that agree on their batches and epoch form a cohort."""
         groups = defaultdict(list)
-        for member in members:
-            protocol = self._task.protocol.overridden_by(member.parameters)
-            apart = self._independent and self._backend.is_narrow(self._task, member.parameters)
-            epochs = member.epochs, member.copy.epochs
+        for trial in trials:
+            protocol = self._task.protocol.overridden_by(trial.parameters)
+            apart = self._independent and self._backend.is_narrow(self._task, trial.parameters)
+            epochs = trial.epochs, trial.copy.epochs
             alike = epochs, protocol.batch_size, protocol.train_embeddings, apart
-            groups[alike].append(member)
+            groups[alike].append(trial)
         self._cohorts.extend(Cohort(self._task, self._backend, group) for group in groups.values())
 
-    def keep(self, members: Iterable[TrialProgress]) -> None:
-        """Let every member but these leave."""
-        staying = set(members)
+    def keep(self, trials: Iterable[TrialProgress]) -> None:
+        """Let every trial but these leave."""
+        staying = set(trials)
         for cohort in list(self._cohorts):
-            for member in [member for member in cohort.members if member not in staying]:
-                cohort.remove(member)
-            if not cohort.members:
+            for trial in [trial for trial in cohort.trials if trial not in staying]:
+                cohort.remove(trial)
+            if not cohort.trials:
                 self._cohorts.remove(cohort)
 
     def ready(self) -> bool:
         """Keep every cohort's next epoch going on the device. True if `step` need not wait.
 
-        Call `keep` first: a member that leaves during an epoch has to repeat its last few.
+        Call `keep` first: a trial that leaves during an epoch has to repeat its last few.
         """
         readiness = [cohort.ready() for cohort in self._cohorts]
         if self._independent and any(readiness):
@@ -262,26 +266,26 @@ class Roster:
         """Advance the next cohort by an epoch.
 
         A cohort that raises is halved and tried again. That fits it into the memory there is,
-        and corners a member that cannot train. To interrupt, `poll` raises something that is
+        and corners a trial that cannot train. To interrupt, `poll` raises something that is
         none of the FAILURES.
         """
         while True:
             while self._cohorts and not self.ready():
                 poll()
                 time.sleep(NAP_SECONDS)
-            members = self._cohorts[0].members
+            trials = self._cohorts[0].trials
             try:
                 self._cohorts[0].advance(poll)
             except FAILURES as error:
                 traceback.clear_frames(error.__traceback__)  # frees the engine's tensors
                 self._cohorts.popleft().close()
-                if len(members) == 1:
-                    return Turn(tuple(members), error)
+                if len(trials) == 1:
+                    return Turn(tuple(trials), error)
                 if isinstance(error, MemoryError | torch.OutOfMemoryError):
-                    logger.info("Out of memory: splitting a cohort of %d.", len(members))
-                middle = len(members) // 2
-                for half in (members[middle:], members[:middle]):
+                    logger.info("Out of memory: splitting a cohort of %d.", len(trials))
+                middle = len(trials) // 2
+                for half in (trials[middle:], trials[:middle]):
                     self._cohorts.appendleft(Cohort(self._task, self._backend, half))
             else:
                 self._cohorts.rotate(-1)
-                return Turn(tuple(members))
+                return Turn(tuple(trials))

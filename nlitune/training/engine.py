@@ -38,7 +38,7 @@ class Epoch(NamedTuple):
 
 @dataclass(frozen=True)
 class State:
-    """A member between two epochs, in the form that every engine loads."""
+    """A trial between two epochs, in the form that every engine loads."""
 
     weights: Weights
     # Adam's running means of the gradient and of its square; empty before the first step.
@@ -49,7 +49,7 @@ class State:
 
 @dataclass(frozen=True)
 class TrialStart:
-    """A member as an engine takes it in. The engine copies the state and never changes it."""
+    """A trial as an engine takes it in. The engine copies the state and never changes it."""
 
     parameters: Parameters
     state: State
@@ -65,22 +65,22 @@ class TrialStart:
 
 
 class Engine(Protocol):
-    """Trains members that agree on their batches. Built as `Engine(task, starts, device)`."""
+    """Trains trials that agree on their batches. Built as `Engine(task, starts, device)`."""
 
     def train(self, epoch: int, poll: Poll) -> Mapping[int, float]:
-        """Run one epoch. Returns each member's mean loss over the training pairs."""
+        """Run one epoch. Returns each trial's mean loss over the training pairs."""
 
     def predict(self, split: EncodedSplit, poll: Poll) -> Mapping[int, NDArray[np.float32]]:
-        """Each member's log-probabilities with dropout off: (pairs, classes)."""
+        """Each trial's log-probabilities with dropout off: (pairs, classes)."""
 
     def state(self, key: int) -> State:
-        """A copy of a member's state, which may stay on the device."""
+        """A copy of a trial's state, which may stay on the device."""
 
     def weights(self, key: int) -> Weights:
         """A copy of its weights alone."""
 
     def remove(self, key: int) -> None:
-        """Let a member leave. It costs nothing from then on."""
+        """Let a trial leave. It costs nothing from then on."""
 
 
 @runtime_checkable
@@ -94,13 +94,13 @@ class QueuedEngine(Protocol):
         """Wait until the epoch is ready. The methods below are then free until the next begins."""
 
     def keep_best(self, keys: Collection[int]) -> None:
-        """Set these members' present weights aside, on the device."""
+        """Set these trials' present weights aside, on the device."""
 
     def best_weights(self, key: int) -> Weights:
-        """The weights last set aside for a member. It is asked once at most."""
+        """The weights last set aside for a trial. It is asked once at most."""
 
     def state(self, key: int) -> State:
-        """A copy of a member's state, which may stay on the device."""
+        """A copy of a trial's state, which may stay on the device."""
 
     def remove(self, key: int) -> None:
-        """Let a member leave, even during an epoch."""
+        """Let a trial leave, even during an epoch."""

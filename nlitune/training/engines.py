@@ -83,7 +83,7 @@ class Backend:
         return CpuEngine(task, starts)
 
     def is_narrow(self, task: Task, parameters: Parameters) -> bool:
-        """Whether this point trains more quickly in a cohort of narrow members alone."""
+        """Whether this point trains more quickly in a cohort of narrow trials alone."""
         if self.engine != "triton":
             return False
         size = int((task.model.options | parameters)["hidden_size"])

@@ -1,4 +1,4 @@
-"""How large a member is, and how many of them a device takes at once."""
+"""How large a trial is, and how many of them a device takes at once."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from nlitune.specs.spec import Parameters
 from nlitune.training.task import Task
 
 # Four bytes each for the weight, its gradient, Adam's two moments, the three of them again in
-# a member's last copy and in the one that replaces it, and the best epoch's weight.
+# a trial's last copy and in the one that replaces it, and the best epoch's weight.
 BYTES_FOR_EACH_WEIGHT = 4 * 11
 CPU_BUDGET = 2**30
 GPU_SHARE = 0.4

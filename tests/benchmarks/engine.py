@@ -10,7 +10,7 @@ agreement  three epochs of the grid against the reference engine: dev losses and
 scaling    an epoch with ten times the training pairs
 memory     the peak of a short study on RSNLI
 cores      one run on N threads against N independent runs on one thread each
-mixed      four members whose hidden sizes all differ, as under TPE, against the reference engine
+mixed      four trials whose hidden sizes all differ, as under TPE, against the reference engine
 
 It exits with 1 if a target is missed. `--clock cpu` suits one thread on a busy machine.
 The data is that of $NLITUNE_CONFIG, else of ../shared/data, else generated.
@@ -143,7 +143,7 @@ def scaling(setting, rounds):
         for engine, seconds in [(small, shorts)] * 5 + [(large, longs)] + [(small, shorts)] * 5:
             seconds.append(setting.seconds(partial(engine.train, epoch, carry_on)))
     short, long = np.mean(shorts), np.mean(longs)
-    print(f"  {len(points)} members: {short:.2f} s for {len(train):,} pairs")
+    print(f"  {len(points)} trials: {short:.2f} s for {len(train):,} pairs")
     print(f"  {long:.2f} s for {len(longer):,} pairs, {long / short:.1f} times as long")
     return long / short <= 11
 

@@ -117,8 +117,8 @@ def time_nlitune(setting, epochs, seeds=1):
     def watched(cohort, poll):
         advance(cohort, poll)
         ends.append(CLOCKS[setting.clock]())
-        for member in (member for member in cohort.members if member.epochs == 2):
-            dev_losses[member.key] = member.curve[-1].dev_loss
+        for trial in (trial for trial in cohort.trials if trial.epochs == 2):
+            dev_losses[trial.key] = trial.curve[-1].dev_loss
 
     def run(epochs, seeds, tag):
         trials = nlitune.optimize(

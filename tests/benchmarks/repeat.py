@@ -15,7 +15,7 @@ from nlitune.home import Home
 from nlitune.specs.loading import load_catalog
 from nlitune.specs.names import Choices, resolve
 from nlitune.training.cohort import Cohort
-from nlitune.training.member import Epoch, TrialProgress
+from nlitune.training.progress import Epoch, TrialProgress
 from nlitune.training.scoring import score
 from nlitune.workers.options import RunOptions
 from nlitune.workers.preparing import prepare_study
@@ -55,18 +55,18 @@ def gaps(study, hidden_size, engine="fused", config=None, nudge_seed=None):
     fingerprint = f"{task.data.corpus_fingerprint}-{task.data.vectors_fingerprint}"
     assert fingerprint == recorded.data_fingerprint, "these are not the recorded trials' files"
 
-    member = TrialProgress.fresh(task, 0, {"learning_rate": RATE, "hidden_size": hidden_size})
+    trial = TrialProgress.fresh(task, 0, {"learning_rate": RATE, "hidden_size": hidden_size})
     if nudge_seed is not None:
-        nudge(member.state.weights, nudge_seed)
-    cohort = Cohort(task, backend, [member])
-    while not member.stop_reason(task.protocol):
+        nudge(trial.state.weights, nudge_seed)
+    cohort = Cohort(task, backend, [trial])
+    while not trial.stop_reason(task.protocol):
         cohort.advance(lambda: None)
-    scores = score(task, backend, [member], lambda: None)[0]
-    again = pd.DataFrame(member.curve, curve.index, Epoch._fields)
+    scores = score(task, backend, [trial], lambda: None)[0]
+    again = pd.DataFrame(trial.curve, curve.index, Epoch._fields)
     return {
         "dev_loss": (again["dev_loss"] - curve["dev_loss"]).abs().max(),
         "train_loss": (again["train_loss"] - curve["train_loss"]).abs().max(),
-        "best_epoch": abs(member.best_epoch - recorded.best_epoch),
+        "best_epoch": abs(trial.best_epoch - recorded.best_epoch),
         "test_accuracy": abs(scores.test_accuracy - recorded.test_accuracy),
     }
 

@@ -10,7 +10,7 @@ from nlitune.training import cohort as cohort_module
 from nlitune.training.checkpoints import load_checkpoint, save_checkpoint
 from nlitune.training.cohort import Cohort, Roster
 from nlitune.training.engines import Backend
-from nlitune.training.member import TrialProgress
+from nlitune.training.progress import TrialProgress
 from nlitune.training.reference import ReferenceEngine
 from nlitune.training.scoring import macro_f1, mean_loss, score
 from tests.comparisons import carry_on
@@ -24,11 +24,11 @@ def fresh(task):
     return [TrialProgress.fresh(task, key, point) for key, point in enumerate(POINTS)]
 
 
-def train(task, members, epochs, backend=CPU):
-    cohort = Cohort(task, backend, members)
+def train(task, trials, epochs, backend=CPU):
+    cohort = Cohort(task, backend, trials)
     for _ in range(epochs):
         cohort.advance(carry_on)
-    return [member.curve for member in members]
+    return [trial.curve for trial in trials]
 
 
 def test_a_curve_does_not_depend_on_the_cohort():
@@ -41,10 +41,10 @@ def test_a_curve_does_not_depend_on_the_cohort():
 def test_a_checkpoint_continues_as_if_nothing_had_happened(tmp_path, train_embeddings, device):
     task = make_task("dual", train_embeddings=train_embeddings)
     backend = Backend("reference", torch.device(device))
-    member = fresh(task)[0]
-    train(task, [member], 2, backend)
-    save_checkpoint(tmp_path / "member", member)
-    resumed = load_checkpoint(tmp_path / "member")
+    trial = fresh(task)[0]
+    train(task, [trial], 2, backend)
+    save_checkpoint(tmp_path / "trial", trial)
+    resumed = load_checkpoint(tmp_path / "trial")
     assert ("vectors" in resumed.state.weights) == train_embeddings
     np.testing.assert_allclose(
         train(task, [resumed], 2, backend),
@@ -62,22 +62,22 @@ def clock(monkeypatch):
     return clock
 
 
-def tensors(member):
-    return vars(member.state), member.best_weights
+def tensors(trial):
+    return vars(trial.state), trial.best_weights
 
 
-def assert_as_if_undisturbed(task, members):
-    for member in members:
-        alone = TrialProgress.fresh(task, member.key, member.parameters)
-        for _ in member.curve:  # a new engine for each epoch, from a copy of the last
+def assert_as_if_undisturbed(task, trials):
+    for trial in trials:
+        alone = TrialProgress.fresh(task, trial.key, trial.parameters)
+        for _ in trial.curve:  # a new engine for each epoch, from a copy of the last
             train(task, [alone], 1)
             tensors(alone)
-        assert member.curve == alone.curve
-        torch.testing.assert_close(tensors(member), tensors(alone), rtol=0, atol=0)
+        assert trial.curve == alone.curve
+        torch.testing.assert_close(tensors(trial), tensors(alone), rtol=0, atol=0)
 
 
 def overshooting(task):
-    """Members at a learning rate at which some epochs are worse than the one before."""
+    """Trials at a learning rate at which some epochs are worse than the one before."""
     return [
         TrialProgress.fresh(task, key, point | {"learning_rate": 0.5})
         for key, point in enumerate(POINTS)
@@ -92,14 +92,14 @@ def test_only_a_best_epoch_or_a_slow_one_is_copied(clock, monkeypatch):
             ReferenceEngine, name, lambda *a, m=method: copies.append(m.__name__) or m(*a)
         )
     task = make_task()
-    members = [TrialProgress.fresh(task, 0, {"hidden_size": 3, "learning_rate": 0.0})]
-    cohort = Cohort(task, CPU, members)
+    trials = [TrialProgress.fresh(task, 0, {"hidden_size": 3, "learning_rate": 0.0})]
+    cohort = Cohort(task, CPU, trials)
     for _ in range(4):
         cohort.advance(carry_on)
-    assert (members[0].best_epoch, copies) == (1, ["weights"])
+    assert (trials[0].best_epoch, copies) == (1, ["weights"])
     clock.now += cohort_module.COPY_SECONDS
     cohort.advance(carry_on)
-    assert (members[0].copy.epochs, copies) == (5, ["weights", "state"])
+    assert (trials[0].copy.epochs, copies) == (5, ["weights", "state"])
 
 
 def test_an_interrupt_lets_a_short_epoch_end(clock):
@@ -108,13 +108,13 @@ def test_an_interrupt_lets_a_short_epoch_end(clock):
             raise KeyboardInterrupt
 
     task, polls = make_task(), itertools.count()
-    members = fresh(task)
-    cohort = Cohort(task, CPU, members)
+    trials = fresh(task)
+    cohort = Cohort(task, CPU, trials)
     cohort.advance(carry_on)
     cohort.advance(interrupt_from_the_second_poll)
     with pytest.raises(KeyboardInterrupt):
         cohort.advance(interrupt_from_the_second_poll)
-    snapshots = [member.snapshot() for member in members]
+    snapshots = [trial.snapshot() for trial in trials]
     assert [snapshot.epochs for snapshot in snapshots] == [2, 2, 2]
     assert_as_if_undisturbed(task, snapshots)
 
@@ -122,26 +122,26 @@ def test_an_interrupt_lets_a_short_epoch_end(clock):
 @pytest.mark.parametrize("then", ["train on", "save"])
 def test_an_epoch_cut_short_leaves_no_trace(clock, monkeypatch, then):
     task = make_task()
-    members = overshooting(task)
-    cohort = Cohort(task, CPU, members)
+    trials = overshooting(task)
+    cohort = Cohort(task, CPU, trials)
     cohort.advance(carry_on)
     cohort.copy_out()
     for _ in range(5):
         cohort.advance(carry_on)
-    assert any(1 < member.best_epoch < 6 for member in members)
+    assert any(1 < trial.best_epoch < 6 for trial in trials)
     with monkeypatch.context() as patch:
         patch.setattr(ReferenceEngine, "predict", Mock(side_effect=KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             cohort.advance(carry_on)
-    snapshots = [member.snapshot() for member in members]
+    snapshots = [trial.snapshot() for trial in trials]
     assert [snapshot.epochs for snapshot in snapshots] == [1, 1, 1]
     if then == "train on":
         cohort.advance(carry_on)
-    assert_as_if_undisturbed(task, [*snapshots, *members])
+    assert_as_if_undisturbed(task, [*snapshots, *trials])
 
 
 @pytest.mark.parametrize("failure", [RuntimeError, SystemExit])
-def test_a_member_that_fails_late_is_cornered_and_the_rest_lose_nothing(clock, failure):
+def test_a_trial_that_fails_late_is_cornered_and_the_rest_lose_nothing(clock, failure):
     class Faulty(ReferenceEngine):
         def train(self, epoch, poll):
             losses = super().train(epoch, poll)
@@ -154,13 +154,13 @@ def test_a_member_that_fails_late_is_cornered_and_the_rest_lose_nothing(clock, f
             return Faulty(task, starts, self.device)
 
     task = make_task()
-    members = overshooting(task)
+    trials = overshooting(task)
     roster = Roster(task, Broken("reference", CPU.device))
-    roster.add(members)
+    roster.add(trials)
     turns = [roster.step(carry_on) for _ in range(6)]
-    assert [(t.members[0].key, type(t.error)) for t in turns if t.error] == [(1, failure)]
-    assert [member.epochs for member in members] == [4, 3, 4]
-    assert_as_if_undisturbed(task, members)
+    assert [(t.trials[0].key, type(t.error)) for t in turns if t.error] == [(1, failure)]
+    assert [trial.epochs for trial in trials] == [4, 3, 4]
+    assert_as_if_undisturbed(task, trials)
 
 
 def test_a_cohort_that_runs_out_of_memory_is_split():
@@ -171,15 +171,15 @@ def test_a_cohort_that_runs_out_of_memory_is_split():
             return ReferenceEngine(task, starts, self.device)
 
     task = make_task()
-    members = fresh(task)
+    trials = fresh(task)
     roster = Roster(task, Cramped("reference", CPU.device))
-    roster.add(members)
+    roster.add(trials)
     turns = [roster.step(carry_on) for _ in range(4)]
-    assert [len(turn.members) for turn in turns] == [1, 2, 1, 2]
-    assert [member.curve for member in members] == train(task, fresh(task), 2)
+    assert [len(turn.trials) for turn in turns] == [1, 2, 1, 2]
+    assert [trial.curve for trial in trials] == train(task, fresh(task), 2)
 
 
-def test_members_at_different_epochs_take_turns_and_can_leave():
+def test_trials_at_different_epochs_take_turns_and_can_leave():
     task = make_task()
     ahead, *behind = fresh(task)
     train(task, [ahead], 1)
@@ -189,11 +189,11 @@ def test_members_at_different_epochs_take_turns_and_can_leave():
     roster.step(carry_on)
     roster.keep(behind[:1])
     roster.step(carry_on)
-    assert [member.epochs for member in (ahead, *behind)] == [2, 2, 1]
+    assert [trial.epochs for trial in (ahead, *behind)] == [2, 2, 1]
 
 
 class Queued(ReferenceEngine):
-    """A stand-in for a GPU. The wider its members, the more looks an epoch takes."""
+    """A stand-in for a GPU. The wider its trials, the more looks an epoch takes."""
 
     def __init__(self, task, starts, device):
         super().__init__(task, starts, device)
@@ -223,22 +223,22 @@ class Gpu(Backend):
 
 
 @pytest.mark.parametrize(("independent", "epochs"), [(False, [4, 4, 4]), (True, [3, 1, 1])])
-def test_narrow_members_run_ahead_only_if_nothing_compares_the_trials(clock, independent, epochs):
+def test_narrow_trials_run_ahead_only_if_nothing_compares_the_trials(clock, independent, epochs):
     task = make_task()
-    members = fresh(task)
+    trials = fresh(task)
     roster = Roster(task, Gpu("reference", CPU.device), independent=independent)
-    roster.add(members)
+    roster.add(trials)
     assert not roster.ready()
     for _ in range(4):
         roster.step(carry_on)
-    assert [member.epochs for member in members] == epochs
+    assert [trial.epochs for trial in trials] == epochs
 
 
 def test_nothing_of_an_epoch_in_flight_reaches_a_checkpoint_or_a_leaver(clock):
     task = make_task()
-    _, *staying = members = overshooting(task)
+    _, *staying = trials = overshooting(task)
     roster = Roster(task, Gpu("reference", CPU.device))
-    roster.add(members)
+    roster.add(trials)
     roster.step(carry_on)
     between_epochs = staying[0].snapshot()
     for _ in range(2):
@@ -247,20 +247,20 @@ def test_nothing_of_an_epoch_in_flight_reaches_a_checkpoint_or_a_leaver(clock):
     in_flight = staying[0].snapshot()
     roster.keep(staying)
     roster.step(carry_on)
-    everyone = [between_epochs, in_flight, *members]
-    assert [member.epochs for member in everyone] == [1, 1, 3, 4, 4]
+    everyone = [between_epochs, in_flight, *trials]
+    assert [trial.epochs for trial in everyone] == [1, 1, 3, 4, 4]
     assert_as_if_undisturbed(task, everyone)
 
 
 def test_scores_come_from_the_best_epoch_and_not_the_last():
     task = make_task()
-    member = TrialProgress.fresh(task, 0, {"hidden_size": 8, "learning_rate": 0.5})
-    cohort = Cohort(task, CPU, [member])
-    while member.best is None or member.best.dev_accuracy == member.curve[-1].dev_accuracy:
+    trial = TrialProgress.fresh(task, 0, {"hidden_size": 8, "learning_rate": 0.5})
+    cohort = Cohort(task, CPU, [trial])
+    while trial.best is None or trial.best.dev_accuracy == trial.curve[-1].dev_accuracy:
         cohort.advance(carry_on)
-        assert member.epochs < 50
-    predictions = score(task, CPU, [member], carry_on)[0].dev_predictions
-    assert (predictions == task.data.dev.labels).mean() == member.best.dev_accuracy
+        assert trial.epochs < 50
+    predictions = score(task, CPU, [trial], carry_on)[0].dev_predictions
+    assert (predictions == task.data.dev.labels).mean() == trial.best.dev_accuracy
 
 
 def test_loss_and_macro_f1_worked_out_on_paper():

@@ -130,7 +130,7 @@ def find_obstacle(task: Task, points: Iterable[Parameters]) -> str | None:
 
 
 def shared_batches(task: Task, points: Iterable[Parameters], epoch: int) -> list[Indices]:
-    """The batches of an epoch, on which a cohort's members must agree."""
+    """The batches of an epoch, on which a cohort's trials must agree."""
     by_size = {task.protocol.overridden_by(point).batch_size: point for point in points}
     if len(by_size) > 1:
         raise ValueError(f"A cohort has one batch size, not {sorted(by_size)}.")

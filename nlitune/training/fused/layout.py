@@ -1,4 +1,4 @@
-"""Moving a member's state between torch's named tensors and an engine's flat buffer."""
+"""Moving a trial's state between torch's named tensors and an engine's flat buffer."""
 
 from collections.abc import Mapping
 from typing import TypeVar

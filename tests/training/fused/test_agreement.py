@@ -63,7 +63,7 @@ def test_every_gradient_matches_autograd(fused, model):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_epochs_match_while_members_leave(fused, model):
+def test_epochs_match_while_trials_leave(fused, model):
     task = make_task(model, DATA)
     starts = fresh_starts(task, POINTS)
     engine, expected = fused(task, starts), reference(task, starts)
@@ -117,7 +117,7 @@ def test_either_engine_continues_from_the_others_state(fused, model):
     for writer, reader in [(fused, reference), (reference, fused)]:
         first = writer(task, fresh)
         first.train(1, carry_on)
-        # Members 1 and 2 share a stack, and now differ in their count of steps.
+        # Trials 1 and 2 share a stack, and now differ in their count of steps.
         resumed = fresh | {key: TrialStart(POINTS[key], first.state(key)) for key in (0, 1)}
         second, expected = reader(task, resumed), writer(task, resumed)
         assert_same_epoch(second, expected, 2, DATA.dev)
@@ -141,7 +141,7 @@ def test_states_are_copies(fused):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("poison", [float("nan"), float("inf")])
-def test_a_diverged_member_touches_no_other(fused, model, poison):
+def test_a_diverged_trial_touches_no_other(fused, model, poison):
     task = make_task(model, DATA)
     healthy = fresh_starts(task, POINTS)
     weights = {name: weight * poison for name, weight in healthy[2].state.weights.items()}
@@ -173,7 +173,7 @@ def test_a_long_split_is_taken_in_parts(fused, monkeypatch):
     assert_same_epoch(fused(task, starts), reference(task, starts), 1, task.data.train)
 
 
-def test_members_must_agree_on_the_batch_size(fused):
+def test_trials_must_agree_on_the_batch_size(fused):
     task = make_task("concat", DATA)
     starts = fresh_starts(task, [{"hidden_size": 4, "batch_size": size} for size in (4, 8)])
     with pytest.raises(ValueError, match=r"one batch size, not \[4, 8\]"):

@@ -1,4 +1,4 @@
-"""The parts of the CPU engine, and its promise that a member's numbers are its own."""
+"""The parts of the CPU engine, and its promise that a trial's numbers are its own."""
 
 import subprocess
 import sys

@@ -16,7 +16,7 @@ from nlitune.training.fused.cuda.engine import CudaEngine
 from nlitune.training.fused.cuda.graphs import GraphStream
 from nlitune.training.fused.triton.stream import PacedStream
 from nlitune.training.fused.triton.support import Settings
-from nlitune.training.member import TrialProgress
+from nlitune.training.progress import TrialProgress
 from tests.comparisons import CPU, carry_on
 from tests.tasks import fresh_starts, generated_data, make_task
 
@@ -191,19 +191,19 @@ def test_studies_that_share_a_gpu_never_wait_for_it_and_train_as_alone(monkeypat
     def start(seed):
         task = make_task("dual", generated_data(pairs=700), seed)
         points = [{"hidden_size": size, "learning_rate": 0.01} for size in (10, 20, 80)]
-        members = [TrialProgress.fresh(task, key, point) for key, point in enumerate(points)]
+        trials = [TrialProgress.fresh(task, key, point) for key, point in enumerate(points)]
         roster = Roster(task, choose_backend("triton", GPU, task, points), independent=True)
-        roster.add(members)
+        roster.add(trials)
         roster.ready()
-        return roster, members
+        return roster, trials
 
     def train(studies):
-        while any(member.epochs < 4 for _, members in studies for member in members):
-            for roster, members in studies:
-                roster.keep(member for member in members if member.epochs < 4)
+        while any(trial.epochs < 4 for _, trials in studies for trial in trials):
+            for roster, trials in studies:
+                roster.keep(trial for trial in trials if trial.epochs < 4)
                 with waiting_forbidden():
                     assert not (roster.ready() and roster.step(carry_on).error)
-        return [[member.curve for member in members] for _, members in studies]
+        return [[trial.curve for trial in trials] for _, trials in studies]
 
     monkeypatch.setattr("nlitune.training.cohort.COPY_SECONDS", 1e9)
     together = train([start(seed) for seed in range(3)])

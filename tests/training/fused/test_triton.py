@@ -25,7 +25,7 @@ from nlitune.training.fused.triton.dropout import Masks, generator_states
 from nlitune.training.fused.triton.engine import TritonEngine
 from nlitune.training.fused.triton.layer import WideLayer
 from nlitune.training.fused.triton.support import Settings
-from nlitune.training.member import TrialProgress
+from nlitune.training.progress import TrialProgress
 from nlitune.training.reference import ReferenceEngine
 from tests import kernels
 from tests.comparisons import CPU, carry_on, relative_error, update_error
@@ -104,19 +104,19 @@ def test_dropout_masks_are_numpys(interpreter):
         np.testing.assert_array_equal(row[: len(wanted)], wanted)
 
 
-def test_best_weights_stay_on_the_device_while_members_leave(interpreter, monkeypatch):
+def test_best_weights_stay_on_the_device_while_trials_leave(interpreter, monkeypatch):
     monkeypatch.setattr("nlitune.training.cohort.COPY_SECONDS", np.inf)
     task = make_task("simple", generated_data(pairs=4, longest=1))
     points = [{"hidden_size": size, "learning_rate": 1.0} for size in (3, 4, 5, 6, 7)]
     results = []
     for engine in ("triton", "reference"):
-        members = [TrialProgress.fresh(task, key, point) for key, point in enumerate(points)]
-        cohort = Cohort(task, Backend(engine, CPU), members)
-        for leaver in members[:3]:  # the first trains on unread, and the second ends the layer
+        trials = [TrialProgress.fresh(task, key, point) for key, point in enumerate(points)]
+        cohort = Cohort(task, Backend(engine, CPU), trials)
+        for leaver in trials[:3]:  # the first trains on unread, and the second ends the layer
             cohort.advance(carry_on)
             cohort.remove(leaver)
-        assert all(member.copy.epochs == 0 for member in cohort.members)
-        results.append([(m.best_epoch, m.best_weights, m.state.weights) for m in members])
+        assert all(trial.copy.epochs == 0 for trial in cohort.trials)
+        results.append([(t.best_epoch, t.best_weights, t.state.weights) for t in trials])
     assert any(best_epoch < 3 for best_epoch, *_ in results[0][3:])
     torch.testing.assert_close(*results, rtol=0, atol=2e-3)
 

@@ -1,6 +1,6 @@
-"""The fused engine on a CPU: each batch is planned once, and then every member walks it.
+"""The fused engine on a CPU: each batch is planned once, and then every trial walks it.
 
-Members share the plans and the threads but no arithmetic, so a member's numbers are the same,
+Trials share the plans and the threads but no arithmetic, so a trial's numbers are the same,
 bit for bit, in any cohort and on any number of threads.
 """
 
@@ -36,7 +36,7 @@ PREDICTION_BATCH = 128
 
 
 class _Learner:
-    """One member's weights and optimiser."""
+    """One trial's weights and optimiser."""
 
     def __init__(self, task: Task, start: TrialStart, shape: Shape) -> None:
         self.parameters, self.shape, self.steps = start.parameters, shape, start.state.steps
@@ -79,7 +79,7 @@ class _Learner:
 
 
 class CpuEngine:
-    """Trains the thesis's four models with compiled kernels, a member to a thread."""
+    """Trains the thesis's four models with compiled kernels, a trial to a thread."""
 
     def __init__(self, task: Task, starts: Mapping[int, TrialStart]) -> None:
         self._task = task
@@ -126,7 +126,7 @@ class CpuEngine:
         del self._learners[key]
 
     def _by_cost(self) -> list[tuple[int, _Learner]]:
-        """The largest members first, so that the threads finish together."""
+        """The largest trials first, so that the threads finish together."""
         return sorted(self._learners.items(), key=lambda item: -item[1].shape.size)
 
     def _plan(

@@ -1,4 +1,4 @@
-"""One member's forward and backward pass over a batch, as a sequence of kernels."""
+"""One trial's forward and backward pass over a batch, as a sequence of kernels."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def _matrix(rows: int, columns: int) -> Matrix:
 
 
 class Network:
-    """A member's weights, and room for the activations of any one of `batches`."""
+    """A trial's weights, and room for the activations of any one of `batches`."""
 
     def __init__(self, shape: Shape, weights: Views, batches: Sequence[Batch]) -> None:
         self._shape, self._weights = shape, weights

@@ -1,4 +1,4 @@
-"""A batch as a tree of its distinct prefixes, which every member of a cohort then walks.
+"""A batch as a tree of its distinct prefixes, which every trial of a cohort then walks.
 
 An LSTM's state after a prefix depends on that prefix alone, so sentences that begin alike share
 nodes, and padding has none. Node 0 is the zero state. The rest are numbered level by level.
@@ -29,7 +29,7 @@ class Tree(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """Some pairs, ready for any member."""
+    """Some pairs, ready for any trial."""
 
     trees: list[Tree]  # one for each LSTM
     vectors: list[Matrix]  # for each tree, its distinct words: (words, width + BIASES)

@@ -1,4 +1,4 @@
-"""A member's weights as the kernels read them: views of one flat buffer."""
+"""A trial's weights as the kernels read them: views of one flat buffer."""
 
 import math
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Views:
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes of a member.
+    """The sizes of a trial.
 
     Units that pad the hidden size have zero weights, so their output and every gradient that
     they touch are zero, and the weights stay zero.

@@ -18,7 +18,7 @@ PREDICTION_BATCH = 256
 
 
 class CudaEngine:
-    """Stacks the members whose hidden sizes are within a factor of two, a stack to a stream."""
+    """Stacks the trials whose hidden sizes are within a factor of two, a stack to a stream."""
 
     def __init__(self, task: Task, starts: Mapping[int, TrialStart], device: torch.device) -> None:
         self._task, self._device = task, device
@@ -33,7 +33,7 @@ class CudaEngine:
     def train(self, epoch: int, poll: Poll) -> dict[int, float]:
         train = self._task.data.train
         split = self._resident(train)
-        points = [member.parameters for stack in self._stacks for member in stack.members.values()]
+        points = [trial.parameters for stack in self._stacks for trial in stack.trials.values()]
         for stack in self._stacks:
             stack.begin_epoch(epoch)
         try:
@@ -47,7 +47,7 @@ class CudaEngine:
         return {
             key: loss / len(train)
             for stack in self._stacks
-            for key, loss in zip(stack.members, stack.losses.tolist(), strict=True)
+            for key, loss in zip(stack.trials, stack.losses.tolist(), strict=True)
         }
 
     def predict(self, split: EncodedSplit, poll: Poll) -> dict[int, NDArray[np.float32]]:
@@ -64,7 +64,7 @@ class CudaEngine:
         return {
             key: scores[back]
             for stack, pieces in zip(self._stacks, zip(*parts, strict=True), strict=True)
-            for key, scores in zip(stack.members, torch.cat(pieces, 1).cpu().numpy(), strict=True)
+            for key, scores in zip(stack.trials, torch.cat(pieces, 1).cpu().numpy(), strict=True)
         }
 
     def state(self, key: int) -> State:
@@ -75,10 +75,10 @@ class CudaEngine:
 
     def remove(self, key: int) -> None:
         self._stack_of(key).remove(key)
-        self._stacks = [stack for stack in self._stacks if stack.members]
+        self._stacks = [stack for stack in self._stacks if stack.trials]
 
     def _stack_of(self, key: int) -> Stack:
-        return {member: stack for stack in self._stacks for member in stack.members}[key]
+        return {trial: stack for stack in self._stacks for trial in stack.trials}[key]
 
     def _resident(self, split: EncodedSplit) -> ResidentSplit:
         if split not in self._residents:

@@ -1,4 +1,4 @@
-"""The forward and backward pass of stacked members over one batch.
+"""The forward and backward pass of stacked trials over one batch.
 
 No operation here reads a value back from the device, or adds in an order that varies by run.
 """
@@ -26,11 +26,11 @@ class Pass:
         batch: list[Padded],
         scale: Tensor | float = 1.0,
     ) -> None:
-        """`scale` is the dropout mask: (members, pairs, features)."""
+        """`scale` is the dropout mask: (trials, pairs, features)."""
         self._architecture, self._weights, self._scale = architecture, weights, scale
         self._inputs: dict[str, Tensor] = {}
         self._traces: dict[str, recurrence.Trace] = {}
-        members, _, features = weights[f"{HEAD}.weight"].shape
+        trials, _, features = weights[f"{HEAD}.weight"].shape
         state = None
         for lstm, padded in zip(architecture.lstms, batch, strict=True):
             ids = padded.ids
@@ -39,9 +39,9 @@ class Pass:
             inputs = functional.embedding(ids, vectors)
             if architecture.convolves:
                 windows = inputs.unfold(0, KERNEL, 1).reshape(1, padded.ids.numel(), -1)
-                inputs = self._linear(CONVOLUTION, windows.expand(members, -1, -1))
+                inputs = self._linear(CONVOLUTION, windows.expand(trials, -1, -1))
             else:
-                inputs = inputs.flatten(0, 1).expand(members, -1, -1)
+                inputs = inputs.flatten(0, 1).expand(trials, -1, -1)
             projected = self._linear(lstm, inputs, "_ih_l0").add_(weights[f"{lstm}.bias_hh_l0"])
             self._traces[lstm] = recurrence.forward(
                 projected.unflatten(1, padded.ids.shape),
@@ -51,8 +51,8 @@ class Pass:
             )
             state = self._traces[lstm].final()
         assert state is not None
-        logits = self._linear(HEAD, state[0].reshape(members, -1, features) * scale)
-        self.scores = logits.log_softmax(-1)  # (members, pairs, classes)
+        logits = self._linear(HEAD, state[0].reshape(trials, -1, features) * scale)
+        self.scores = logits.log_softmax(-1)  # (trials, pairs, classes)
 
     def backward(self, d_logits: Tensor, gradients: Weights) -> None:
         """Set every gradient from that of the logits."""

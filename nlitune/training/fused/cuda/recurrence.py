@@ -1,6 +1,6 @@
 """Stacked LSTMs over padded sequences, forward and backward. docs/engine.md derives both.
 
-Tensors are (members, time, sequences, units). Steps past a sequence's end are computed, but
+Tensors are (trials, time, sequences, units). Steps past a sequence's end are computed, but
 nothing reads them and no gradient reaches them.
 """
 
@@ -14,17 +14,17 @@ GATE_ORDER = [1, 2, 3, 0]
 and so are the three gates that act through the cell, so each trio takes one launch."""
 
 Pair = tuple[Tensor, Tensor]
-"""h and c, or their gradients: each (members, sequences, units)."""
+"""h and c, or their gradients: each (trials, sequences, units)."""
 
 
 @dataclass(frozen=True)
 class Trace:
     """What the forward pass leaves for the backward pass."""
 
-    gates: Tensor  # (members, time, sequences, 4 * units)
-    hidden: Tensor  # (members, 1 + time, sequences, units), from the initial state on
+    gates: Tensor  # (trials, time, sequences, 4 * units)
+    hidden: Tensor  # (trials, 1 + time, sequences, units), from the initial state on
     cells: Tensor
-    ends: Tensor  # (members, 1, sequences, units), each sequence's length
+    ends: Tensor  # (trials, 1, sequences, units), each sequence's length
 
     def final(self) -> Pair:
         return self.hidden.gather(1, self.ends)[:, 0], self.cells.gather(1, self.ends)[:, 0]
@@ -32,9 +32,9 @@ class Trace:
 
 def forward(projected: Tensor, recurrent: Tensor, lengths: Tensor, start: Pair | None) -> Trace:
     """`projected` is the input's share of the gates, and is overwritten with the gates."""
-    members, depth, sequences, _ = projected.shape
+    trials, depth, sequences, _ = projected.shape
     units = recurrent.shape[2]
-    hidden, cells = projected.new_zeros(2, members, 1 + depth, sequences, units)
+    hidden, cells = projected.new_zeros(2, trials, 1 + depth, sequences, units)
     if start is not None:
         hidden[:, 0], cells[:, 0] = start
     for time, gates in enumerate(projected.unbind(1)):
@@ -43,7 +43,7 @@ def forward(projected: Tensor, recurrent: Tensor, lengths: Tensor, start: Pair |
         gates[..., : 3 * units].sigmoid_()
         cell = cells[:, time + 1].addcmul_(f, cells[:, time]).addcmul_(i, g.tanh_())
         hidden[:, time + 1].addcmul_(o, cell.tanh())
-    ends = lengths[:, None].expand(members, 1, sequences, units)
+    ends = lengths[:, None].expand(trials, 1, sequences, units)
     return Trace(projected, hidden, cells, ends)
 
 

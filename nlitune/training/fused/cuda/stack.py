@@ -1,4 +1,4 @@
-"""Members of similar hidden size, trained as one set of batched products."""
+"""Trials of similar hidden size, trained as one set of batched products."""
 
 import math
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ from nlitune.training.task import Task
 
 
 @dataclass
-class _Member:
+class _Trial:
     parameters: Parameters
     hidden_size: int
     dropout: float
@@ -39,13 +39,13 @@ class _Member:
 
 
 class Stack:
-    """Every tensor has a row for each member, in the order of `members`."""
+    """Every tensor has a row for each trial, in the order of `trials`."""
 
     def __init__(self, task: Task, starts: Mapping[int, TrialStart], vectors: Tensor) -> None:
         self._task, self._vectors = task, vectors
         self._architecture = architecture_of(task)
-        self.members = {
-            key: _Member(
+        self.trials = {
+            key: _Trial(
                 start.parameters,
                 self._architecture.hidden_size(start),
                 dropout_rate(task, start.parameters),
@@ -55,40 +55,40 @@ class Stack:
             )
             for key, start in starts.items()
         }
-        sizes = {member.hidden_size for member in self.members.values()}
+        sizes = {trial.hidden_size for trial in self.trials.values()}
         classes = len(task.data.label_names)
         self._shape = StackShape(self._architecture, vectors.shape[1], max(sizes), classes)
         self._places = {size: self._shape.places(size, vectors.device) for size in sizes}
         self._state = vectors.new_zeros(len(starts), 3, self._shape.size)
-        for row, (key, member) in zip(self._state, self.members.items(), strict=True):
-            write_state(starts[key].state, self._places[member.hidden_size], row)
+        for row, (key, trial) in zip(self._state, self.trials.items(), strict=True):
+            write_state(starts[key].state, self._places[trial.hidden_size], row)
         self.stream = GraphStream(vectors.device)
         self._allocate()
 
     def state(self, key: int) -> State:
-        member, row = self.members[key], list(self.members).index(key)
-        return read_state(self._state[row], self._places[member.hidden_size], member.steps)
+        trial, row = self.trials[key], list(self.trials).index(key)
+        return read_state(self._state[row], self._places[trial.hidden_size], trial.steps)
 
     def weights(self, key: int) -> Weights:
-        member, row = self.members[key], list(self.members).index(key)
-        return read_weights(self._state[row, 0], self._places[member.hidden_size])
+        trial, row = self.trials[key], list(self.trials).index(key)
+        return read_weights(self._state[row, 0], self._places[trial.hidden_size])
 
     def remove(self, key: int) -> None:
-        row = list(self.members).index(key)
-        del self.members[key]
+        row = list(self.trials).index(key)
+        del self.trials[key]
         self._state = torch.cat([self._state[:row], self._state[row + 1 :]])
         self.stream.forget()
-        if self.members:
+        if self.trials:
             self._allocate()
 
     def predict(self, batch: list[Padded]) -> Tensor:
-        """Log-probabilities with dropout off: (members, pairs, classes)."""
+        """Log-probabilities with dropout off: (trials, pairs, classes)."""
         return Pass(self._architecture, self._weights, self._vectors, batch).scores
 
     def begin_epoch(self, epoch: int) -> None:
         self._masks = [
-            np.random.default_rng(self._task.member_seed(member.parameters, epoch))
-            for member in self.members.values()
+            np.random.default_rng(self._task.member_seed(trial.parameters, epoch))
+            for trial in self.trials.values()
         ]
         self.losses.zero_()
         self.stream.open()
@@ -96,10 +96,10 @@ class Stack:
     def queue_step(self, split: ResidentSplit, rows: Indices) -> None:
         """Train on one batch, without waiting for the device."""
         keep = np.zeros(self._keep.shape, bool)
-        for row, masks, member in zip(keep, self._masks, self.members.values(), strict=True):
-            shape = len(rows), self._architecture.sides, member.hidden_size
-            row[: len(rows), :, : member.hidden_size] = draw_keep(masks, shape, member.dropout)
-            member.steps += 1
+        for row, masks, trial in zip(keep, self._masks, self.trials.values(), strict=True):
+            shape = len(rows), self._architecture.sides, trial.hidden_size
+            row[: len(rows), :, : trial.hidden_size] = draw_keep(masks, shape, trial.dropout)
+            trial.steps += 1
         self.stream.feed(self._keep, keep)
         self.stream.feed(self._rows, np.pad(rows, (0, len(self._rows) - len(rows)), "edge"))
         self.stream.feed(self._real, np.arange(len(self._rows)) < len(rows))
@@ -108,23 +108,23 @@ class Stack:
 
     def _allocate(self) -> None:
         """Make the tensors that a step reads and writes. A graph holds their addresses."""
-        members, device = list(self.members.values()), self._vectors.device
+        trials, device = list(self.trials.values()), self._vectors.device
 
         def column(values: list[float], dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.tensor(values, dtype=dtype, device=device)[:, None]
 
         self._weights = self._shape.views(self._state[:, 0])
-        self._learning_rates = column([member.learning_rate for member in members])
-        self._l2 = column([member.l2 for member in members])
-        self._steps = column([member.steps for member in members], torch.float64)
-        self._kept_scale = column([1 / (1 - member.dropout) for member in members])[:, None]
-        self.losses = torch.zeros(len(members), dtype=torch.float64, device=device)  # summed
-        batch_size = self._task.protocol.overridden_by(members[0].parameters).batch_size
+        self._learning_rates = column([trial.learning_rate for trial in trials])
+        self._l2 = column([trial.l2 for trial in trials])
+        self._steps = column([trial.steps for trial in trials], torch.float64)
+        self._kept_scale = column([1 / (1 - trial.dropout) for trial in trials])[:, None]
+        self.losses = torch.zeros(len(trials), dtype=torch.float64, device=device)  # summed
+        batch_size = self._task.protocol.overridden_by(trials[0].parameters).batch_size
         pairs = min(batch_size, len(self._task.data.train))
         self._rows = torch.zeros(pairs, dtype=torch.int64, device=device)
         self._real = torch.zeros(pairs, dtype=torch.bool, device=device)  # a last batch is short
         features = self._architecture.sides, self._shape.units
-        self._keep = self._real.new_zeros(len(members), pairs, *features)
+        self._keep = self._real.new_zeros(len(trials), pairs, *features)
 
     def _step(self, split: ResidentSplit, depths: Depths) -> None:
         scale = self._keep.flatten(2) * self._kept_scale

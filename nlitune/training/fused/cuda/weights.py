@@ -1,4 +1,4 @@
-"""The weights of stacked members: torch's own tensors, padded to one size, in one flat buffer."""
+"""The weights of stacked trials: torch's own tensors, padded to one size, in one flat buffer."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from nlitune.training.fused.layout import Places
 
 @dataclass(frozen=True)
 class StackShape:
-    """The sizes of a stack. A member with fewer than `units` has zeros in the rest for good."""
+    """The sizes of a stack. A trial with fewer than `units` has zeros in the rest for good."""
 
     architecture: Architecture
     embedding_size: int
@@ -44,7 +44,7 @@ class StackShape:
         return sum(map(math.prod, self._blocks.values()))
 
     def views(self, flat: Tensor) -> Weights:
-        """(members, size) -> a (members, rows, columns) view for each name."""
+        """(trials, size) -> a (trials, rows, columns) view for each name."""
         pieces = flat.split([math.prod(block) for block in self._blocks.values()], 1)
         return {
             name: piece.unflatten(1, block)
@@ -52,7 +52,7 @@ class StackShape:
         }
 
     def places(self, hidden_size: int, device: torch.device) -> Places:
-        """Where a member's tensors lie in its row of the buffer."""
+        """Where a trial's tensors lie in its row of the buffer."""
         real = torch.arange(hidden_size)
         gates = (torch.tensor(GATE_ORDER)[:, None] * self.units + real).flatten()
         features = (torch.arange(self.architecture.sides)[:, None] * self.units + real).flatten()

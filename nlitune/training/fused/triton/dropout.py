@@ -24,25 +24,25 @@ WORDS_IN_A_PROGRAM = 128
 
 
 class Masks:
-    """A bit for each of each member's features in each of `pairs` pairs: 1 where it is kept."""
+    """A bit for each of each trial's features in each of `pairs` pairs: 1 where it is kept."""
 
     def __init__(self, layer: WideLayer, pairs: int) -> None:
-        device, members = layer.device, len(layer.members)
+        device, trials = layer.device, len(layer.trials)
         needed = -(-layer.sizes * layer.architecture.sides * pairs // 64)
-        self.bits = torch.zeros(members, int(needed.max()), dtype=torch.int64, device=device)
+        self.bits = torch.zeros(trials, int(needed.max()), dtype=torch.int64, device=device)
         self.scales = torch.from_numpy(1 / (1 - layer.dropouts)).to(device)
-        self._members, self._needed, self._multiplier, self._seeds = (
+        self._trials, self._needed, self._multiplier, self._seeds = (
             torch.from_numpy(table).to(device)
-            for table in (layer.members, needed, _halves([MULTIPLIER]), _halves([0, 0] * members))
+            for table in (layer.trials, needed, _halves([MULTIPLIER]), _halves([0, 0] * trials))
         )
 
     def draw(self, seeds: NDArray[np.uint64]) -> None:
         """Queue the drawing, from the result of `generator_states`."""
         upload(self._seeds, seeds)
-        members, words = self.bits.shape
+        trials, words = self.bits.shape
         jumps = _jumps(triton.next_power_of_2(words), self.bits.device)
-        _draw[triton.cdiv(words, WORDS_IN_A_PROGRAM), members](
-            self._seeds, jumps, self._multiplier, self._members, self._needed,
+        _draw[triton.cdiv(words, WORDS_IN_A_PROGRAM), trials](
+            self._seeds, jumps, self._multiplier, self._trials, self._needed,
             self.bits, words, WORDS_IN_A_PROGRAM,
         )  # fmt: skip
 
@@ -80,16 +80,16 @@ def _times_plus(
 
 @triton.jit(do_not_specialize=["words"])
 def _draw(
-    seeds: Pointer, jumps: Pointer, multiplier: Pointer, members: Pointer, needed: Pointer,
+    seeds: Pointer, jumps: Pointer, multiplier: Pointer, trials: Pointer, needed: Pointer,
     bits: Pointer, words: Int, WORDS: constexpr,
 ) -> None:  # fmt: skip
-    member, first = tl.program_id(1).to(tl.int64), tl.program_id(0).to(tl.int64) * WORDS
-    if first < tl.load(needed + member):
+    trial, first = tl.program_id(1).to(tl.int64), tl.program_id(0).to(tl.int64) * WORDS
+    if first < tl.load(needed + trial):
         word, zero = first + tl.arange(0, WORDS), tl.zeros((WORDS,), tl.uint64)
-        s_high, s_low, i_high, i_low = row_of(seeds, member + word * 0)
+        s_high, s_low, i_high, i_low = row_of(seeds, trial + word * 0)
         a_high, a_low, c_high, c_low = row_of(jumps, tl.minimum(word, words - 1))
         m_high, m_low = tl.load(multiplier + word * 0), tl.load(multiplier + 1 + word * 0)
-        threshold = tl.load(members + member * 4 + 3).to(tl.uint64)
+        threshold = tl.load(trials + trial * 4 + 3).to(tl.uint64)
         high, low = _times_plus(c_high, c_low, i_high, i_low, zero, zero)
         high, low = _times_plus(a_high, a_low, s_high, s_low, high, low)
         kept = zero
@@ -100,4 +100,4 @@ def _draw(
             # A draw is the top 24 bits of a half of the output, the lower half first.
             one, two = ((output << 32) >> 40) >= threshold, (output >> 40) >= threshold
             kept = (kept >> 2) | (one.to(tl.uint64) << 62) | (two.to(tl.uint64) << 63)
-        tl.store(bits + member * words + word, kept.to(tl.int64, bitcast=True), word < words)
+        tl.store(bits + trial * words + word, kept.to(tl.int64, bitcast=True), word < words)

@@ -1,4 +1,4 @@
-"""The Triton engine. The host uploads one plan an epoch, and reads back three numbers a member."""
+"""The Triton engine. The host uploads one plan an epoch, and reads back three numbers a trial."""
 
 import time
 from collections import deque
@@ -31,7 +31,7 @@ WIDE_TURN, NARROW_TURN = 32, 8
 """How many graphs are launched at a time."""
 
 REBUILD_SHARE = 0.25
-"""Members that have left train on, unread, until they make up this share of the units."""
+"""Trials that have left train on, unread, until they make up this share of the units."""
 
 
 class TritonEngine:

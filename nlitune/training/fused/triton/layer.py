@@ -1,4 +1,4 @@
-"""A cohort's weights as one wide layer: the members' units side by side, in one flat buffer."""
+"""A cohort's weights as one wide layer: the trials' units side by side, in one flat buffer."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -44,16 +44,16 @@ class WideLayer:
         self.units = int(widths.sum())
         bases, panels = (lengths.cumsum() - lengths for lengths in (widths, 4 * widths**2))
         thresholds = np.ceil(self.dropouts * 2**24).astype(np.int64)
-        self.members = np.column_stack([bases, widths, self.sizes, thresholds])
-        by_member = np.column_stack([np.arange(len(starts)), bases, widths, panels])
-        self.tiles = by_member.repeat(widths // TILE, 0)
+        self.trials = np.column_stack([bases, widths, self.sizes, thresholds])
+        by_trial = np.column_stack([np.arange(len(starts)), bases, widths, panels])
+        self.tiles = by_trial.repeat(widths // TILE, 0)
 
         size = sum(round_up(math.prod(shape), ADAM_BLOCK) for shape in self._shapes().values())
         buffer = torch.zeros(5, size, device=device)
         # `trained` has the weights and Adam's two moments.
         self.trained, self.gradient, self._best = buffer[:3], buffer[3], buffer[4]
         self.weights, self.gradients = self._views(self.trained[0]), self._views(self.gradient)
-        # Padding belongs to one more member, whose learning rate is zero.
+        # Padding belongs to one more trial, whose learning rate is zero.
         self.owners = torch.full((size,), len(starts), dtype=torch.int32, device=device)
         settings = [(start.learning_rate, start.l2, 1, 1) for start in starts.values()]
         self.adam_settings = buffer.new_tensor([*settings, (0, 0, 1, 1)])
@@ -61,7 +61,7 @@ class WideLayer:
         self._improved = torch.zeros(len(starts) + 1, dtype=torch.bool, device=device)
         self._places: dict[int, Places] = {}
         indices = self._views(torch.arange(size, device=device))
-        for (key, start), row in zip(starts.items(), by_member.tolist(), strict=True):
+        for (key, start), row in zip(starts.items(), by_trial.tolist(), strict=True):
             self._places[key] = self._find_places(indices, *row)
             write_state(start.state, self._places[key], self.trained)
             for place in self._places[key].values():
@@ -82,7 +82,7 @@ class WideLayer:
         return read_weights(self._best, self._places[key])
 
     def only(self, task: Task, keys: Collection[int]) -> "WideLayer":
-        """A narrower layer, of these members."""
+        """A narrower layer, of these trials."""
         starts = {key: TrialStart(self.points[key], self.state(key)) for key in keys}
         layer = WideLayer(task, starts, self.device)
         for key in keys:
@@ -92,14 +92,14 @@ class WideLayer:
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         """Each matrix maps its rows to its columns."""
-        members, classes = len(self.members), round_up(self.classes, TILE)
+        trials, classes = len(self.trials), round_up(self.classes, TILE)
         shapes: dict[str, tuple[int, ...]] = {
             HEAD: (self.architecture.sides, self.units, classes),
-            f"{HEAD}.bias": (members, classes),
+            f"{HEAD}.bias": (trials, classes),
         }
         inputs: tuple[int, ...] = (self.input_columns, 4 * self.units)
         if self.architecture.convolves:
-            shapes[CONVOLUTION] = (self.input_columns, CONVOLVED * members)
+            shapes[CONVOLUTION] = (self.input_columns, CONVOLVED * trials)
             inputs = (len(self.tiles), CONVOLVED, 4 * TILE)
         for lstm in self.architecture.lstms:
             shapes[f"{lstm}.inputs"] = inputs
@@ -115,10 +115,10 @@ class WideLayer:
         }
 
     def _find_places(
-        self, indices: Weights, member: int, base: int, width: int, panels: int
+        self, indices: Weights, trial: int, base: int, width: int, panels: int
     ) -> Places:
         """Found by viewing a buffer that holds its own indices."""
-        size, convolves = int(self.sizes[member]), self.architecture.convolves
+        size, convolves = int(self.sizes[trial]), self.architecture.convolves
 
         def as_in_torch(matrix: Tensor) -> Tensor:
             # (inputs, width * 4) -> (4 * size, inputs)
@@ -131,7 +131,7 @@ class WideLayer:
         head = indices[HEAD][:, base : base + size, : self.classes]
         places = {
             f"{HEAD}.weight": head.flatten(0, 1).T,
-            f"{HEAD}.bias": indices[f"{HEAD}.bias"][member, : self.classes],
+            f"{HEAD}.bias": indices[f"{HEAD}.bias"][trial, : self.classes],
         }
         read = CHANNELS if convolves else self.embedding_size
         for lstm in self.architecture.lstms:
@@ -147,7 +147,7 @@ class WideLayer:
             places[f"{lstm}.bias_ih_l0"] = inputs[:, read]
             places[f"{lstm}.bias_hh_l0"] = inputs[:, read + 1]
         if convolves:
-            own = indices[CONVOLUTION][:, CONVOLVED * member :][:, :CHANNELS]
+            own = indices[CONVOLUTION][:, CONVOLVED * trial :][:, :CHANNELS]
             taps = own[: KERNEL * self.embedding_size].unflatten(0, (KERNEL, -1))
             places[f"{CONVOLUTION}.weight"] = taps.permute(2, 1, 0)
             places[f"{CONVOLUTION}.bias"] = own[KERNEL * self.embedding_size]

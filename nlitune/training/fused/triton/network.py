@@ -42,7 +42,7 @@ class Network:
         self._layer, self._vectors = layer, vectors
         # Three products of TF32 halves are as accurate as one in float32, and run on tensor cores.
         self._precision = "tf32" if settings.precision == "tf32" else "tf32x3"
-        widest, members, units = int(layer.widths.max()), len(layer.members), layer.units
+        widest, trials, units = int(layer.widths.max()), len(layer.trials), layer.units
         self._widest = widest
         self.narrow_width = triton.next_power_of_2(widest) if widest <= settings.narrow_units else 0
         self._batch_size = batch_size = min(batch_size, len(split))
@@ -61,11 +61,11 @@ class Network:
         self._a = [zeros(rows, 4 * units) for rows in self._ends]
         self._h = [zeros(rows + slots, units) for rows in self._ends]
         self._c = [zeros(rows + slots, units) for rows in self._ends]
-        self._y, self._dy = zeros(2, self._ends[0], CONVOLVED * members * (layer.taps > 1))
+        self._y, self._dy = zeros(2, self._ends[0], CONVOLVED * trials * (layer.taps > 1))
         self._dh, self._dc = zeros(2, slots, units)
-        self._d_logits = zeros(members, self.pairs, round_up(layer.classes, TILE))
+        self._d_logits = zeros(trials, self.pairs, round_up(layer.classes, TILE))
         self.labels = zeros(len(split), dtype=torch.int64)
-        self.scores = zeros(members, len(split), layer.classes)  # in the plan's order
+        self.scores = zeros(trials, len(split), layer.classes)  # in the plan's order
 
         batches = triton.cdiv(len(split), batch_size)
         buffers = [*self._ids, *self._x, *self._a, *self._h, self._y, self._d_logits, self.scores]
@@ -73,7 +73,7 @@ class Network:
         if masks:
             sizes += [masks.bits.numel(), 64 * masks.bits.shape[1]]
         index = torch.int32 if max(sizes) <= LARGEST_INT32_OFFSET else torch.int64
-        self._members = torch.from_numpy(layer.members).to(layer.device, index)
+        self._trials = torch.from_numpy(layer.trials).to(layer.device, index)
         self._tiles = torch.from_numpy(layer.tiles).to(layer.device, index)
         self._plans = [zeros(batches, slots, 4, dtype=index) for _ in self._ends]
         self._spans, self._clock = zeros(batches, 2, dtype=index), zeros(1, dtype=index)
@@ -88,7 +88,7 @@ class Network:
         self._clock.zero_()
 
     def mean_losses(self) -> Tensor:
-        """Each member's, over the pass."""
+        """Each trial's, over the pass."""
         gold = self.labels[None, :, None].expand(len(self.scores), -1, 1)
         return -self.scores.gather(2, gold).mean((1, 2), dtype=torch.float64)
 
@@ -132,8 +132,8 @@ class Network:
         tables, sizes = self._tables(index), (self._ends[index], self._slots, self._layer.units)
         buffers = self._a[index], self._h[index], self._c[index]
         if self.narrow_width:
-            narrow.forward[len(self._members), self._slots // 16](
-                *tables, self._members, *buffers, *sizes,
+            narrow.forward[len(self._trials), self._slots // 16](
+                *tables, self._trials, *buffers, *sizes,
                 WIDTH=self.narrow_width, PRECISION=self._precision, num_stages=1,
             )  # fmt: skip
             return
@@ -148,10 +148,10 @@ class Network:
         """The scores and, in training, the head's gradients."""
         layer, masks, sides = self._layer, self.masks, self._layer.architecture.sides
         final = self._h[-1][self._ends[-1] :]
-        reads = self._clock, self._spans, self._members, final, layer.weights[HEAD]
+        reads = self._clock, self._spans, self._trials, final, layer.weights[HEAD]
         dropout = (masks.bits, masks.scales, masks.bits.shape[1]) if masks else (None, None, 0)
         sizes = {"PAIRS": self.pairs, "SIDES": sides, "COLUMNS": self._d_logits.shape[2]}
-        head.forward[len(self._members), self.pairs // 16](
+        head.forward[len(self._trials), self.pairs // 16](
             *reads, layer.weights[f"{HEAD}.bias"], self.labels, self.scores, self._d_logits,
             len(self.split), *dropout, layer.units,
             **sizes, CLASSES=layer.classes, TRAINS=bool(masks),
@@ -168,8 +168,8 @@ class Network:
         buffers = self._a[index], self._c[index], self._dh, self._dc
         options = {"IS_LAST_LSTM": index == len(self._a) - 1, "PRECISION": self._precision}
         if self.narrow_width:
-            narrow.backward[len(self._members), self._slots // 16](
-                *tables, self._members, *buffers, *sizes,
+            narrow.backward[len(self._trials), self._slots // 16](
+                *tables, self._trials, *buffers, *sizes,
                 WIDTH=self.narrow_width, **options, num_stages=1,
             )  # fmt: skip
             return
@@ -195,14 +195,14 @@ class Network:
             self._tiles, self._y, da, gradients[f"{lstm}.inputs"], rows, stride, units,
             CONVOLVED=True, K=CONVOLVED, PRECISION=precision,
         )  # fmt: skip
-        inputs.convolved_backward[len(self._members), rows // 64](
-            self._members, da, layer.weights[f"{lstm}.inputs"], self._dy, stride, units, precision
+        inputs.convolved_backward[len(self._trials), rows // 64](
+            self._trials, da, layer.weights[f"{lstm}.inputs"], self._dy, stride, units, precision
         )
         torch.mm(x[:rows].T, self._dy[:rows], out=gradients[CONVOLUTION])
 
     def _update(self) -> None:
         layer = self._layer
-        adam.tick[(len(self._members),)](
+        adam.tick[(len(self._trials),)](
             self._clock, layer.adam_steps, layer.adam_settings, num_warps=1
         )
         adam.update[(len(layer.gradient) // ADAM_BLOCK,)](

@@ -30,7 +30,7 @@ class Settings:
 
     device: torch.device
     precision: str  # "float32" or "tf32"
-    narrow_units: int  # the widest member that the narrow kernels take
+    narrow_units: int  # the widest trial that the narrow kernels take
 
     @classmethod
     def on(cls, device: torch.device, precision: str) -> "Settings":

@@ -6,8 +6,8 @@ before the token. Row `ends + slot` of `h` and `c` is a sequence's final state.
 
 These tables say where things are:
 
-    members[member]       = (first unit, padded width, hidden size, dropout threshold)
-    tiles[tile]           = (member, its first unit, its padded width, where its panels start)
+    trials[trial]         = (first unit, padded width, hidden size, dropout threshold)
+    tiles[tile]           = (trial, its first unit, its padded width, where its panels start)
     plan[batch, sequence] = (offset of its word ids, length, first row, slot), longest first
     spans[batch]          = (how many pairs came before it, how many it has)
     clock                 = the batch at hand

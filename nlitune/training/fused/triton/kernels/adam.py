@@ -1,6 +1,6 @@
 """Adam, with torch's default betas and epsilon.
 
-`settings[member]` = (learning rate, l2, 1 - 0.9 ** steps, 1 - 0.999 ** steps).
+`settings[trial]` = (learning rate, l2, 1 - 0.9 ** steps, 1 - 0.999 ** steps).
 """
 
 import triton
@@ -12,15 +12,15 @@ from nlitune.training.fused.triton.kernels.tables import Pointer, program, row_o
 
 @triton.jit
 def tick(clock: Pointer, steps: Pointer, settings: Pointer) -> None:
-    """Count a step for one member, and move the clock on to the next batch."""
-    member, beta = tl.program_id(0), tl.arange(0, 2)
-    if member == 0:
+    """Count a step for one trial, and move the clock on to the next batch."""
+    trial, beta = tl.program_id(0), tl.arange(0, 2)
+    if trial == 0:
         tl.store(clock, tl.load(clock) + 1)
-    count = tl.load(steps + member) + 1
-    tl.store(steps + member, count)
+    count = tl.load(steps + trial) + 1
+    tl.store(steps + trial, count)
     log_beta = tl.where(beta == 0, -0.10536051565782628, -0.0010005003335835344)
     correction = 1 - tl.exp(count.to(tl.float64) * log_beta)
-    tl.store(settings + member * 4 + 2 + beta, correction.to(tl.float32))
+    tl.store(settings + trial * 4 + 2 + beta, correction.to(tl.float32))
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""What an LSTM reads: word vectors, or for `cnn` each member's 30 channels and two ones."""
+"""What an LSTM reads: word vectors, or for `cnn` each trial's 30 channels and two ones."""
 
 import triton
 import triton.language as tl
@@ -45,7 +45,7 @@ def convolved_forward(
     tiles: Pointer, y: Pointer, weights: Pointer, a: Pointer, stride: Int, units: Int,
     PRECISION: constexpr,
 ) -> None:  # fmt: skip
-    """The share of one tile's gates that comes from its member's columns of the convolution `y`."""
+    """The share of one tile's gates that comes from its trial's columns of the convolution `y`."""
     tile, k = program(0, tiles), tl.arange(0, 32)
     row, column = (program(1, tiles) * 64 + tl.arange(0, 64))[:, None], tl.arange(0, 64)[None, :]
     left = tl.load(y + row * stride + tl.load(tiles + tile * 4) * 32 + k[None, :])
@@ -56,16 +56,16 @@ def convolved_forward(
 
 @triton.jit
 def convolved_backward(
-    members: Pointer, da: Pointer, weights: Pointer, dy: Pointer, stride: Int, units: Int,
+    trials: Pointer, da: Pointer, weights: Pointer, dy: Pointer, stride: Int, units: Int,
     PRECISION: constexpr,
 ) -> None:  # fmt: skip
-    """The gradient of one member's columns of the convolution."""
-    member, k = tl.program_id(0), tl.arange(0, 32)[None, :]
-    base, width, _, _ = row_of(members, member)
-    row, column = (program(1, members) * 64 + tl.arange(0, 64))[:, None], tl.arange(0, 64)
+    """The gradient of one trial's columns of the convolution."""
+    trial, k = tl.program_id(0), tl.arange(0, 32)[None, :]
+    base, width, _, _ = row_of(trials, trial)
+    row, column = (program(1, trials) * 64 + tl.arange(0, 64))[:, None], tl.arange(0, 64)
     total = tl.zeros((64, 32), tl.float32)
     for tile in range(base // 16, (base + width) // 16):
         left = tl.load(da + row * (4 * units) + tile * 64 + column[None, :])
         right = tl.load(weights + (tile * 32 + k) * 64 + column[:, None])
         total = tl.dot(left, right, total, input_precision=PRECISION)
-    tl.store(dy + row * stride + member * 32 + k, total)
+    tl.store(dy + row * stride + trial * 32 + k, total)

@@ -1,6 +1,6 @@
-"""The recurrence for members of at most WIDTH units: one launch does every time step.
+"""The recurrence for trials of at most WIDTH units: one launch does every time step.
 
-A program takes one member and 16 sequences, and keeps their state in registers.
+A program takes one trial and 16 sequences, and keeps their state in registers.
 """
 
 import triton
@@ -20,11 +20,11 @@ def _sequences(clock: Pointer, plan: Pointer, slots: Int) -> tuple[Int, Block, B
 
 
 @triton.jit
-def _member(
-    members: Pointer, tiles: Pointer, recurrent: Pointer, WIDTH: constexpr
+def _trial(
+    trials: Pointer, tiles: Pointer, recurrent: Pointer, WIDTH: constexpr
 ) -> tuple[Block, Block, Block, Block, Block]:
     """Its units and its gate columns, each with a mask, and its whole recurrent matrix."""
-    base, width, _, _ = row_of(members, tl.program_id(0))
+    base, width, _, _ = row_of(trials, tl.program_id(0))
     base, width = tl.multiple_of(base, 16), tl.multiple_of(width, 16)
     panels = tl.multiple_of(tl.load(tiles + base // 16 * 4 + 3), 64)
     k, unit = tl.arange(0, WIDTH)[:, None], tl.arange(0, WIDTH)[None, :]
@@ -36,12 +36,12 @@ def _member(
 
 @triton.jit(do_not_specialize=["ends"])
 def forward(
-    clock: Pointer, plan: Pointer, tiles: Pointer, recurrent: Pointer, members: Pointer,
+    clock: Pointer, plan: Pointer, tiles: Pointer, recurrent: Pointer, trials: Pointer,
     a: Pointer, h: Pointer, c: Pointer, ends: Int, slots: Int, units: Int,
     WIDTH: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     depth, length, first, slot = _sequences(clock, plan, slots)
-    own, is_unit, column, is_gate, matrix = _member(members, tiles, recurrent, WIDTH)
+    own, is_unit, column, is_gate, matrix = _trial(trials, tiles, recurrent, WIDTH)
     output = tl.load(h + first * units + own, (length > 0) & is_unit, other=0.0)
     cell = tl.load(c + first * units + own, (length > 0) & is_unit, other=0.0)
     gates = a + first * (4 * units) + column
@@ -59,13 +59,13 @@ def forward(
 
 @triton.jit(do_not_specialize=["ends"])
 def backward(
-    clock: Pointer, plan: Pointer, tiles: Pointer, recurrent: Pointer, members: Pointer,
+    clock: Pointer, plan: Pointer, tiles: Pointer, recurrent: Pointer, trials: Pointer,
     a: Pointer, c: Pointer, dh_end: Pointer, dc: Pointer, ends: Int, slots: Int, units: Int,
     WIDTH: constexpr, IS_LAST_LSTM: constexpr, PRECISION: constexpr,
 ) -> None:  # fmt: skip
     """The gates in `a` become their gradients, and `dh_end` and `dc` the initial state's."""
     depth, length, first, slot = _sequences(clock, plan, slots)
-    own, is_unit, column, is_gate, matrix = _member(members, tiles, recurrent, WIDTH)
+    own, is_unit, column, is_gate, matrix = _trial(trials, tiles, recurrent, WIDTH)
     matrix, real = tl.trans(matrix), (length > 0) & is_unit
     carried = slot * units + own
     dh = tl.load(dh_end + carried, real, other=0.0)

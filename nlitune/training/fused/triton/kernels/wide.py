@@ -1,7 +1,7 @@
-"""The recurrence for members of any width: one launch does a time step for all of them.
+"""The recurrence for trials of any width: one launch does a time step for all of them.
 
 A program takes one tile and ROWS sequences. A tile's *panel* is the (width, 64) block of recurrent
-weights that leads from its member's units to its gates.
+weights that leads from its trial's units to its gates.
 """
 
 import triton
@@ -92,9 +92,9 @@ def panel_gradient(
 ) -> None:  # fmt: skip
     """inputsᵀ da for one tile: of its recurrent weights, or of those that read the convolution."""
     tile = program(0, tiles)
-    member, base, width, panels = row_of(tiles, tile)
+    trial, base, width, panels = row_of(tiles, tile)
     if CONVOLVED:
-        base, width, panel = member * 32, 32, out + tile * 32 * 64
+        base, width, panel = trial * 32, 32, out + tile * 32 * 64
     else:
         base, width = tl.multiple_of(base, 16), tl.multiple_of(width, 16)
         panel = out + tl.multiple_of(panels, 64) + (tile - base // 16) * width * 64
