@@ -30,7 +30,7 @@ lowest: $(READY)
 		--resolution lowest-direct --excludes - --requirements pyproject.toml --extra postgres
 	$(ON_LOWEST)/nlitune demo --out $(LOWEST)/demo
 	$(ON_LOWEST)/nlitune analyze --from-csv studies/results --out $(LOWEST)/report > /dev/null
-	$(ON_LOWEST)/pytest --quiet tests/cli tests/storage/test_database.py
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(ON_LOWEST)/pytest --quiet tests/cli tests/storage/test_database.py
 
 # Options go in ARGS, as in: make bench ARGS="--models concat"
 bench: $(READY)

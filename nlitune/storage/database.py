@@ -120,8 +120,9 @@ class Database:
                 require_writable(Path(str(self.url.database)))
             raise failure from None
         waited = time.monotonic() - (self._unreachable_since or started)
+        # Queueing for SQLite's lock is no outage, nor is a pooled connection that has gone stale.
         is_queueing = self.is_sqlite and waited < self._longest_silence()
-        if not is_queueing:
+        if not (is_queueing or (error.connection_invalidated and waited < 1)):
             if self._unreachable_since is None:
                 self._unreachable_since = started
                 logger.warning("Waiting for the database %s: %s", self.label, cause)
@@ -135,7 +136,7 @@ class Database:
 class _OptunaStorage(RDBStorage):
     def __init__(self, database: Database) -> None:
         url = database.url.render_as_string(hide_password=False)
-        super().__init__(url, engine_kwargs=dict(database._optuna_options))
+        super().__init__(url, engine_kwargs=database._optuna_options | {"pool_pre_ping": True})
         self._database = database
 
     def delete_study(self, study_id: int) -> None:

@@ -29,7 +29,7 @@ _LASTING_REFUSALS = (
 def engine_options(url: URL, longest_silence: Callable[[], float]) -> dict[str, Any]:
     """For `sqlalchemy.create_engine`. No answer is awaited beyond `longest_silence()` seconds."""
     settings: dict[str, Any] = {key: _DEFAULTS[key] for key in _DEFAULTS.keys() - url.query.keys()}
-    options = {"pool_pre_ping": True, "connect_args": settings}
+    options: dict[str, Any] = {"connect_args": settings}
     if url.drivername == "postgresql+psycopg":
         # PgBouncer may give each transaction another session, which lacks what was prepared.
         settings["prepare_threshold"] = None

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import optuna
+import psycopg
 import pytest
 
 import nlitune
@@ -47,6 +48,18 @@ def test_workers_and_optuna_go_through_pgbouncer(postgres, require, project, mon
                 storage = database.optuna_storage()
                 assert all(optuna.get_all_study_names(storage) == [STUDY] for _ in range(12))
                 storage.engine.dispose()
+
+
+@pytest.mark.postgres
+def test_a_connection_that_was_cut_while_idle_is_replaced(postgres):
+    def session(connection):
+        return connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+
+    with closing(open_database(postgres.new_database(), create=True)) as database:
+        first = database.read(session)
+        with psycopg.connect(postgres.url) as administrator:
+            administrator.execute("SELECT pg_terminate_backend(%s, 60000)", [first])
+        assert database.write(session) != first
 
 
 def test_an_old_sqlite_runs_studies(project):

@@ -93,6 +93,15 @@ def test_a_wrong_password_is_not_waited_for(postgres, caplog):
     assert "Waiting" not in caplog.text
 
 
+@pytest.mark.postgres
+def test_a_silent_server_is_not_waited_for_without_end(postgres, monkeypatch):
+    with closing(open_database(postgres.new_database(), create=True)) as database:
+        monkeypatch.setattr("nlitune.storage.database.BRIEF_SILENCE", 0.5)
+        database.should_give_up = lambda: True
+        with pytest.raises(NlituneError, match="no answer"):
+            database.read(lambda link: link.exec_driver_sql("SELECT pg_sleep(60)"))
+
+
 @pytest.mark.parametrize(
     "url", ["sqlite://", "sqlite:///:memory:", "studies.db", "sqlite://tmp/x.db"]
 )

@@ -124,9 +124,9 @@ def test_a_frozen_server_is_noticed_and_holds_up_no_stop(postgres, monkeypatch, 
     )
     wait_until(lambda: all("running" in worker.output for worker in (patient, stopped)))
     with frozen(postgres):
-        wait_until(lambda: "no answer in" in patient.output, 30)
+        wait_until(lambda: "Waiting for the database" in patient.output, 30)
         stopped.send(signal.SIGTERM)
-        stopped.wait(60)
+        assert stopped.wait(60) == 143
     assert "does the model hang?" not in stopped.output
     assert "Traceback" not in stopped.output
     wait_until(lambda: "The database answers again." in patient.output)
