@@ -1,7 +1,5 @@
 """`nlitune status`."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -44,7 +42,12 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
     for study in found.studies:
         print_cells(study, "running")
     print_failures(found.studies)
-    _print_reasons(found.studies)
+    for trouble in found.troubles:
+        first, *others = trouble.studies
+        subject = phrases.count(len(trouble.studies), "study") if others else first.study.name
+        out.print(f"\n{subject}: {trouble.state}. {trouble.reason}")
+        if trouble.command:
+            out.print(f"  {trouble.command}")
 
     out.print(f"\nLive workers: {len(found.workers)}")
     for worker in found.workers:
@@ -53,28 +56,12 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
         doing = ", ".join(held) or "no cell of these studies"
         out.print(f"  {lease.host}, process {lease.pid}, {lease.device}, {heard}: {doing}")
     if found.seconds_left:
-        untimed = sum(
-            study.work_left is None and study.state != "stopped" for study in found.studies
-        )
+        untimed = sum(study.work_left is None and not study.command for study in found.studies)
         rest = f", and {phrases.count(untimed, 'study')} not yet timed" if untimed else ""
         left = phrases.duration(found.seconds_left)
         out.print(f"Time left, if no dev loss improves again: {left}{rest}")
-    if any(study.guess for study in found.studies):
+    if any(study.guess and _time_left(study) for study in found.studies):
         out.print("~ marks a study that has not started, whose time is judged from a like one.")
-
-
-def _print_reasons(studies: Sequence["StudyStatus"]) -> None:
-    """Each reason once, above the commands that go on with its studies."""
-    alike = defaultdict(list)
-    for study in studies:
-        if study.reason and study.state != "queued":
-            alike[study.state, study.reason].append(study)
-    for (state, reason), group in alike.items():
-        subject = phrases.count(len(group), "study") if group[1:] else group[0].study.name
-        out.print(f"\n{subject}: {state}. {reason}")
-        for study in group:
-            if study.command:
-                out.print(f"  {study.command}")
 
 
 def _time_left(study: "StudyStatus") -> str:

@@ -122,7 +122,8 @@ class Curves:
         scale = np.log if is_log else np.asarray
         first = scale(1 / per_epoch)
         # A loss that explodes leaves the box, and does not flatten all the others.
-        low, usual = min(map(rank, cells)), np.quantile([curve[0, 1] for curve in curves], 0.75)
+        starts = [curve[0, 1] for curve in curves]
+        low, usual = min(map(rank, cells)), min(np.quantile(starts, 0.75), min(starts) + 1)
         high = min(max(curve[:, 1].max() for curve in curves), usual + max(usual - low, 0.1) / 2)
         margin = max(high - low, 1e-3) / 20
 

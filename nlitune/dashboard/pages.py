@@ -109,7 +109,7 @@ def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
         )
         setups[name].append(status)
     return {
-        name: sorted(alike, key=lambda each: (STATES.index(each.state), each.study.name))
+        name: sorted(alike, key=lambda s: (STATES.index(s.state), not s.best, s.study.name))
         for name, alike in setups.items()
     }
 

@@ -23,7 +23,7 @@ from nlitune.storage.polling import read_marks
 from nlitune.storage.studies import Study, read_by_uuid, read_studies
 from nlitune.storage.url import label, storage_url
 
-StudyState = Literal["running", "stalled", "failed", "queued", "stopped", "done"]
+StudyState = Literal["running", "stalled", "failed", "stopped", "done", "queued"]
 """In the order in which the live page lists them."""
 
 _ATTRIBUTES = (
@@ -124,11 +124,7 @@ class StudyStatus:
     @property
     def command(self) -> str:
         """The command that goes on with it; empty if it needs none, or none would help."""
-        if not self._can_go_on or self.study.settings.needs_python:
-            return ""
-        retry = ["--retry-failed"] if self.state == "failed" else []
-        words = ["nlitune", "optimize", "--study", self.study.name, *retry, *self.options]
-        return shlex.join(words)
+        return _command([self]) if self._can_go_on and not self.study.settings.needs_python else ""
 
     @cached_property
     def counts(self) -> Counter[CellState]:
@@ -225,6 +221,19 @@ class StudyStatus:
 
 
 @dataclass(frozen=True)
+class Trouble:
+    """Studies that are in one state for one reason, with one command that goes on with them all."""
+
+    state: StudyState
+    reason: str
+    studies: list[StudyStatus]
+
+    @property
+    def command(self) -> str:
+        return self.studies[0].command and _command(self.studies)
+
+
+@dataclass(frozen=True)
 class Status:
     studies: list[StudyStatus]
     workers: list[Worker]  # the live ones that were asked to run any of the studies
@@ -237,6 +246,14 @@ class Status:
     def counts(self) -> Counter[CellState]:
         """How many cells are in each state, over all studies."""
         return Counter(cell.state for study in self.studies for cell in study.cells)
+
+    @property
+    def troubles(self) -> list[Trouble]:
+        alike = defaultdict(list)
+        for study in self.studies:
+            if study.reason and study.state != "queued":
+                alike[study.state, study.reason].append(study)
+        return [Trouble(*key, studies) for key, studies in alike.items()]
 
     @property
     def dead_workers(self) -> list[Worker]:
@@ -327,8 +344,14 @@ def status_of(
     return Watcher(config).status_of(connection, studies)
 
 
+def _command(studies: Sequence[StudyStatus]) -> str:
+    names = [word for each in studies for word in ("--study", each.study.name)]
+    retry = ["--retry-failed"] if studies[0].state == "failed" else []
+    return shlex.join(["nlitune", "optimize", *names, *retry, *studies[0].options])
+
+
 def _named(worker: Worker) -> str:
-    return f"Its worker on {worker.lease.host} (process {worker.lease.pid})"
+    return f"The worker on {worker.lease.host} (process {worker.lease.pid})"
 
 
 def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:

@@ -28,7 +28,7 @@ KEPT_SECONDS = 24 * 3600
 
 # How a worker ends, unless by an error.
 LEFT = "left"  # it had finished, or was asked to stop
-KILLED = "Its process was killed, perhaps for want of memory."
+KILLED = "It was killed, perhaps for want of memory."
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The state of a study, from workers' rows that the tests write."""
 
 import json
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -136,6 +137,22 @@ def test_a_watcher_sees_each_epoch_each_new_holder_and_each_death(database):
     assert seen() == ({second.id}, 4)
     database.write(depart, second.id)
     assert seen() == (set(), 0)
+
+
+def test_one_command_goes_on_with_all_the_studies_that_a_death_stalled(
+    project, nlitune_cli, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr("nlitune.workers.run.Run.execute", lambda _: None)
+        nlitune.optimize(STUDY, seeds=2, trials=1)
+    with closing(open_database()) as database:
+        uuids = [each.study.uuid for each in read_status(database).studies]
+        database.write(renew, Lease("cpu", "home", uuids, pid=ended_process()), 60)
+        (trouble,) = read_status(database).troubles
+        assert trouble.state == "stalled"
+        assert trouble.command in nlitune_cli("status").out
+        assert nlitune_cli(*shlex.split(trouble.command)[1:]).status == 0
+        assert read_status(database).states == {"done": 2}
 
 
 def test_the_command_names_a_database_that_is_not_the_default(database, monkeypatch):
