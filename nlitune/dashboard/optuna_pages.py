@@ -15,9 +15,10 @@ import optuna_dashboard
 from optuna.storages import RDBStorage
 
 from nlitune.dashboard.figures import Heatmap, rank
-from nlitune.dashboard.pages import ROOT, answering_plainly, study_at, with_bar
+from nlitune.dashboard.pages import ROOT, study_at, with_bar
+from nlitune.errors import NlituneError
 from nlitune.report.figures import style
-from nlitune.results.status import StudyStatus, Watcher
+from nlitune.results.status import Status, StudyStatus, Watcher
 from nlitune.storage.database import Database
 from nlitune.storage.polling import skip_packed_values
 
@@ -47,8 +48,14 @@ def optuna_pages(database: Database, storage: RDBStorage, watcher: Watcher) -> b
     # A renaming copies the trials, and so needs them whole.
     skip_packed_values(storage, when=lambda: bottle.request.method == "GET")
 
+    def status() -> Status:
+        try:
+            return database.read(watcher.read)
+        except NlituneError:  # the bar says why, and optuna-dashboard shows what it can
+            return Status([], [])
+
     def asked_for() -> StudyStatus | None:
-        return study_at(database.read(watcher.read), bottle.request.path)
+        return study_at(status(), bottle.request.path)
 
     def page(view: View) -> str:
         policy = view().get_header("Content-Security-Policy")
@@ -58,7 +65,7 @@ def optuna_pages(database: Database, storage: RDBStorage, watcher: Watcher) -> b
 
     def study_list(view: View) -> Json | str:
         if isinstance(answer := view(), dict):  # else it is a refusal
-            ours = {each.study.id: each for each in database.read(watcher.read).studies}
+            ours = {each.study.id: each for each in status().studies}
             for summary in answer["study_summaries"]:
                 if found := ours.get(summary["study_id"]):
                     summary["user_attrs"] = _study_attributes(summary["user_attrs"], found)
@@ -81,7 +88,7 @@ def optuna_pages(database: Database, storage: RDBStorage, watcher: Watcher) -> b
     def mending(view: View) -> View:
         if not (mend := menders.get(view.__name__)):
             return view
-        return answering_plainly(lambda **arguments: mend(functools.partial(view, **arguments)))
+        return lambda **arguments: mend(functools.partial(view, **arguments))
 
     @app.get(_SCRIPT)
     def script() -> bottle.HTTPResponse:

@@ -116,7 +116,7 @@ def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
 
 def pages(database: Database, storage: BaseStorage, watcher: Watcher) -> bottle.Bottle:
     app, latest = bottle.Bottle(), LatestReport(database, watcher)
-    app.install(answering_plainly)
+    app.install(_answering_plainly)
 
     def overview(connection: Connection) -> dict[str, Any]:
         status = watcher.read(connection)
@@ -204,7 +204,7 @@ def _figures(connection: Connection, status: StudyStatus) -> tuple[Curves | None
     return Curves.of(status, outlines), Heatmap.of(status)
 
 
-def answering_plainly(route: Callable[..., object]) -> Callable[..., object]:
+def _answering_plainly(route: Callable[..., object]) -> Callable[..., object]:
     """Nothing is cached, and a database that is away gets its message and no traceback."""
 
     @wraps(route)

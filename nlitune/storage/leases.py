@@ -175,10 +175,13 @@ def _is_gone(row: RowMapping) -> bool:
 
 @functools.cache
 def _machine() -> str:
-    """A name is not enough: containers can share one, and each has its own process ids."""
-    container = Path("/proc/self/ns/pid")
-    parts = socket.gethostname(), psutil.boot_time(), container.exists() and container.stat().st_ino
-    return uuid.uuid5(uuid.NAMESPACE_OID, repr(parts)).hex
+    """A name is not enough: machines and containers can share one, but not their process ids."""
+    boot, container = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
+    try:
+        marks = f"{boot.read_text()} {container.stat().st_ino}"
+    except OSError:  # not Linux
+        marks = f"{uuid.getnode()} {psutil.boot_time()}"
+    return uuid.uuid5(uuid.NAMESPACE_OID, f"{socket.gethostname()} {marks}").hex
 
 
 def _add_missing_columns(connection: Connection) -> None:

@@ -143,7 +143,7 @@ def test_one_command_goes_on_with_all_the_studies_that_a_death_stalled(
     project, nlitune_cli, monkeypatch
 ):
     with monkeypatch.context() as patch:
-        patch.setattr("nlitune.workers.run.Run.execute", lambda _: None)
+        patch.setattr("nlitune.workers.run.Run.execute", lambda *_: None)
         nlitune.optimize(STUDY, seeds=2, trials=1)
     with closing(open_database()) as database:
         uuids = [each.study.uuid for each in read_status(database).studies]
