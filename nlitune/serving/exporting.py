@@ -137,10 +137,10 @@ def retrain(
         rules.overridden_by(winner.parameters).least_epochs,
     )
     checkpoint = retraining.checkpoint_of(task, winner.parameters, home)
-    member = retraining.train(task, backend, winner.parameters, checkpoint)
-    results = retraining.results_of(task, backend, member)
+    progress = retraining.train(task, backend, winner.parameters, checkpoint)
+    results = retraining.results_of(task, backend, progress)
     model = save_model(
-        destination, winner, Trained("retrain", task, spec, member.best_weights, results), rows
+        destination, winner, Trained("retrain", task, spec, progress.best_weights, results), rows
     )
     checkpoint.unlink(missing_ok=True)
     return model

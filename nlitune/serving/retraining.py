@@ -22,7 +22,7 @@ from nlitune.training.checkpoints import (
 )
 from nlitune.training.cohort import Cohort
 from nlitune.training.engines import Backend
-from nlitune.training.member import TrialProgress
+from nlitune.training.progress import TrialProgress
 from nlitune.training.scoring import score
 from nlitune.training.task import Task
 
@@ -52,29 +52,29 @@ def checkpoint_of(task: Task, parameters: Parameters, home: Home) -> Path:
 
 def train(task: Task, backend: Backend, parameters: Parameters, checkpoint: Path) -> TrialProgress:
     """Train until the protocol stops, going on from `checkpoint` if it is there."""
-    protocol, member = task.protocol, None
+    protocol, progress = task.protocol, None
     try:
-        member = load_checkpoint(checkpoint)
-        logger.info("Continuing after epoch %s.", _epoch(member.epochs, protocol))
+        progress = load_checkpoint(checkpoint)
+        logger.info("Continuing after epoch %s.", _epoch(progress.epochs, protocol))
     except DamagedCheckpointError as error:
         if checkpoint.exists():
             logger.warning("%s Training from the start.", error)
-    member = member or TrialProgress.fresh(task, 0, parameters)
-    weights = sum(map(torch.numel, member.state.weights.values()))
+    progress = progress or TrialProgress.fresh(task, 0, parameters)
+    weights = sum(map(torch.numel, progress.state.weights.values()))
     require_room(checkpoint.parent, weights=weights, resumable=1, final=0)
-    cohort = Cohort(task, backend, [member])
+    cohort = Cohort(task, backend, [progress])
     saved = reported = time.monotonic()
     try:
-        while not member.stop_reason(protocol):
+        while not progress.stop_reason(protocol):
             cohort.advance(lambda: None)
-            if member.epochs == 1 or time.monotonic() - reported >= REPORT_SECONDS:
-                _report(member, protocol)
+            if progress.epochs == 1 or time.monotonic() - reported >= REPORT_SECONDS:
+                _report(progress, protocol)
                 reported = time.monotonic()
             if time.monotonic() - saved >= SAVE_SECONDS:
-                save_checkpoint(checkpoint, member.snapshot())
+                save_checkpoint(checkpoint, progress.snapshot())
                 saved = time.monotonic()
     except KeyboardInterrupt:
-        if done := member.snapshot().epochs:
+        if done := progress.snapshot().epochs:
             whole = done // protocol.evaluations * protocol.continuable
             way_out = f"; with --max-epochs {whole} it saves the best epoch so far" * bool(whole)
             logger.warning(
@@ -84,47 +84,47 @@ def train(task: Task, backend: Backend, parameters: Parameters, checkpoint: Path
             )
         raise
     finally:
-        if (snapshot := member.snapshot()).epochs:
+        if (snapshot := progress.snapshot()).epochs:
             save_checkpoint(checkpoint, snapshot)
-    return member
+    return progress
 
 
-def results_of(task: Task, backend: Backend, member: TrialProgress) -> dict[str, Any]:
-    """A trained member's results, under the names that a trial's have."""
-    if member.best is None:
+def results_of(task: Task, backend: Backend, progress: TrialProgress) -> dict[str, Any]:
+    """A trained trial's results, under the names that a trial's have."""
+    if progress.best is None:
         raise NlituneError(
-            f"Training on {task.dataset} diverged in its first epoch with {member.parameters}, "
+            f"Training on {task.dataset} diverged in its first epoch with {progress.parameters}, "
             "so there is no model to save. Tune on that dataset, or try another --seed."
         )
-    reason = str(member.stop_reason(task.protocol))
-    if not member.converged(reason):
+    reason = str(progress.stop_reason(task.protocol))
+    if not progress.converged(reason):
         logger.warning("Training stopped (%s) before it converged.", reason)
-    scores = score(task, backend, [member], lambda: None)[member.key]
+    scores = score(task, backend, [progress], lambda: None)[progress.key]
     return {
-        "best_epoch": member.best_epoch,
-        "epochs": member.epochs,
+        "best_epoch": progress.best_epoch,
+        "epochs": progress.epochs,
         "stop_reason": reason,
-        "converged": member.converged(reason),
+        "converged": progress.converged(reason),
         "train_accuracy": scores.train_accuracy,
-        "dev_loss": member.best.dev_loss,
-        "dev_accuracy": member.best.dev_accuracy,
+        "dev_loss": progress.best.dev_loss,
+        "dev_accuracy": progress.best.dev_accuracy,
         "test_accuracy": scores.test_accuracy,
         "test_f1": scores.test_f1,
-        "seconds": member.seconds,
+        "seconds": progress.seconds,
         "engine": backend.engine,
         "device": str(backend.device),
     }
 
 
-def _report(member: TrialProgress, protocol: Protocol) -> None:
-    train_loss, dev_loss, dev_accuracy = member.curve[-1]
+def _report(progress: TrialProgress, protocol: Protocol) -> None:
+    train_loss, dev_loss, dev_accuracy = progress.curve[-1]
     logger.info(
         "Epoch %s: train loss %.4f, dev loss %.4f, dev accuracy %.1f%% (best: epoch %s)",
-        _epoch(member.epochs, protocol),
+        _epoch(progress.epochs, protocol),
         train_loss,
         dev_loss,
         100 * dev_accuracy,
-        _epoch(member.best_epoch, protocol),
+        _epoch(progress.best_epoch, protocol),
     )
 
 

@@ -21,8 +21,8 @@ from safetensors import SafetensorError, safe_open
 from nlitune.errors import NlituneError
 from nlitune.home import atomic_write
 from nlitune.specs.spec import Parameters
-from nlitune.training.engine import State, Weights
-from nlitune.training.member import Epoch, TrialProgress
+from nlitune.training.engine import Epoch, State, Weights
+from nlitune.training.progress import TrialProgress
 
 FORMAT = 2
 _CHECKSUM_BYTES = 4
@@ -62,26 +62,26 @@ def require_room(folder: Path, *, weights: int, resumable: int, final: int) -> N
         )
 
 
-def save_checkpoint(path: Path, member: TrialProgress, *, resumable: bool = True) -> None:
+def save_checkpoint(path: Path, progress: TrialProgress, *, resumable: bool = True) -> None:
     """Write the curve and the best weights and, if `resumable`, what training needs to go on."""
-    state, groups = member.state, {"best": member.best_weights}
+    state, groups = progress.state, {"best": progress.best_weights}
     if resumable and state.weights:
         groups = {
-            "best": member.best_weights if member.best_epoch < member.epochs else {},
+            "best": progress.best_weights if progress.best_epoch < progress.epochs else {},
             "weights": state.weights,
             "first_moments": state.first_moments,
             "second_moments": state.second_moments,
         }
     tensors = {f"{group}/{name}": held[name] for group, held in groups.items() for name in held}
-    curve = np.fromiter(chain.from_iterable(member.curve), np.float64)
+    curve = np.fromiter(chain.from_iterable(progress.curve), np.float64)
     tensors["curve"] = torch.from_numpy(curve.reshape(-1, len(Epoch._fields)))
     header = _Header(
         format=FORMAT,
-        key=member.key,
-        parameters=member.parameters,
+        key=progress.key,
+        parameters=progress.parameters,
         steps=state.steps,
-        best_epoch=member.best_epoch,
-        seconds=member.seconds,
+        best_epoch=progress.best_epoch,
+        seconds=progress.seconds,
     )
     try:
         with atomic_write(path) as scratch, scratch.open("wb") as file:

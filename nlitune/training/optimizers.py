@@ -11,12 +11,12 @@ from nlitune.training.engine import TrialStart
 
 
 def build_optimizer(
-    weights: Collection[Tensor], protocol: Protocol, entrant: TrialStart
+    weights: Collection[Tensor], protocol: Protocol, start: TrialStart
 ) -> torch.optim.Optimizer:
     """Adam, or AdamW that decays matrices but no bias and no norm, as BERT was trained."""
-    rate = float(entrant.parameters.get("learning_rate", protocol.learning_rate))
+    rate = float(start.parameters.get("learning_rate", protocol.learning_rate))
     if protocol.optimizer == "adam":
-        return torch.optim.Adam(weights, rate, weight_decay=entrant.l2, fused=True)
+        return torch.optim.Adam(weights, rate, weight_decay=start.l2, fused=True)
     groups = [
         {"params": [w for w in weights if w.ndim > 1], "weight_decay": protocol.weight_decay},
         {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},

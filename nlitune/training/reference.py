@@ -1,4 +1,4 @@
-"""The reference engine: plain modules, autograd and torch's optimisers, one member at a time."""
+"""The reference engine: plain modules, autograd and torch's optimisers, one trial at a time."""
 
 import logging
 from collections.abc import Mapping
@@ -61,18 +61,18 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 class _Learner:
-    """One member's network and optimiser."""
+    """One trial's network and optimiser."""
 
-    def __init__(self, task: Task, entrant: TrialStart, vectors: Tensor) -> None:
-        state = entrant.state
-        self.task, self.entrant, self.device = task, entrant, vectors.device
-        self.protocol = task.protocol.overridden_by(entrant.parameters)
+    def __init__(self, task: Task, start: TrialStart, vectors: Tensor) -> None:
+        state = start.state
+        self.task, self.start, self.device = task, start, vectors.device
+        self.protocol = task.protocol.overridden_by(start.parameters)
         self.steps = state.steps
         self.parts = 1  # into which a batch is divided, to fit the memory
-        self.network = task.build(entrant.parameters, vectors).to(self.device)
+        self.network = task.build(start.parameters, vectors).to(self.device)
         self.network.load_state_dict(state.weights)
         self.trained = {n: w for n, w in self.network.named_parameters() if w.requires_grad}
-        self.optimizer = build_optimizer(self.trained.values(), self.protocol, entrant)
+        self.optimizer = build_optimizer(self.trained.values(), self.protocol, start)
         for name in state.first_moments:
             self.optimizer.state[self.trained[name]] = {
                 "step": torch.tensor(float(state.steps), device=self.device),
@@ -82,10 +82,10 @@ class _Learner:
 
     def train(self, number: int, poll: Poll) -> float:
         """Train up to the `number`th evaluation, from the one before. Returns the mean loss."""
-        parameters, evaluations = self.entrant.parameters, self.protocol.evaluations
+        parameters, evaluations = self.start.parameters, self.protocol.evaluations
         epochs_done, part = divmod(number - 1, evaluations)
         batches = self.task.batches(parameters, epochs_done + 1)
-        start, end = (-(-len(batches) * edge // evaluations) for edge in (part, part + 1))
+        first, last = (-(-len(batches) * edge // evaluations) for edge in (part, part + 1))
         seed = self.task.member_seed(parameters, number)
         masks = np.random.default_rng(seed)
         for module in self.network.train().modules():
@@ -93,14 +93,14 @@ class _Learner:
                 module.generator = masks
         total = torch.zeros((), dtype=torch.float64, device=self.device)
         with seeded_torch(seed, self.device):
-            if start == end:  # an epoch of fewer steps than evaluations
+            if first == last:  # an epoch of fewer steps than evaluations
                 self.network.eval()
-                return self._loss(batches[start - 1]).item()
-            for rows in batches[start:end]:
+                return self._loss(batches[first - 1]).item()
+            for rows in batches[first:last]:
                 poll()
                 total += self._backward(rows) * len(rows)
                 self._step(rate_factor(self.protocol, self.steps, len(batches)))
-        return total.item() / sum(map(len, batches[start:end]))
+        return total.item() / sum(map(len, batches[first:last]))
 
     def autocast(self) -> torch.autocast:
         enabled = self.task.precision == "bfloat16"
@@ -148,10 +148,10 @@ class _Learner:
             logger.info("Out of memory: adding up each batch's gradient in %d parts.", self.parts)
 
     def _step(self, factor: float) -> None:
-        if self.protocol.optimizer == "adamw" and self.entrant.l2:
+        if self.protocol.optimizer == "adamw" and self.start.l2:
             for weight in self.trained.values():
                 if weight.grad is not None:
-                    weight.grad.add_(weight.detach(), alpha=self.entrant.l2)
+                    weight.grad.add_(weight.detach(), alpha=self.start.l2)
         if self.protocol.max_grad_norm:
             torch.nn.utils.clip_grad_norm_(self.trained.values(), self.protocol.max_grad_norm)
         for group in self.optimizer.param_groups:
@@ -164,11 +164,9 @@ class _Learner:
 class ReferenceEngine:
     """Trains any model. What it computes is what every other engine must compute."""
 
-    def __init__(
-        self, task: Task, entrants: Mapping[int, TrialStart], device: torch.device
-    ) -> None:
+    def __init__(self, task: Task, starts: Mapping[int, TrialStart], device: torch.device) -> None:
         vectors = torch.from_numpy(task.data.vectors).to(device)
-        self._learners = {key: _Learner(task, entrants[key], vectors) for key in entrants}
+        self._learners = {key: _Learner(task, starts[key], vectors) for key in starts}
 
     def train(self, epoch: int, poll: Poll) -> dict[int, float]:
         return {key: learner.train(epoch, poll) for key, learner in self._learners.items()}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nlitune.training.engine import Poll, State, TrialStart
 from nlitune.training.engines import Backend
-from nlitune.training.member import TrialProgress
+from nlitune.training.progress import TrialProgress
 from nlitune.training.task import Task
 
 Labels = NDArray[np.int64]
@@ -16,7 +16,7 @@ Labels = NDArray[np.int64]
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """How a member does with the weights of its chosen epoch."""
+    """How a trial does with the weights of its chosen epoch."""
 
     train_accuracy: float
     test_accuracy: float
@@ -43,18 +43,15 @@ def macro_f1(predicted: Labels, gold: Labels) -> float:
 
 
 def score(
-    task: Task, backend: Backend, members: Sequence[TrialProgress], poll: Poll
+    task: Task, backend: Backend, trials: Sequence[TrialProgress], poll: Poll
 ) -> dict[int, Scores]:
-    """Go back to each member's best epoch and test it. Only this function reads the test split."""
-    if not members:
+    """Go back to each trial's best epoch and test it. Only this function reads the test split."""
+    if not trials:
         return {}
     data, seen = task.data, task.scored_train
     engine = backend.start(
         task,
-        {
-            member.key: TrialStart(member.parameters, State(member.best_weights))
-            for member in members
-        },
+        {trial.key: TrialStart(trial.parameters, State(trial.best_weights)) for trial in trials},
     )
     train, dev, test = (
         {key: outputs.argmax(1) for key, outputs in engine.predict(split, poll).items()}

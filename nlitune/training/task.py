@@ -61,7 +61,7 @@ class Task:
         return train.take(rows[:SCORED_TRAIN])
 
     def batches(self, parameters: Parameters, epoch: int) -> list[NDArray[np.int64]]:
-        """The training rows of each step of an epoch. The members of a cohort share them."""
+        """The training rows of each step of an epoch. The trials of a cohort share them."""
         protocol = self.protocol.overridden_by(parameters)
         train = self.data.train
         generator = np.random.default_rng(derive_seed(self.seed, self.dataset, epoch))
@@ -75,11 +75,11 @@ class Task:
         return [buckets[index] for index in generator.permutation(len(buckets))]
 
     def member_seed(self, parameters: Parameters, epoch: int) -> int:
-        """The seed of a member's dropout masks in an epoch; epoch 0 seeds its initial weights."""
+        """The seed of a trial's dropout masks in an epoch; epoch 0 seeds its initial weights."""
         names = (self.dataset, self.model.name, self.embedding)
         return derive_seed(self.seed, *names, parameters, epoch)
 
     def build(self, parameters: Parameters, vectors: torch.Tensor | None = None) -> Network:
-        """A member's network at its initial weights, drawn on the CPU whatever it trains on."""
+        """A trial's network at its initial weights, drawn on the CPU whatever it trains on."""
         with seeded_torch(self.member_seed(parameters, 0), torch.device("cpu")):
             return build_network(self, parameters, vectors)

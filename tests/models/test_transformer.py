@@ -19,7 +19,7 @@ from nlitune.training.cohort import Cohort
 from nlitune.training.engine import State, TrialStart
 from nlitune.training.engines import Backend
 from nlitune.training.families import cautions
-from nlitune.training.member import TrialProgress
+from nlitune.training.progress import TrialProgress
 from nlitune.training.reference import ReferenceEngine
 from nlitune.training.task import Task
 from tests.encoders import write_encoder, write_project
@@ -198,11 +198,11 @@ def test_dropout_spreads_the_scores_as_the_encoders_own_forward_does():
 def test_a_checkpoint_within_an_epoch_continues_to_the_same_result(precision, point):
     task = replace(make_task(), precision=precision)
 
-    def advance(member, evaluations):
-        cohort = Cohort(task, Backend("reference", CPU), [member])
+    def advance(trial, evaluations):
+        cohort = Cohort(task, Backend("reference", CPU), [trial])
         for _ in range(evaluations):
             cohort.advance(lambda: None)
-        return member
+        return trial
 
     save_checkpoint(Path("saved"), advance(TrialProgress.fresh(task, 0, point), 2))
     resumed = advance(load_checkpoint(Path("saved")), 4)

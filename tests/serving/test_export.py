@@ -1,5 +1,6 @@
 import shutil
 import socket
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,3 +144,20 @@ def test_a_full_disk_leaves_the_earlier_model_and_no_litter(project, monkeypatch
             nlitune.export(EBIM, out=out, overwrite=True)
     assert files_in(project / "model") == before
     assert set(project.iterdir()) == entries
+
+
+def test_a_checkpoint_with_one_changed_bit_is_not_exported(project):
+    for path in Path("home/checkpoints").rglob("*.safetensors"):
+        content = bytearray(path.read_bytes())
+        content[-20] ^= 1
+        path.write_bytes(content)
+    with pytest.raises(NlituneError, match="weights are damaged here"):
+        nlitune.export(CONCAT, out="model")
+    assert not Path("model").exists()
+
+
+def test_a_model_trained_without_premises_reads_none(project):
+    edit(project / "nlitune.toml", "[datasets.mine]", "[datasets.mine]\npremises = false")
+    nlitune.retrain(CONCAT, out="model", engine="reference")
+    table = nlitune.load_model("model").predict(["A man is running", "napping"], ["a girl"] * 2)
+    assert table["p_yes"][0] == pytest.approx(table["p_yes"][1])

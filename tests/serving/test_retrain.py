@@ -43,7 +43,7 @@ def epochs(monkeypatch):
     advance, epochs = Cohort.advance, []
 
     def interrupted_once(cohort, poll):
-        epochs.append(cohort.members[0].epochs + 1)
+        epochs.append(cohort.trials[0].epochs + 1)
         if epochs == [1, 2, 3]:
             raise KeyboardInterrupt
         advance(cohort, poll)

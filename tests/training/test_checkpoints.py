@@ -7,8 +7,8 @@ from safetensors.torch import load_file, save_file
 
 from nlitune.errors import NlituneError
 from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint, save_checkpoint
-from nlitune.training.engine import State
-from nlitune.training.member import Epoch, TrialProgress
+from nlitune.training.engine import Epoch, State
+from nlitune.training.progress import TrialProgress
 
 SAMPLES = Path(__file__).parents[1] / "formats"
 
@@ -48,11 +48,12 @@ def test_a_checkpoint_comes_back_whole_and_holds_its_weights_once(tmp_path, best
 
 
 def test_a_final_checkpoint_keeps_a_long_curve_and_the_best_weights_alone(tmp_path):
-    member = progress(2)
-    member.curve += [Epoch(n / 7, math.inf, 0.5) for n in range(100_000)]
-    save_checkpoint(tmp_path / "c", member, resumable=False)
-    member.state = State({}, steps=40)
-    assert_same(load_checkpoint(tmp_path / "c"), member)
+    trial = progress(2)
+    trial.curve += [Epoch(n / 7, math.inf, 0.5) for n in range(100_000)]
+    save_checkpoint(tmp_path / "c", trial, resumable=False)
+    found = load_checkpoint(tmp_path / "c")
+    assert (found.curve, found.state.weights) == (trial.curve, {})
+    torch.testing.assert_close(found.best_weights, trial.best_weights)
 
 
 def changed_bytes(whole, path):

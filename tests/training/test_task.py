@@ -69,3 +69,27 @@ def test_the_names_of_adamw_and_schedules_are_a_models_own_under_plain_adam():
     assert task.protocol.overridden_by(point) == task.protocol
     with pytest.raises(NlituneError, match='optimizer = "adamw"'):
         task.build({"hidden_size": 3, "weight_decay": 0.5})
+
+
+def test_any_model_trains_by_adamw_on_a_schedule_with_clipping():
+    keys = {"optimizer": "adamw", "weight_decay": 0.5, "max_grad_norm": 0.1, "max_epochs": 1}
+    task = make_task(schedule="linear", warmup_ratio=0.3, **keys)
+    point = {"hidden_size": 3, "dropout": 0.0, "learning_rate": 0.05}
+    engine = ReferenceEngine(task, fresh_starts(task, [point]), torch.device("cpu"))
+    engine.train(1, lambda: None)
+
+    split, network = task.data.train, task.build(point)
+    groups = [
+        {"params": [w for name, w in network.named_parameters() if ("bias" in name) == is_bias]}
+        for is_bias in (False, True)
+    ]
+    optimizer = torch.optim.AdamW([groups[0], groups[1] | {"weight_decay": 0}], weight_decay=0.5)
+    for rows, factor in zip(task.batches(point, 1), [0, 0.5, 1, 0.75, 0.5, 0.25], strict=True):
+        for group in optimizer.param_groups:
+            group["lr"] = 0.05 * factor
+        optimizer.zero_grad()
+        scores = network.score(split.pairs, rows)
+        torch.nn.functional.nll_loss(scores, torch.from_numpy(split.labels[rows])).backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 0.1)
+        optimizer.step()
+    torch.testing.assert_close(engine.weights(0), dict(network.state_dict()))
