@@ -68,7 +68,7 @@ def open_content(file: InputFile, ceiling: int) -> Iterator[io.BufferedReader]:
     try:
         with ExitStack() as stack:
             yield _unwrapped(stack, file, ceiling)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         raise InputUnavailableError(f"{file.path} does not exist.") from None
     except PermissionError as error:
         raise NlituneError(f"Cannot read {file.path}: {error.strerror}.") from None

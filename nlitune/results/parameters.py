@@ -23,7 +23,8 @@ _PREFIX = re.compile(r"^(params?|config)[_./]")
 _BOOKKEEPING = re.compile(
     r"""(?ix)
     _.* | (user|system)_attrs_.* | values?(_\d+)? | unnamed:.* | (tags|metrics?)[./].*
-    | (.*[_./])?(id|notes?|tags|user(name)?|host(name)?|sweep|commit|status|job_type)
+    | ((run|trial|job|sweep|experiment)_?)?id | notes? | tags | user(name)? | host(name)?
+    | sweep | commit | status | job_type
     | (run_?)?name | number | index | run | group | pid | node_ip | done | logdir | (global_)?step
     | .*(time|duration|created|updated|timestamp|_at) | date | datetime_.* | time_.*_s
     | seconds | minutes | hours | (.*[_./])?(accuracy|f1|auc|score)

@@ -132,6 +132,7 @@ EXPORTS = {
     "params_max_epochs params_model params_seed": [
         runs(params_model=list("xxyy"), params_seed=[1, 2, 1, 2], params_max_epochs=3)
     ],
+    "encoder_id lr": [runs(lr=RATES, encoder_id=list("xyxy"), run_id=[1, 2, 3, 4])],
     "precision weights": [runs(precision=[16, 32, 16, 32], weights=list("xxyy"))],
 }
 

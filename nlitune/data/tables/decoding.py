@@ -14,7 +14,7 @@ from nlitune.specs.datasets import is_encoding
 
 _UTF_16 = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _DECLARATION = re.compile(rb"(?i)<\?xml[^>]*encoding=[\"'](?!utf|ascii|us-)([\w-]+)")
-_REMEDY = "Save the file as UTF-8, or name its encoding in nlitune.toml or with --encoding."
+_REMEDY = "Save the file as UTF-8. For a corpus, you can also set encoding, or --encoding."
 
 
 @contextmanager
@@ -31,12 +31,9 @@ def open_text(stream: io.BufferedReader, reading: Reading) -> Iterator[io.TextIO
     text = io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
     try:
         if not named and encoding != "utf-8":
-            odd = (f' Check that "{line.strip()[:200]}" is spelt right.' for line in text)
-            example = next((line for line in odd if not line.isascii()), "")
-            reading.warnings.append(
-                f"{reading.file} is not UTF-8, and was read as {encoding}.{example} To choose "
-                "another encoding, set encoding."
-            )
+            line = next((line.strip()[:200] for line in text if not line.isascii()), "")
+            check = f' Check that "{line}" is spelt right. If it is not: {_REMEDY}' if line else ""
+            reading.warnings.append(f"{reading.file} is not UTF-8: read as {encoding}.{check}")
             text.seek(0)
         yield text
     except UnicodeError:
