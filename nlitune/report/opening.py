@@ -78,9 +78,11 @@ def extension(setup: Setup, where: Sequence[str]) -> str:
 
 
 def _bars(field: pd.DataFrame) -> dict[str, Any]:
-    """The contenders in order; where there are many, each model's best."""
+    """The contenders in order; where there are many, each model's best. One is the setup's own."""
     rows = field.drop_duplicates("model") if len(field) > MOST_BARS else field
-    return {"rows": list(rows.head(MOST_BARS).itertuples()), "majority": field["majority"].mean()}
+    own = rows[rows["other_setup"] == ""].head(1)
+    rows = pd.concat([rows.head(MOST_BARS), own]).drop_duplicates("name")
+    return {"rows": list(rows.itertuples()), "majority": field["majority"].mean()}
 
 
 def _profiles(cells: pd.DataFrame, winner: pd.Series | None) -> dict[str, Any]:

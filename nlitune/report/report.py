@@ -80,7 +80,7 @@ class Report:
             raise NlituneError("These trials only confirm a winner. Select its search as well.")
         if surface is not None:
             _check_surface(surface, setups)
-        board = leaderboard(results)
+        board = leaderboard(results, setups)
         confirmed = board.entries[board.entries["confirmed"].astype(bool)]
         tables = compute_tables(
             setups, curves, results.predictions, replay_seeds=replay_seeds, confirmed=confirmed
@@ -134,22 +134,25 @@ class Report:
 
     def _first_screen(self, setup: Setup) -> dict[str, Any]:
         findings = [found for found in self.findings if found.setup == setup.name]
+        is_unfinished = any(found.code == "unfinished" for found in findings)
+        where = self.states[0].options if self.states else ()
         return {
             "name": setup.name,
             "findings": findings,
             "answers": opening.answers(findings),
             "panels": opening.panels(setup, self.own[setup.name]),
-            "extension": opening.extension(setup, self.states[0].options if self.states else ()),
+            "extension": "" if is_unfinished else opening.extension(setup, where),
         }
 
     def _summary(self, screen: dict[str, Any]) -> str:
         """The first screen in words. A leak is always named, whatever else is wrong."""
         findings, others = screen["findings"], self.setups[1:]
         lines = [f"{findings[0].text} Setup: {screen['name']}."]
-        lines += [f"! {found.text}" for found in findings if found.code == "unfinished"]
         if states := Counter(study.state for study in self.unfinished):
             tally = listing(f"{count(n, 'study')} {state}" for state, n in states.items())
-            lines.append(f"! {tally}. `nlitune status` says more.")
+            lines.append(f"! Unfinished: {tally}. `nlitune status` says more.")
+        else:
+            lines += [f"! {found.text}" for found in findings if found.code == "unfinished"]
         for answer in screen["answers"]:
             found = answer.finding
             lines += ["", " ".join([answer.question, *found.headline]).strip(), f"  {found.text}"]

@@ -40,7 +40,13 @@ def replay(table: pd.DataFrame) -> Panels:
             shown = rows[rows["strategy"].str.contains(pattern)]
             colours = style.colours(shown["strategy"])
             traces = [
-                style.line(100 * own["budget"], own["loss_regret"], name, colours[name])
+                style.line(
+                    100 * own["budget"],
+                    own["loss_regret"],
+                    name,
+                    colours[name],
+                    dash="dash" if "tpe" in name else "solid",
+                )
                 for name, own in shown.groupby("strategy", sort=False)
             ]
             zoom = (

@@ -94,6 +94,8 @@ def heatmap(table: pd.DataFrame, title: str, winner: Parameters | None = None) -
 def parallel_categories(setup: Setup) -> Panels:
     """The thesis's figures 5.1 to 5.9."""
     for dataset, cells in setup.scored.groupby("dataset"):
+        if len(cells) < 2:
+            continue
         factors = spread.factor_levels(cells)
         if (varied := factors.nunique() > 1).sum() >= 2:
             factors = factors.loc[:, varied]

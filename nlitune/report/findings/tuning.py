@@ -36,8 +36,12 @@ def _ranges(tables: Tables) -> Iterator[Finding]:
     )
     if gains := by_dataset(summary, "gain"):
         gain = ranges["gain"].mean()
-        verb = "hardly beat" if gain < CLOSE_ENOUGH else "beat"
-        text = f"The tuned settings {verb} the median ones, by {each(gains, points)}."
+        whose = f"{ranges['model'].iloc[0]}'s" if ranges["model"].nunique() == 1 else "the"
+        verdict = "It helped: {} beat" if gain >= CLOSE_ENOUGH else "Hardly at all: {} differ from"
+        text = (
+            verdict.format(f"{whose} tuned settings")
+            + f" the median ones by {each(gains, points)}."
+        )
         headline = change(gain), "points of test accuracy"
         yield answer("tuning_gain", text, headline, gain=gain, gains=gains)
         floor = "A cell below the majority class counts as level with it."
@@ -83,6 +87,6 @@ def _noise(tables: Tables) -> Iterator[Finding]:
             text += f" The range exceeds seed noise in {real} of {len(tested)} repeated searches."
         say = caution if len(tested) and not real else detail
         yield say("seed_noise", text, sd=deviations, above_noise=real, tested=len(tested))
-    elif len(noise):
+    elif (noise["n"] > 1).any():
         text = "No cell ran under two seeds, so this cannot be told from seed noise (use --seeds)."
         yield caution("one_seed", text)

@@ -49,7 +49,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
     rivals = tests[~tests["rival"].isin(BASELINES.values())]
     beaten = ((rivals["p_holm"] < LEVEL) & (rivals["difference"] > 0)).groupby(rivals["dataset"])
     if tally := {dataset: (int(clear.sum()), len(clear)) for dataset, clear in beaten}:
-        text = f"The winner clearly beats {each(tally, '{0[0]} of {0[1]} runners-up'.format)}."
+        shares = each(tally, "{0[0]} of {0[1]} runners-up".format)
+        text = f"This setup's winner clearly beats {shares}."
         yield detail("rivals", text, beaten=tally)
 
 
@@ -64,14 +65,15 @@ def _answer(field: pd.DataFrame, leaders: pd.DataFrame) -> Finding:
     winners = leaders["model"] if field["model"].nunique() > 1 else names(field)[leaders.index]
     if winners.nunique() == 1:
         verb = "won, with" if len(field) > len(leaders) else "is the only model. It reached"
-        text = f"{winners.iloc[0]} {verb} {each(accuracy, percent)}."
+        guest = ", which was tuned in another space," if all(leaders["other_setup"]) else ""
+        text = f"{winners.iloc[0]}{guest} {verb} {each(accuracy, percent)}."
     else:
         wins = [
             f"{name} on {d} ({percent(accuracy[d])})"
             for name, d in zip(winners, accuracy, strict=True)
         ]
-        text = f"None won everywhere: {listing(wins)}."
-    label = "test accuracy" + f", the mean of {len(leaders)} winners" * (len(leaders) > 1)
+        text = f"It depends on the dataset: {listing(wins)}."
+    label = "test accuracy" if len(leaders) == 1 else "mean test accuracy of the winners"
     headline = percent(leaders["test_accuracy"].mean()), label
     return answer("winner", text, headline, models=models, test_accuracy=accuracy)
 
