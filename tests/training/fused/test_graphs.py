@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from nlitune.training.cohort import Roster
 from nlitune.training.engines import choose_backend
+from nlitune.training.fused.cuda import graphs
 from nlitune.training.fused.cuda.engine import CudaEngine
 from nlitune.training.fused.cuda.graphs import GraphStream
 from nlitune.training.fused.triton.stream import PacedStream
@@ -148,10 +149,10 @@ def test_replayed_launches_of_the_triton_engine_equal_eager_ones(narrow_units, m
 @pytest.fixture
 def three_streams(monkeypatch):
     """A stand-in for torch's pool of streams, whose events end when a test says so."""
-    streams = deque(mock.Mock(name=f"stream {number}") for number in range(3))
+    streams = [mock.Mock(name=f"stream {number}") for number in range(3)]
     for stream in streams:
         stream.record_event.side_effect = lambda: mock.Mock(query=mock.Mock(return_value=False))
-    monkeypatch.setattr(torch.cuda, "Stream", lambda device: streams.rotate() or streams[0])
+    monkeypatch.setattr(graphs, "_streams", lambda device: streams)
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
     monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
 
@@ -214,7 +215,7 @@ def test_studies_that_share_a_gpu_never_wait_for_it_and_train_as_alone(monkeypat
 @pytest.mark.cuda
 @pytest.mark.parametrize("model", MODELS)
 def test_cuda_graphs_equal_eager_steps(model, caplog):
-    replayed, eager = (train_with_a_leaver(model, GPU, graphs) for graphs in (True, False))
+    replayed, eager = (train_with_a_leaver(model, GPU, capturing) for capturing in (True, False))
     assert not caplog.records
     for found, wanted in zip(replayed, eager, strict=True):
         assert found == pytest.approx(wanted, abs=1e-6)

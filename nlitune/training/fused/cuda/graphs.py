@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from weakref import WeakSet
 
 import torch
@@ -13,26 +14,29 @@ logger = logging.getLogger(__name__)
 
 Step = Callable[[], None]
 
-STREAMS = 32
-"""How many streams torch has for a GPU. It hands them out in turn."""
-
 owners: WeakSet["GraphStream"] = WeakSet()
 """The live GraphStreams that have a CUDA stream to themselves."""
+
+
+@cache
+def _streams(device: torch.device) -> list[torch.cuda.Stream]:
+    """All that torch has for a GPU. Each keeps the memory freed on it, so the first are reused."""
+    return [torch.cuda.Stream(device) for _ in range(32)]
 
 
 class GraphStream:
     """A CUDA stream and the graphs captured on it. On a CPU it simply runs each step."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream, self.capturing = None, False
         # Freeing a graph frees its stream's cuBLAS workspace, which every other graph of that
         # stream still writes to. So a stream's graphs have one owner, and are dropped together.
-        for _ in range(STREAMS if device.type == "cuda" else 0):
-            self._stream = torch.cuda.Stream(device)
-            if self._stream not in [owner._stream for owner in owners]:
-                self.capturing = True
-                owners.add(self)
-                break
+        streams = _streams(device) if device.type == "cuda" else []
+        taken = [owner._stream for owner in owners]
+        free = [stream for stream in streams if stream not in taken]
+        self._stream: torch.cuda.Stream | None = next(iter(free or streams), None)
+        self.capturing = bool(free)
+        if free:
+            owners.add(self)
         self.forget()
 
     def forget(self) -> None:
