@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nlitune.models.pretrained import Tokens, first_position
+from nlitune.models.products import linear
 
 GROUP_COST = 1500
 """On a CPU, one more group costs about as much as this many attention scores in each head."""
@@ -150,7 +151,7 @@ def embed(embeddings: Any, tokens: Tokens, batch: Batch) -> Tensor:
 def run_layer(layer: Layer, hidden: Tensor, batch: Batch, heads: int) -> Tensor:
     """(tokens, width) -> (tokens, width)"""
     three = (layer.query, layer.key, layer.value)
-    projected = functional.linear(
+    projected = linear(
         hidden, torch.cat([each.weight for each in three]), torch.cat([each.bias for each in three])
     )
     places = [group.places for group in batch.groups]
@@ -205,8 +206,12 @@ def _attend(dropout: nn.Dropout, query: Tensor, key: Tensor, value: Tensor, bias
 
 
 def _after_attention(layer: Layer, hidden: Tensor, context: Tensor) -> Tensor:
-    hidden = layer.attended_norm(hidden + _drop(layer.attended_dropout, layer.attended(context)))
-    output = layer.contract(layer.activation(layer.expand(hidden)))
+    def apply(part: nn.Linear, inputs: Tensor) -> Tensor:
+        return linear(inputs, part.weight, part.bias)
+
+    attended = _drop(layer.attended_dropout, apply(layer.attended, context))
+    hidden = layer.attended_norm(hidden + attended)
+    output = apply(layer.contract, layer.activation(apply(layer.expand, hidden)))
     return layer.output_norm(hidden + _drop(layer.output_dropout, output))
 
 
