@@ -80,6 +80,11 @@ _SPECS: dict[str, type[Spec]] = {
     "protocols": Protocol,
     "groups": Group,
 }
+_SLIPS = {
+    "\xa0": "The line has a no-break space. Type its spaces again.",
+    "“”‘’": "Use straight quotes.",
+    "\\": "Write a Windows path with / or in 'single quotes'.",
+}
 
 
 def load_catalog(config: str | os.PathLike[str] | None = None) -> Catalog:
@@ -133,7 +138,10 @@ def _tables(file: Path, text: str) -> dict[tuple[str, str], Table]:
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise NlituneError(f"{file} is not valid TOML: {error}.") from None
+        place = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
+        hint = next((hint for marks, hint in _SLIPS.items() if set(marks) & set(line)), "")
+        raise NlituneError(f"{file} is not valid TOML: {error}. {hint}\n    {line}") from None
     tables: dict[tuple[str, str], Table] = {}
     for section, entries in document.items():
         if section not in _SPECS:

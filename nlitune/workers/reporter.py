@@ -16,7 +16,7 @@ from nlitune.storage.optuna_tables import Attributes
 from nlitune.storage.packing import pack_labels
 from nlitune.storage.studies import Study, read_one
 from nlitune.training.checkpoints import save_checkpoint
-from nlitune.training.member import TrialProgress
+from nlitune.training.progress import TrialProgress
 from nlitune.training.scoring import Scores
 from nlitune.workers.claims import Claim
 from nlitune.workers.recording import Update, record

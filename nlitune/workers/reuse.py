@@ -18,7 +18,7 @@ from nlitune.storage.optuna_tables import read_hidden_of, read_parameters
 from nlitune.storage.packing import PREDICTIONS
 from nlitune.storage.studies import Study, read_studies
 from nlitune.training.checkpoints import DamagedCheckpointError, load_checkpoint
-from nlitune.training.member import TrialProgress
+from nlitune.training.progress import TrialProgress
 from nlitune.workers.claims import Claim
 from nlitune.workers.recording import Update
 

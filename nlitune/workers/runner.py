@@ -18,7 +18,7 @@ from nlitune.storage.leases import Lease
 from nlitune.storage.studies import Study
 from nlitune.training.checkpoints import require_room
 from nlitune.training.cohort import FAILURES, Roster
-from nlitune.training.member import TrialProgress
+from nlitune.training.progress import TrialProgress
 from nlitune.training.scoring import score
 from nlitune.training.sizing import weight_budget
 from nlitune.workers.claims import Claim, ClaimRequest, Unproposed, claim_cells, stop_study
@@ -83,9 +83,9 @@ class StudyRunner:
         turn = self._roster.step(self._worker.stop.poll)
         held_before = len(self.held)
         if turn.error:
-            self._fail(self.held[turn.members[0].key].claim, turn.error)
+            self._fail(self.held[turn.trials[0].key].claim, turn.error)
         else:
-            self._judge(turn.members)
+            self._judge(turn.trials)
         has_room = len(self.held) < held_before
         if has_room:
             self._after_endings()

@@ -1,6 +1,7 @@
-"""A home folder as the first release wrote it: schema 1, study format 1, checkpoint format 1.
+"""Home folders as each version of the study format was written: 1 by the first release.
 
-It holds a finished study, and the same study interrupted after three of its six epochs.
+Each holds a finished study, and the same study interrupted after three of its six epochs. The
+second also holds a reused result, and a study of a DataFrame with an enqueued trial.
 """
 
 import tarfile
@@ -17,9 +18,9 @@ STUDY = "tiny-concat-mini.two.short"
 SCORES = ["hidden_size", "best_epoch", "epochs", "dev_loss", "test_accuracy", "test_f1"]
 
 
-@pytest.fixture
-def recorded(tmp_path):
-    with tarfile.open(Path(__file__).with_name("studies-1.tar.xz")) as archive:
+@pytest.fixture(params=[1, 2])
+def recorded(tmp_path, request):
+    with tarfile.open(Path(__file__).with_name(f"studies-{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     return pd.read_csv("finished.csv")[SCORES]
 
@@ -65,3 +66,10 @@ def test_trials_that_were_added_from_another_study_do_not_count(recorded):
     interrupted.add_trials(finished.trials)
     after = nlitune.load_trials(interrupted.study_name, all_attempts=True)
     pd.testing.assert_frame_equal(after, before)
+
+
+@pytest.mark.parametrize("recorded", [2], indirect=True)
+def test_a_reused_result_and_a_study_of_a_dataframe_go_on(recorded):
+    assert list(nlitune.load_trials("*.space-*.finished")["reused_from"]) == [f"{STUDY}.finished"]
+    trials = nlitune.optimize("mine-concat-mini.random.*", engine="reference").trials
+    assert (len(trials), trials["hidden_size"].iloc[-1]) == (2, 7)

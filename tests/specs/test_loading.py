@@ -44,6 +44,8 @@ def test_paths_are_relative_to_the_file_that_names_them(tmp_path, monkeypatch):
         ("[protocol.a]\npatience = 3", 'Did you mean "protocols"'),
         ("[protocols]\npatience = 3", r"\[protocols\.NAME\]"),
         ("[protocols.a]\npatience = = 3", "not valid TOML.*line 2"),
+        ("[protocols.a]\npatience =\xa03", "line 2.*no-break space"),
+        ("[protocols.a]\nselect = “dev_loss”", "line 2.*straight quotes"),
         ("[protocols.my-own]", "letters, digits and underscores"),
         ("[protocols.tpe]", "would read as a sampler"),
         ("[spaces.e20]", "would read as an epoch cap"),
