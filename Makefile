@@ -7,7 +7,6 @@ PYTHON ?= $(firstword $(foreach p,$(CANDIDATES),$(shell $(call suits,$(p)) && ec
 BIN := .venv/bin
 READY := .venv/ready
 LOWEST := .venv/lowest
-ON_LOWEST := PYTHONPATH='$(CURDIR)/$(LOWEST)' $(BIN)
 
 .PHONY: demo test lint lowest bench soak constraints
 
@@ -22,15 +21,20 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The main path on the lowest versions that pyproject.toml allows, torch aside. They are installed
-# in a folder of their own, which comes before the environment's packages.
+# The main path on the lowest versions that pyproject.toml allows, torch aside. They go in a folder
+# that comes before the environment's packages. Each extra has one: transformers lifts some bounds.
+install_lowest = echo torch | $(BIN)/uv pip install --quiet --python $(BIN)/python --excludes - \
+	--resolution lowest-direct --requirements pyproject.toml --extra $(1) --target $(LOWEST)/$(1)
+on_lowest = PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH='$(CURDIR)/$(LOWEST)/$(1)' $(BIN)
+
 lowest: $(READY)
 	rm -rf $(LOWEST)
-	echo torch | $(BIN)/uv pip install --quiet --python $(BIN)/python --target $(LOWEST) \
-		--resolution lowest-direct --excludes - --requirements pyproject.toml --extra postgres
-	$(ON_LOWEST)/nlitune demo --out $(LOWEST)/demo
-	$(ON_LOWEST)/nlitune analyze --from-csv studies/results --out $(LOWEST)/report > /dev/null
-	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(ON_LOWEST)/pytest --quiet tests/cli tests/storage/test_database.py
+	$(call install_lowest,postgres)
+	$(call on_lowest,postgres)/nlitune demo --out $(LOWEST)/demo
+	$(call on_lowest,postgres)/nlitune analyze --from-csv studies/results --out $(LOWEST)/report
+	$(call on_lowest,postgres)/pytest --quiet tests/cli tests/storage/test_database.py
+	$(call install_lowest,transformers)
+	$(call on_lowest,transformers)/pytest --quiet tests/serving/test_transformer.py
 
 # Options go in ARGS, as in: make bench ARGS="--models concat"
 bench: $(READY)

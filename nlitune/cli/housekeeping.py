@@ -1,7 +1,7 @@
 """`nlitune delete`, `nlitune clean` and `nlitune merge`."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,12 +67,17 @@ def clean(
     """Remove the files that no study needs. It shows their size and asks first."""
     from nlitune.housekeeping.cleaning import find_leftovers, freed_bytes, remove
     from nlitune.storage.connecting import NoStudiesError, open_database
+    from nlitune.storage.url import storage_url
 
     home = Home.locate()
     with ExitStack() as stack:
         database = None
-        with suppress(NoStudiesError):  # the files may have outlived the whole database
+        try:
             database = stack.enter_context(closing(open_database(storage)))
+        except NoStudiesError:
+            # The files may have outlived the home's database. Any other's name may be misspelt.
+            if storage_url(storage).database != str(home.database):
+                raise
 
         def look() -> tuple[list["Leftover"], list["Leftover"]]:
             spare, unclaimed = find_leftovers(home, database)

@@ -115,6 +115,7 @@ def test_files_that_nobody_signed_for_go_only_on_request(nlitune_cli):
     shutil.rmtree("home/owners")  # as the first release left a home
     delete(SHORT)
     assert "--unknown" in nlitune_cli("clean", "--yes").out
+    assert nlitune_cli("clean", "--yes", "--unknown", "--storage", "sqlite:///typo.db").status == 1
     assert checkpoints() == orphans | needed
     nlitune_cli("clean", "--yes", "--unknown")
     assert checkpoints() == needed
