@@ -31,8 +31,8 @@ def open_text(stream: io.BufferedReader, reading: Reading) -> Iterator[io.TextIO
     text = io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
     try:
         if not named and encoding != "utf-8":
-            line = next((line.strip()[:200] for line in text if not line.isascii()), "")
-            check = f' Check that "{line}" is spelt right. If it is not: {_REMEDY}' if line else ""
+            odd = next((line.strip()[:200] for line in text if not line.isascii()), "")
+            check = f' Check that "{odd}" is spelt right. If it is not: {_REMEDY}' if odd else ""
             reading.warnings.append(f"{reading.file} is not UTF-8: read as {encoding}.{check}")
             text.seek(0)
         yield text
