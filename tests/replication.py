@@ -1,4 +1,4 @@
-"""The tables of docs/replication.md, from studies/results: python -m tests.replication"""
+"""The tables that the docs quote from studies/results: python -m tests.replication"""
 
 from functools import cache
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 import nlitune
+from nlitune.evaluation.display import mean_and_sd, points
 from nlitune.phrases import signed
 
 RESULTS = Path(__file__).parents[1] / "studies" / "results"
@@ -15,6 +16,7 @@ GRIDS = TRIALS.query("sampler == 'grid'")
 MAIN = GRIDS.query("max_epochs == @CAP and seed == 0")
 LONG = GRIDS.query("max_epochs == @LONG_CAP")
 TWO_SEEDS = GRIDS[GRIDS.groupby(["dataset", "model", "max_epochs"])["seed"].transform("any")]
+FIVE_SEEDS = [RESULTS / "sick2014"]
 
 # The thesis's tables 5.1 to 5.4 and its section 5.6.
 THESIS_RANGES = {  # the mean with fastText, and over its three embeddings
@@ -34,6 +36,15 @@ THESIS_WINNERS = {
     "rsnli": "`concat`, word2vec, 6.4e-05, 160: 59.5",
     "sick": "`concat`, fastText, 0.000256, 40: 62.5",
 }
+CALYPSO_TEST = {  # the report's figure 5
+    "ebim": 85.2,
+    "ebim_weighted": 84.4,
+    "calypso": 82.0,
+    "calypso_no_soft": 81.6,
+    "calypso_no_hard": 81.0,
+    "calypso_no_full": 80.7,
+    "calypso_no_maxpool": 80.9,
+}
 
 
 def analysed(trials):
@@ -44,10 +55,6 @@ def analysed(trials):
 def main_tables():
     """The first seed alone, which all twelve studies have."""
     return analysed(MAIN)
-
-
-def points(fraction):
-    return "–" if pd.isna(fraction) else signed(100 * fraction, 1)
 
 
 def rho(value):
@@ -149,6 +156,28 @@ def _hours(seconds):
     return f"{3 * 501 * seconds / 3600:.0f}"
 
 
+def five_seeds():
+    entries = nlitune.compare(from_csv=FIVE_SEEDS).entries.query("dataset == 'sick2014'")
+    yield "model", "input", "accuracy", "macro F1", "trained weights"
+    for row in entries.query("seeds == 5").sort_values("test_accuracy").itertuples():
+        accuracy = mean_and_sd(row.test_accuracy, row.test_accuracy_sd)
+        f1 = mean_and_sd(row.test_f1, row.test_f1_sd)
+        yield f"`{row.model}`", f"`{row.embedding}`", accuracy, f1, f"{row.weights:,.0f}"
+
+
+def ablations():
+    trials = pd.read_csv(FIVE_SEEDS[0] / "trials.csv").query("space == 'ebim_winner'")
+    yield "model", "epoch", "dev loss", "dev", "test", "paper, on SNLI's test set"
+    for row in trials.set_index("model").loc[list(CALYPSO_TEST)].itertuples():
+        scores = f"{row.dev_loss:.3f}", points(row.dev_accuracy), points(row.test_accuracy)
+        yield (
+            f"`{row.Index}`",
+            f"{row.best_epoch} of {row.epochs}",
+            *scores,
+            CALYPSO_TEST[row.Index],
+        )
+
+
 def markdown(table):
     heading, *rows = table()
     lines = [f"| {' | '.join(map(str, row))} |" for row in (heading, *rows)]
@@ -158,4 +187,4 @@ def markdown(table):
 TABLES = [ranges, correlations, regret, winners, by_cap, converged, search, cost]
 
 if __name__ == "__main__":
-    print(*map(markdown, TABLES), sep="\n\n")
+    print(*map(markdown, [*TABLES, five_seeds, ablations]), sep="\n\n")

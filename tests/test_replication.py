@@ -4,9 +4,19 @@ import pandas as pd
 import pytest
 
 from tests.benchmarks.repeat import RATE, gaps
-from tests.replication import CAP, GRIDS, MAIN, RESULTS, TABLES, TRIALS, markdown
+from tests.replication import (
+    CAP,
+    GRIDS,
+    MAIN,
+    RESULTS,
+    TABLES,
+    TRIALS,
+    ablations,
+    five_seeds,
+    markdown,
+)
 
-PAGE = (RESULTS.parents[1] / "docs" / "replication.md").read_text("utf-8")
+PAGE = (RESULTS.parents[1] / "docs" / "replication.md").read_text("utf-8") + "\n"
 
 
 def test_each_cell_is_recorded_once():
@@ -24,6 +34,11 @@ def test_the_results_stay_small():
 @pytest.mark.parametrize("table", TABLES)
 def test_the_page_quotes_the_trials(table):
     assert f"\n{markdown(table)}\n\n" in PAGE
+
+
+@pytest.mark.parametrize("table", [five_seeds, ablations])
+def test_the_sick_results_quote_their_trials(table):
+    assert f"\n{markdown(table)}\n\n" in (RESULTS / "sick2014" / "README.md").read_text("utf-8")
 
 
 # Study, hidden size, and the tolerances in any epoch's training loss and in test accuracy.

@@ -109,7 +109,7 @@ class Comparison(Tabulated):
 
         return Table(
             "What each entry cost",
-            "Trials, epochs and time are the whole search's. One run is the time to train the "
+            "Trials, epochs and wall time are the whole search's. One run is the time to train the "
             "winner once, and weights counts those that it trains.",
             ["study", "seeds", "macro F1 (%)", "trials", "epochs", "time", "one run", "weights"],
             [
