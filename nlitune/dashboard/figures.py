@@ -34,26 +34,18 @@ class Axis:
         if isinstance(axis, Range):
             spacing = np.geomspace if axis.log else np.linspace
             starts = spacing(axis.low, axis.high, BANDS, endpoint=False)
-            return cls(
-                name,
-                np.unique(starts.round().astype(int) if axis.is_whole else starts).tolist(),
-                True,
-            )
+            starts = np.unique(starts.round()) if axis.is_whole else starts
+            return cls(name, starts.tolist(), is_banded=True)
         tried = {cell.parameters[name] for cell in status.cells if name in cell.parameters}
-        is_sampled = status.study.settings.sampler != "grid"
-        # A sampler may take listed numbers as a range, and a grid may have enqueued points.
-        values = sorted(set(axis) if is_sampled else {*axis, *tried})
-        if not tried <= set(values):
-            return cls(name, values[:-1][:: math.ceil(len(values) / MOST_LEVELS)], True)
-        if len(values) <= MOST_LEVELS or isinstance(values[-1], str):
+        # A grid may have enqueued points, and a sampler may take listed numbers as a range.
+        values = sorted({*axis, *tried} if status.study.settings.sampler == "grid" else axis)
+        if isinstance(values[0], str) or (len(values) <= MOST_LEVELS and tried <= set(values)):
             return cls(name, values)
-        return cls(name, values[:: math.ceil(len(values) / BANDS)], True)
+        return cls(name, values[: -1 : math.ceil((len(values) - 1) / BANDS)], is_banded=True)
 
     @property
     def labels(self) -> list[str]:
-        if self.is_banded:
-            return [f"≥{value_text(start, 2)}" for start in self.starts]
-        return [value_text(start, 3) for start in self.starts]
+        return ["≥" * self.is_banded + value_text(start, 3) for start in self.starts]
 
     def place(self, cell: CellStatus) -> int:
         value = cell.parameters.get(self.name, self.starts[0])

@@ -134,12 +134,8 @@ def _mended_trial(trial: Json, found: StudyStatus) -> Json | None:
     was_interrupted = attributes.get("stop_reason") == "interrupted"
     if cell and was_interrupted and trial["state"] == "Fail" and not is_last:
         return None
-    if (
-        cell
-        and is_last
-        and cell.state == "waiting"
-        and (was_interrupted or trial["state"] == "Running")
-    ):
+    is_unfinished = was_interrupted or trial["state"] == "Running"
+    if cell and is_last and is_unfinished and cell.state == "waiting":
         trial["state"] = "Waiting"
     if trial["state"] == "Waiting":  # for which the page shows no other parameters
         trial["fixed_params"] = trial["fixed_params"] or trial["params"]
@@ -191,7 +187,7 @@ def _figure(heatmap: Heatmap, found: StudyStatus) -> style.Figure:
         "xgap": 2,
         "ygap": 2,
     }
-    y, x = next(place for place, cell in scored.items() if cell.index == found.best.index)  # type: ignore[union-attr]
+    y, x = next(place for place, cell in scored.items() if cell is found.best)
     frame = {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
     title = (
         "Dev loss, with the winner framed"

@@ -14,9 +14,11 @@ from sqlalchemy import make_url
 
 import nlitune
 from nlitune.dashboard.access import guarded
+from nlitune.dashboard.figures import Heatmap
 from nlitune.dashboard.server import open_dashboard
 from nlitune.errors import NlituneError
 from nlitune.results.loading import load_results
+from nlitune.results.status import read_status
 from nlitune.storage import optuna_tables
 from nlitune.storage.connecting import open_database
 from tests.dashboard.serving import REPORT, api, ask, serving, states_in
@@ -156,6 +158,18 @@ def test_the_figures_show_each_cells_dev_loss_and_mark_the_winner(studies):
     winner = curves[curves.trial == trials.trial[trials.dev_loss.idxmin()]]
     assert drawn == pytest.approx(winner.dev_loss, abs=0.003)
     assert page.count("<polyline") == 9
+
+
+def test_a_search_over_ranges_and_choices_gets_the_best_loss_of_each_band(project):
+    space = {"learning_rate": {"low": 1e-5, "high": 1.0, "log": True}, "hidden_size": 4}
+    space |= {"train_embeddings": [False, True]}
+    trials = nlitune.optimize(STUDY, space=space, sampler="random", trials=12, max_epochs=1).trials
+    with closing(open_database()) as database:
+        heatmap = Heatmap.of(read_status(database).studies[0])
+    assert heatmap.across.labels == ["≥1e-5", "≥1e-4", "≥1e-3", "≥0.01", "≥0.1"]
+    decades = np.log10(trials.learning_rate) // 1 + 5
+    expected = trials.groupby([trials.train_embeddings.astype(int), decades]).dev_loss.min()
+    assert {place: cell.dev_loss for place, cell in heatmap.best.items()} == expected.to_dict()
 
 
 def test_a_long_curve_is_drawn_from_few_points_and_keeps_its_best(studies):
