@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nlitune.cli.console import Config, Device, number_or_word
+from nlitune.cli.console import Config, Device, Storage, number_or_word
 from nlitune.cli.predict import Column
 from nlitune.cli.tables import Format, Style, print_result
 from nlitune.errors import NlituneError
@@ -32,6 +32,7 @@ def evaluate(
         bool, Option("--trust-code", help="Run the Python code that the folder names.")
     ] = False,
     config: Config = None,
+    storage: Storage = None,
 ) -> None:
     """Score a saved model: precision, recall and F1 by class, and the confusion matrix."""
     renamed = _parse(renamings or [])
@@ -47,6 +48,7 @@ def evaluate(
         encoding=encoding,
         device=device,
         trust_code=trust_code,
+        storage=storage,
         config=config,
     )
     print_result(evaluation, style)

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from nlitune.home import Home
 from nlitune.serving.model import TrainedModel, load_model
 from nlitune.serving.pair_files import labelled_pairs, read_new_pairs
 from nlitune.specs.loading import Catalog, load_catalog
+from nlitune.storage.connecting import open_database
+from nlitune.storage.studies import read_by_uuid
 
 logger = logging.getLogger(__name__)
 
@@ -119,6 +122,7 @@ def evaluate(
     encoding: str | None = None,
     device: str = "cpu",
     trust_code: bool = False,
+    storage: str | None = None,
     config: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
     """Score a model on labelled pairs. Warnings go to the `nlitune` logger.
@@ -133,10 +137,12 @@ def evaluate(
         columns: The file's `premise`, `hypothesis` and `label` columns, where they are neither
             the training data's nor the usual ones.
         encoding: The file's, where it is not to be detected.
+        storage: The database's URL, read only if the model was trained on DataFrames.
     """
     catalog = load_catalog(config)
     if not isinstance(model, TrainedModel):
         model = load_model(model, device=device, trust_code=trust_code, config=config)
+    catalog = _with_own_frames(catalog, model, storage)
     renamed = _renaming(model, map or {})
     manifest = model.manifest
     if isinstance(data, str) and not Path(data).expanduser().is_file():
@@ -159,6 +165,16 @@ def evaluate(
     evaluation = Evaluation.of(pairs, predicted, None if by is None else str(by))
     _warn_of_one_class(evaluation.confusion)
     return evaluation
+
+
+def _with_own_frames(catalog: Catalog, model: TrainedModel, storage: str | None) -> Catalog:
+    """Add the model's dataset if it was given as DataFrames, which only its study knows of."""
+    if (name := model.provenance["dataset"]) not in catalog.datasets:
+        with suppress(NlituneError), closing(open_database(storage)) as database:
+            for study in database.read(read_by_uuid, [model.provenance["study_uuid"]]):
+                if frames := study.settings.frames:
+                    return catalog.with_frames({name: frames}, Home.locate())
+    return catalog
 
 
 def _renaming(model: TrainedModel, given: Mapping[str, str]) -> dict[str, str]:

@@ -15,8 +15,8 @@ AWKWARD = ["a_b & c%", r"\end{tabular} #$^~", "[x] <b>", "ação «ð»", "중�
 
 @pytest.fixture
 def model(project):
-    nlitune.optimize(STUDY)
-    return nlitune.export(STUDY, out="model")
+    run = nlitune.optimize(STUDY, space={"learning_rate": 0.1, "hidden_size": 4})
+    return nlitune.export(run.study.study_name, out="model")
 
 
 def scored(gold, predicted, groups=None):
@@ -87,6 +87,16 @@ def test_warnings(model, caplog):
     nlitune.evaluate(model, "tiny", map={"both": "one", "neither": "one"})
     assert '"one" is given to 100.0% of the pairs' in caplog.text
     assert "never gives both, neither" in caplog.text
+
+
+def test_a_dataset_that_was_given_as_frames(project, caplog):
+    frames = {split: pd.read_csv(f"{split}.csv") for split in ("train", "dev", "test")}
+    run = nlitune.optimize("mine-toy-mini", datasets={"mine": frames}, space={"hidden_size": 4})
+    model = nlitune.export(run.study.study_name, out="model")
+    assert nlitune.evaluate(model, "mine").accuracy == run.trials["test_accuracy"].item()
+    nlitune.evaluate(model, frames["train"])
+    assert "48 of the 48 pairs also occur" in caplog.text
+    assert nlitune.confirm(run.study, seeds=1).no_premise.seeds == (1001,)
 
 
 def test_a_model_is_scored_without_its_training_data(model, nlitune_cli):
