@@ -76,7 +76,7 @@ class Cohort:
     """Trials at the same epoch, and the engine that trains them."""
 
     def __init__(self, task: Task, backend: Backend, trials: Iterable[TrialProgress]) -> None:
-        self.trials = self.members = list(trials)
+        self.trials = list(trials)
         self._task, self._backend = task, backend
         self._engine: QueuedEngine | None = None
         self._trained = 0  # the epochs behind the engine's tensors
@@ -214,10 +214,6 @@ class Turn:
 
     trials: tuple[TrialProgress, ...]
     error: BaseException | None = None
-
-    @property
-    def members(self) -> tuple[TrialProgress, ...]:
-        return self.trials
 
 
 class Roster:
