@@ -127,8 +127,10 @@ def _mend_study(detail: Json, found: StudyStatus) -> None:
 
 def _mended_trial(trial: Json, found: StudyStatus) -> Json | None:
     """A trial in its cell's state, with the reason if it failed. None if another continued it."""
+    attributes = {a["key"]: a["value"] for a in trial["user_attrs"] if a["value"] != "null"}
     trial["user_attrs"] = _without_bookkeeping(trial["user_attrs"])
-    attributes = {each["key"]: each["value"] for each in trial["user_attrs"]}
+    if versions := attributes.get("versions"):  # a JSON object, as plain words
+        trial["user_attrs"].append({"key": "versions", "value": re.sub(r'[{}":]', "", versions)})
     cell = next((each for each in found.cells if str(each.index) == attributes.get("cell")), None)
     is_last = cell is not None and cell.trial == trial["number"]
     was_interrupted = attributes.get("stop_reason") == "interrupted"

@@ -45,7 +45,8 @@ def test_packed_values_are_not_shown_but_outlast_a_renaming(studies):
     for owner in (detail, summary, *detail["trials"]):
         values = [each["value"] for each in owner["user_attrs"]]
         assert values
-        assert not [text for text in values if len(text) > 40 or text.startswith(("{", "["))]
+        assert not [text for text in values if len(text) > 150 or text.startswith(("{", "["))]
+    assert "torch " in str(detail["trials"][0]["user_attrs"])
     assert [a["value"] for a in detail["user_attrs"] if a["key"] == "model"] == ["my own word"]
     after = load_results("new")
     pd.testing.assert_frame_equal(after.curves, before.curves.assign(study="new"))
