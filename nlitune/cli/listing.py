@@ -58,6 +58,9 @@ def _values(space: "Space") -> str:
 
 
 def _rule(protocol: "Protocol") -> str:
+    if not protocol.continuable:
+        length = f"a {protocol.schedule} schedule over {protocol.max_epochs} epochs"
+        return f"batches of {protocol.batch_size}; {protocol.optimizer}, {length}"
     score = protocol.select.replace("_", " ")
     stop = (
         f"no better {score} for {protocol.patience} epochs"

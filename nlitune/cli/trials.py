@@ -27,7 +27,7 @@ def trials(
         Path | None, Option(help="Also write which test pairs each trial got right, as CSV.")
     ] = None,
     all_attempts: Annotated[
-        bool, Option("--all", help="Include interrupted and retried attempts.")
+        bool, Option("--all", help="Include trials that wait or were retried.")
     ] = False,
     config: Config = None,
     storage: Storage = None,
@@ -68,7 +68,7 @@ def _print_study(table: "pd.DataFrame") -> None:
                 row["trial"],
                 row["state"],
                 *(phrases.value(row[name]) for name in names),
-                f"{row['best_epoch'] or '-'}/{row['epochs']}",
+                "/".join(_epoch(row[key]) for key in ("best_epoch", "epochs")),
                 phrases.loss(row["dev_loss"]),
                 phrases.percent(row["dev_accuracy"]),
                 phrases.percent(row["test_accuracy"]),
@@ -77,6 +77,10 @@ def _print_study(table: "pd.DataFrame") -> None:
             for row in records(table.sort_values("dev_loss", kind="stable"))
         ),
     )
+
+
+def _epoch(number: float | None) -> str:
+    return "-" if number is None else f"{round(number, 2):.10g}"
 
 
 def _stopped_by(row: dict) -> str:
