@@ -20,21 +20,25 @@ class Scoreboard:
     def __init__(self) -> None:
         self._lowest: dict[int, list[float]] = {}
         self._ended: set[int] = set()
+        self._medians: dict[int, float] = {}  # by epoch, until the board changes
 
     def record(self, cell: int, epoch: int, dev_loss: float) -> None:
         """Add a cell's next epoch. One already known, as after a takeover, is passed over."""
         curve = self._lowest.setdefault(cell, [])
         if epoch == len(curve) + 1:
+            self._medians.clear()
             loss = dev_loss if math.isfinite(dev_loss) else math.inf
             curve.append(min(loss, curve[-1]) if curve else loss)
 
     def set_curve(self, cell: int, lowest: list[float]) -> None:
         """Give a cell's standings whole, for a replay. No rule reads past the epoch at hand."""
         self._lowest[cell] = lowest
+        self._medians.clear()
 
     def end(self, cells: Iterable[int]) -> None:
         """Note that these cells will train no further."""
         self._ended.update(cells)
+        self._medians.clear()
 
     def lengths(self) -> dict[int, int]:
         return {cell: len(curve) for cell, curve in self._lowest.items()}
@@ -44,9 +48,14 @@ class Scoreboard:
         curves = self._lowest.items()
         return {cell: curve[epoch - 1] for cell, curve in curves if len(curve) >= epoch}
 
-    def final(self) -> dict[int, float]:
-        """The last standing of the cells that have ended."""
-        return {cell: self._lowest[cell][-1] for cell in self._ended if self._lowest.get(cell)}
+    def is_worse_than_median(self, cell: int, epoch: int) -> bool:
+        if epoch not in self._medians:
+            # Ended cells keep their vote. Without it, every epoch would halve the survivors again.
+            final = {each: self._lowest[each][-1] for each in self._ended if self._lowest.get(each)}
+            field = (final | self.reached(epoch)).values()
+            is_enough = len(field) >= LEAST_FOR_MEDIAN
+            self._medians[epoch] = statistics.median(field) if is_enough else math.inf
+        return self._lowest[cell][epoch - 1] > self._medians[epoch]
 
 
 @dataclass(frozen=True)
@@ -66,15 +75,9 @@ class Pruner:
         if self.name == "none" or epoch < self.warm_up:
             return False
         if self.name == "median":
-            return _worse_than_median(board, cell, epoch)
+            return board.is_worse_than_median(cell, epoch)
         brackets = BRACKETS if self.name == "hyperband" else 1
         return _loses_rung(board, cell, epoch, self.warm_up, brackets)
-
-
-def _worse_than_median(board: Scoreboard, cell: int, epoch: int) -> bool:
-    # Ended cells keep their vote. Without it, every epoch would halve the survivors again.
-    field = board.final() | board.reached(epoch)
-    return len(field) >= LEAST_FOR_MEDIAN and field[cell] > statistics.median(field.values())
 
 
 def _loses_rung(board: Scoreboard, cell: int, epoch: int, warm_up: int, brackets: int) -> bool:
