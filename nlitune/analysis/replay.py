@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import optuna
@@ -32,6 +32,21 @@ class Grid:
     @property
     def best(self) -> float:
         return min(curve[-1] for curve in self.lowest)
+
+    @cached_property
+    def positions(self) -> tuple[dict[str, BaseDistribution], np.ndarray, list[bool]]:
+        """The space of positions, each cell's place in it, and which parameters are on a scale."""
+        space: dict[str, BaseDistribution] = {}
+        columns, scales = [], numeric(self.parameters)
+        for name, values in self.parameters.items():
+            place = {level: index for index, level in enumerate(levels(values))}
+            columns.append([place.get(value, 0) for value in values])
+            space[name] = (
+                IntDistribution(0, len(place) - 1)
+                if name in scales
+                else CategoricalDistribution(range(len(place)))
+            )
+        return space, np.array(columns).T, [name in scales for name in space]
 
     def progress(self, visits: list[Visit], *, together: bool = False) -> Floats:
         """The lowest dev loss seen after each epoch that the visits spent."""
@@ -90,50 +105,38 @@ def by_tpe(grid: Grid, order: list[int], pruner: str, seed: int) -> list[Visit]:
     TPE searches each parameter's positions on the grid. A proposal moves to the nearest cell
     not yet tried, since a second visit would teach it nothing.
     """
-    space, positions, ordered = _positions(grid.parameters)
+    space, positions, ordered = grid.positions
     trainer, untried = Trainer(grid, pruner), list(order)
     loss, best = math.inf, grid.best
+    news: list[tuple[int, int, float]] = []  # what TPE has yet to hear; many replays never ask it
     with quiet_optuna():
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0)
         study = optuna.create_study(sampler=sampler)
         while untried and loss > best:
             choice = 0
             if len(trainer.visits) >= STARTUP_TRIALS:
+                study.add_trials(
+                    optuna.trial.create_trial(
+                        state=TrialState.PRUNED
+                        if epochs < len(grid.lowest[cell])
+                        else TrialState.COMPLETE,
+                        value=value,
+                        params=dict(zip(space, positions[cell].tolist(), strict=True)),
+                        distributions=space,
+                        intermediate_values={epochs: value},
+                    )
+                    for cell, epochs, value in news
+                )
+                news.clear()
                 proposal = study.ask(space)
                 study.tell(proposal, state=TrialState.FAIL)
                 steps = np.abs(positions[untried] - [proposal.params[name] for name in space])
                 choice = int((np.where(ordered, steps, steps > 0) ** 2).sum(axis=1).argmin())
             trainer.run([untried.pop(choice)])
             cell, epochs = trainer.visits[-1]
-            loss, whole = float(grid.lowest[cell][epochs - 1]), epochs == len(grid.lowest[cell])
-            study.add_trial(
-                optuna.trial.create_trial(
-                    state=TrialState.COMPLETE if whole else TrialState.PRUNED,
-                    value=loss,
-                    params=dict(zip(space, positions[cell].tolist(), strict=True)),
-                    distributions=space,
-                    intermediate_values={epochs: loss},
-                )
-            )
+            loss = float(grid.lowest[cell][epochs - 1])
+            news.append((cell, epochs, loss))
     return trainer.visits
-
-
-def _positions(
-    parameters: pd.DataFrame,
-) -> tuple[dict[str, BaseDistribution], np.ndarray, list[bool]]:
-    """The space of positions, each cell's place in it, and which parameters are on a scale."""
-    space: dict[str, BaseDistribution] = {}
-    columns, scales = [], numeric(parameters)
-    for name, values in parameters.items():
-        known = levels(values)
-        place = {level: index for index, level in enumerate(known)}
-        columns.append([place.get(value, 0) for value in values])
-        space[name] = (
-            IntDistribution(0, len(known) - 1)
-            if name in scales
-            else CategoricalDistribution(range(len(known)))
-        )
-    return space, np.array(columns).T, [name in scales for name in space]
 
 
 @cache

@@ -1,5 +1,8 @@
 """A table as a reader sees it, on the page and in LaTeX."""
 
+import base64
+import io
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,8 +10,10 @@ from typing import Any
 import pandas as pd
 
 from nlitune.analysis.points import value_text
+from nlitune.evaluation.latex import Printable, latex_table
 from nlitune.phrases import signed
 from nlitune.report.schema import COLUMNS, SCHEMAS, Column
+from nlitune.spreadsheet import write_csv
 
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "text": str,
@@ -33,6 +38,25 @@ class DisplayTable:
     headings: list[str]
     is_text: list[bool]
     rows: list[tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A table on the page, open or folded, with the files that it downloads as."""
+
+    name: str
+    table: Printable
+    open: bool
+    files: dict[str, str]
+
+    @classmethod
+    def of(cls, name: str, table: Printable, rows: pd.DataFrame, *, open: bool) -> "Shown":
+        write_csv(rows, text := io.StringIO())
+        return cls(name, table, open, {"csv": text.getvalue(), "tex": latex_table(table)})
+
+    def packed(self, kind: str) -> str:
+        """A file as the page holds it."""
+        return base64.b64encode(zlib.compress(self.files[kind].encode(), 3)).decode()
 
 
 def display(name: str, table: pd.DataFrame) -> DisplayTable:

@@ -4,8 +4,9 @@ Its figures are plain HTML, so they need no script and show in a notebook too. A
 percentage of its width or height.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ QUESTIONS = {
     "tuning": "How much did tuning matter?",
     "transfer": "Do the settings transfer?",
 }
-MOST_DATASETS, MOST_BARS, MOST_LEVELS, MOST_POINTS = 6, 5, 8, 60
+MOST_DATASETS, MOST_BARS, MOST_LEVELS = 6, 5, 8
 
 Panels = dict[str, dict[str, Any]]
 
@@ -89,29 +90,15 @@ def _profiles(cells: pd.DataFrame, winner: pd.Series | None) -> dict[str, Any]:
     """Each search's cells from the worst to the best, from the majority class up."""
     cells = cells.assign(score=cells["test_accuracy"].clip(lower=cells["majority"]))
     low, high = cells[["score", "majority"]].min(axis=None), cells["score"].max()
-    cells["y"] = 100 * (high - cells["score"]) / (high - low or 1)
-
-    def lines() -> Iterator[dict[str, Any]]:
-        for key, rows in cells.sort_values("score").groupby(["model", "embedding"]):
-            if len(rows) > 1:
-                rows = rows.assign(x=np.linspace(0, 100, len(rows)))
-                kept = (
-                    np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).round().astype(int)
-                )
-                won = winner is not None and key == (winner["model"], winner["embedding"])
-                yield {
-                    "name": " · ".join(key),
-                    "path": " ".join(
-                        f"{x:.1f},{y:.1f}" for x, y in rows[["x", "y"]].to_numpy()[kept]
-                    ),
-                    "chosen": rows.dropna(subset="dev_score")
-                    .nsmallest(1, "dev_score")[["x", "y"]]
-                    .to_numpy(),
-                    "won": won,
-                }
-
-    drawn = sorted(lines(), key=lambda line: line["won"])
-    return {"lines": drawn, "low": low, "high": high} if drawn else {}
+    lines = []
+    for key, rows in cells.sort_values("score").groupby(["model", "embedding"]):
+        heights = (high - rows["score"].to_numpy()) / (high - low or 1)
+        places = (100 * np.column_stack([np.linspace(0, 1, len(rows)), heights])).round(1)
+        chosen = places[[rows["dev_score"].argmin()]] if rows["dev_score"].notna().any() else []
+        won = winner is not None and key == (winner["model"], winner["embedding"])
+        lines.append({"name": " · ".join(key), "places": places, "chosen": chosen, "won": won})
+    lines = sorted((line for line in lines if len(line["places"]) > 1), key=itemgetter("won"))
+    return {"lines": lines, "low": low, "high": high} if lines else {}
 
 
 def _heatmap(cells: pd.DataFrame, winner: pd.Series | None) -> dict[str, Any]:

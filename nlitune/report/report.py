@@ -1,6 +1,5 @@
 """A report on some results: its findings, its page and its files."""
 
-import io
 import math
 import textwrap
 from collections import Counter
@@ -19,13 +18,11 @@ from nlitune.analysis.curves import Curves
 from nlitune.analysis.points import numeric, varying
 from nlitune.analysis.setups import Setup, split_setups
 from nlitune.errors import NlituneError, suggest
-from nlitune.evaluation.latex import latex_table
 from nlitune.evaluation.leaderboard import Comparison, leaderboard
 from nlitune.home import atomic_write
 from nlitune.phrases import count
 from nlitune.report import opening, sections
 from nlitune.report.advice import EXTEND
-from nlitune.report.display import display
 from nlitune.report.figures.style import Figure
 from nlitune.report.findings import Finding, findings_across, findings_of
 from nlitune.report.findings.wording import listing
@@ -33,7 +30,6 @@ from nlitune.report.result import Analysis
 from nlitune.report.tables import Tables, compute_tables
 from nlitune.results.status import Status, StudyStatus
 from nlitune.results.tables import Results
-from nlitune.spreadsheet import write_csv
 
 PAGE = "report.html"
 
@@ -95,7 +91,10 @@ class Report:
     @cached_property
     def own(self) -> dict[str, Tables]:
         """Each setup's rows of the tables."""
-        return {setup.name: self.tables.of(setup) for setup in self.setups}
+        alone = len(self.setups) == 1
+        return {
+            setup.name: self.tables if alone else self.tables.of(setup) for setup in self.setups
+        }
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -115,12 +114,7 @@ class Report:
         if name == PAGE:
             return self._page
         stem, _, kind = name.rpartition(".")
-        if stem not in self.tables or kind not in ("csv", "tex"):
-            return None
-        if kind == "tex":
-            return latex_table(display(stem, self.tables[stem]))
-        write_csv(self.tables[stem], text := io.StringIO())
-        return text.getvalue()
+        return self.tables.shown(stem).files.get(kind) if stem in self.tables else None
 
     def write(self, folder: Path) -> Path:
         """Write every file, empty tables too, so that none is left over from an earlier report."""

@@ -1,6 +1,5 @@
 """What folds away beneath the first screen, and in what order."""
 
-import io
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +8,12 @@ import pandas as pd
 
 from nlitune.analysis.curves import Curves
 from nlitune.analysis.setups import Setup
-from nlitune.evaluation.latex import Printable, latex_table
 from nlitune.evaluation.leaderboard import Comparison
-from nlitune.report.display import display
+from nlitune.report.display import Shown
 from nlitune.report.figures import cost, search, style, training, transfer, tuning
 from nlitune.report.figures.style import Figure, Panels
-from nlitune.report.schema import SCHEMAS, read_toml
+from nlitune.report.schema import read_toml
 from nlitune.report.tables import Tables
-from nlitune.spreadsheet import write_csv
 
 MOST_PANELS = 36  # which bounds the page's size
 SIDE_BY_SIDE = 6
@@ -42,21 +39,6 @@ class Figures:
     caption: str
     panels: list[tuple[str, Figure]]
     side_by_side: bool
-
-
-@dataclass(frozen=True)
-class Shown:
-    """A table, open or folded, with the files that it downloads as."""
-
-    name: str
-    table: Printable
-    open: bool
-    files: dict[str, str]
-
-    @classmethod
-    def of(cls, name: str, table: Printable, rows: pd.DataFrame, *, open: bool) -> "Shown":
-        write_csv(rows, text := io.StringIO())
-        return cls(name, table, open, {"csv": text.getvalue(), "tex": latex_table(table)})
 
 
 Sections = dict[str, list[Figures | Shown]]
@@ -144,8 +126,4 @@ def _figures(name: str, panels: Panels) -> list[Figures]:
 
 
 def _tables(tables: Tables, *names: str) -> list[Shown]:
-    return [
-        Shown.of(name, display(name, tables[name]), tables[name], open=SCHEMAS[name].open)
-        for name in names
-        if len(tables[name])
-    ]
+    return [tables.shown(name) for name in names if len(tables[name])]

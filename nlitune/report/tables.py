@@ -14,6 +14,7 @@ from nlitune.analysis.pairs import match_datasets
 from nlitune.analysis.searches import searches
 from nlitune.analysis.setups import STUDY, Setup
 from nlitune.analysis.variance import variance
+from nlitune.report.display import Shown, display
 from nlitune.report.published import published
 from nlitune.report.schema import SCHEMAS
 
@@ -25,6 +26,11 @@ class Tables(Mapping[str, pd.DataFrame]):
 
     def __init__(self, make: Callable[[str], pd.DataFrame]) -> None:
         self._make = cache(make)
+        self.shown = cache(
+            lambda name: Shown.of(
+                name, display(name, self[name]), self[name], open=SCHEMAS[name].open
+            )
+        )
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self._make(name)

@@ -62,10 +62,11 @@ for (const choices of document.querySelectorAll(".choices")) {
     draw();
   });
 }
-for (const link of document.querySelectorAll(".files a")) {
-  const files = JSON.parse(link.parentElement.lastElementChild.textContent);
-  link.href = URL.createObjectURL(new Blob([files[link.download.split(".").pop()]]));
-}
+document.querySelectorAll(".files a").forEach(async (link) => {
+  const packed = new Blob([Uint8Array.from(atob(link.dataset.packed), (byte) => byte.charCodeAt())]);
+  const file = await new Response(packed.stream().pipeThrough(new DecompressionStream("deflate"))).blob();
+  link.href = URL.createObjectURL(file);
+});
 for (const event of ["hashchange", "pageshow"]) addEventListener(event, followAddress);
 addEventListener("toggle", draw, true);
 addEventListener("resize", draw);
