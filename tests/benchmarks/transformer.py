@@ -150,7 +150,7 @@ def main():
         ours, shuffled, grouped = map(np.median, seconds.values())
         print(f"{case}: {shuffled / ours:.2f}× the Trainer, {grouped / ours:.2f}× it grouped")
         missed |= shuffled / ours < least
-    raise SystemExit(missed)
+    raise SystemExit(int(missed))
 
 
 if __name__ == "__main__":
