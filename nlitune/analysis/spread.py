@@ -147,7 +147,7 @@ def heatmap(points: pd.DataFrame, score: str = "test_accuracy") -> pd.DataFrame 
         return None
     across = parameters.iloc[:, 0]
     down = parameters.iloc[:, 1] if parameters.shape[1] > 1 else pd.Series("", points.index)
-    means = points[score].groupby([down, across], sort=False).mean().unstack(sort=False)
+    means = points[score].groupby([down, across], sort=False).mean().unstack()
     return means.reindex(index=levels(down), columns=levels(across))
 
 

@@ -37,5 +37,6 @@ class Analysis:
         # In a frame, so that its style and the notebook's leave each other alone.
         return (
             f'<iframe title="Tuning report" srcdoc="{html.escape(self._first_screen)}" '
-            'style="width: 100%; height: 820px; border: 0"></iframe>'
+            'style="width: 100%; height: 820px; border: 0" '
+            'onload="style.height = contentDocument.documentElement.scrollHeight + `px`"></iframe>'
         )

@@ -113,7 +113,7 @@ def surface_figure(
         "contours": {"coloring": "heatmap"},
         "connectgaps": False,
         "ncontours": 10,
-        "line": {"width": 0.5, "color": "#ffffff80"},
+        "line": {"width": 0.5, "color": "rgba(255,255,255,0.5)"},
         "hoverinfo": "skip",
     }
     outline = {"color": "white", "width": 1.5}

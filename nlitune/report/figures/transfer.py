@@ -89,7 +89,9 @@ def by_cap(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
             continue
         means = rows[rows["model"] == ALL]
         shade = style.line(means["cap"], means["improving"], "share still improving", style.FAINT)
-        traces = [shade | {"fill": "tozeroy", "fillcolor": "#98a2b326", "showlegend": False}]
+        traces = [
+            shade | {"fill": "tozeroy", "fillcolor": "rgba(152,162,179,0.15)", "showlegend": False}
+        ]
         traces += [
             style.line(own["cap"], own["rho"], model, colours[model], width=1.5)
             for model, own in rows[rows["model"] != ALL].groupby("model")

@@ -39,7 +39,9 @@ def ranges(setup: Setup) -> Panels:
                 ends = [-0.5, studies.ngroups - 0.5]
                 rule = style.line([level] * 2, ends, name, style.GREY, dash=dash, width=1.5)
                 # Unseen markers make Plotly leave room between the line and the axis.
-                traces.append(rule | {"mode": "lines+markers", "marker": {"color": "#0000"}})
+                traces.append(
+                    rule | {"mode": "lines+markers", "marker": {"color": "rgba(0,0,0,0)"}}
+                )
         yield (
             dataset,
             figure(
