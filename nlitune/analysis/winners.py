@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+import numpy as np
 import pandas as pd
 
 from nlitune.analysis.edges import Axes, edges
@@ -36,7 +37,7 @@ def winners(setup: Setup, within: list[str]) -> pd.DataFrame:
     )
     table = counts.merge(best, how="left", on=within)
     return table.assign(
-        study=table["stored_in"].fillna(table["study"]),
+        study=np.where(table["stored_in"].isna(), table["study"], table["stored_in"]),
         note=table["dev_score"].isna().map({True: NO_DEV_SCORES, False: ""}),
     )
 

@@ -90,11 +90,11 @@ def _profiles(cells: pd.DataFrame, winner: pd.Series | None) -> dict[str, Any]:
     """Each search's cells from the worst to the best, from the majority class up."""
     cells = cells.assign(score=cells["test_accuracy"].clip(lower=cells["majority"]))
     low, high = cells[["score", "majority"]].min(axis=None), cells["score"].max()
-    lines = []
+    lines: list[dict[str, Any]] = []
     for key, rows in cells.sort_values("score").groupby(["model", "embedding"]):
         heights = (high - rows["score"].to_numpy()) / (high - low or 1)
         places = (100 * np.column_stack([np.linspace(0, 1, len(rows)), heights])).round(1)
-        chosen = places[[rows["dev_score"].argmin()]] if rows["dev_score"].notna().any() else []
+        chosen = places[(rows["dev_score"].rank(method="first") == 1).to_numpy()]
         won = winner is not None and key == (winner["model"], winner["embedding"])
         lines.append({"name": " · ".join(key), "places": places, "chosen": chosen, "won": won})
     lines = sorted((line for line in lines if len(line["places"]) > 1), key=itemgetter("won"))
