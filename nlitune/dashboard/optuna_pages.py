@@ -210,7 +210,7 @@ def _figure(heatmap: Heatmap, found: StudyStatus) -> style.Figure:
         margin={"t": 60, "r": 10, "b": 10},
         shapes=[frame | {"line": {"color": "#f59e0b", "width": 5}}],
         font={"color": "#7c8798"},
-        paper_bgcolor="#0000",
-        plot_bgcolor="#0000",
+        paper_bgcolor="rgba(0,0,0,0)",
+        plot_bgcolor="rgba(0,0,0,0)",
         **axes,
     )

@@ -100,6 +100,8 @@ class Sheet:
             return self.whole_numbers(column)  # which also refuses 1.024 for 1024
         self._refuse_grouped_digits(column)
         numbers = self.numbers(column, strict=column == "learning_rate")
+        if column != "learning_rate" and self.text[column].str.fullmatch("[0-9]{0,15}").all():
+            return numbers.astype("Int64")
         if column == "learning_rate" or (numbers.notna() | (self.text[column] == "")).all():
             return numbers
         text = self.names(column)
