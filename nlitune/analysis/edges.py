@@ -31,7 +31,7 @@ def beyond(point: Parameters, axes: Axes) -> dict[str, float]:
         values = sorted(axes[name], reverse=end == "lowest")
         before, last = values[-2:]
         is_even = len(values) > 2 and math.isclose(last - before, before - values[-3])
-        is_share = "dropout" in name or name == "warmup_ratio"
+        is_share = "dropout" in name or name.startswith("warmup")
         step = 2 * last - before if is_even or is_share or before <= 0 else last**2 / before
         if step <= 0 < last:
             step = 0 if is_share else last / 2
