@@ -32,8 +32,8 @@ lowest: $(READY)
 	$(call install_lowest,postgres)
 	$(call on_lowest,postgres)/nlitune demo --out $(LOWEST)/demo
 	$(call on_lowest,postgres)/nlitune analyze --from-csv studies/results --out $(LOWEST)/report
-	$(call on_lowest,postgres)/pytest --quiet tests/analysis/test_spread.py tests/cli \
-		tests/storage/test_database.py
+	$(call on_lowest,postgres)/pytest --quiet tests/analysis/test_spread.py \
+		tests/storage/test_database.py tests/cli/test_data.py
 	$(call install_lowest,transformers)
 	$(call on_lowest,transformers)/pytest --quiet tests/serving/test_transformer.py
 

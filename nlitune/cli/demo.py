@@ -38,6 +38,7 @@ def demo(
     from nlitune.home import Home
     from nlitune.specs.loading import BUILT_IN
     from nlitune.specs.names import Choices
+    from nlitune.storage.url import sqlite_url
     from nlitune.workers.options import RunOptions
     from nlitune.workers.run import prepare
     from nlitune.workers.selection import Request
@@ -51,7 +52,7 @@ def demo(
     config.write_text(config.read_text(encoding="utf-8") + SEARCH, encoding="utf-8")
     # Its own database, whatever the environment names: these results belong in no other.
     home = Home.locate(folder)
-    storage = f"sqlite:///{home.database}"
+    storage = sqlite_url(home.database)
     searches = [
         (GRIDS, Choices(space="small", protocol="short"), None),
         ([TPE], Choices(sampler="tpe", space="small", protocol="short"), 20),
@@ -70,7 +71,7 @@ def demo(
         f"  {_command('analyze', '--from-csv', _short(BUILT_IN / 'results'), '--out', 'report')}"
     )
     out.print("To see the demo's studies in the dashboard:")
-    out.print(f"  {_command('dashboard', '--storage', f'sqlite:///{_short(home.database)}')}")
+    out.print(f"  {_command('dashboard', '--storage', sqlite_url(_short(home.database)))}")
 
 
 def _command(*arguments: str) -> str:

@@ -44,10 +44,14 @@ def storage_url(storage: str | None) -> URL:
     return url.set(database=str(Path(str(url.database)).expanduser().absolute()))
 
 
+def sqlite_url(path: Path | str) -> str:
+    return "sqlite:///" + str(path).replace("%", "%25").replace("?", "%3F")
+
+
 def label(url: URL) -> str:
     """The URL as it may be shown."""
     if url.get_backend_name() == "sqlite":
-        return "sqlite:///" + str(url.database).replace("%", "%25").replace("?", "%3F")
+        return sqlite_url(str(url.database))
     secrets = [key for key in url.query if "password" in key]
     return url.difference_update_query(secrets).render_as_string(hide_password=True)
 

@@ -29,9 +29,9 @@ def test_a_newer_study_is_refused(project):
     with closing(sqlite3.connect("home/studies.db")) as connection, connection:
         connection.execute(
             "UPDATE study_user_attributes SET value_json = ? WHERE key = 'nlitune:study'",
-            [json.dumps({"format": 2})],
+            [json.dumps({"format": 99})],
         )
-    with pytest.raises(NlituneError, match=r"format 2.*Upgrade"):
+    with pytest.raises(NlituneError, match=r"format 99.*Upgrade"):
         nlitune.load_trials()
 
 

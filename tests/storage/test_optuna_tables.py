@@ -84,7 +84,8 @@ def test_rows_that_a_deletion_left_behind_are_not_inherited():
 def all_rows(connection):
     names = sql.inspect(connection).get_table_names()
     everything = sql.select(sql.text("*"))
-    return {n: set(connection.execute(everything.select_from(sql.table(n)))) for n in names}
+    rows = {name: connection.execute(everything.select_from(sql.table(name))) for name in names}
+    return {name: sorted(map(repr, found)) for name, found in rows.items()}
 
 
 def test_a_deletion_takes_all_of_one_study_and_nothing_else(storage):

@@ -179,6 +179,7 @@ def test_a_real_study_is_taken_over_by_a_cpu_worker(
 
     finish, trained = TritonEngine.finish, []
     monkeypatch.setattr(TritonEngine, "finish", finish_and_stop_after_three)
+    monkeypatch.setattr("nlitune.training.cohort.COPY_SECONDS", 0)  # whatever the machine's pace
     monkeypatch.setenv("NLITUNE_CONFIG", str(few_real_pairs))
     command = f"optimize --study few-{model}-real --space two --protocol short --device cpu".split()
     assert nlitune_cli(*command, "--engine", "triton").status == 128 + signal.SIGTERM
