@@ -1,16 +1,20 @@
 """A linear layer that takes oneDNN's matrix product where torch's own would be slower.
 
-For float32, torch calls MKL, which does not use AVX-512 on AMD's processors. oneDNN does.
+For float32, torch calls MKL, which does not use AVX-512 on AMD's processors. oneDNN does. On
+Intel's, MKL is the faster.
 """
 
 from typing import Any
 
 import torch
+from llvmlite.binding import get_host_cpu_name
 from torch import Tensor
 from torch.nn import functional
 
 USE_ONEDNN = (
-    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and get_host_cpu_name().startswith("znver")
 )
 
 
