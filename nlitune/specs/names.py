@@ -57,8 +57,10 @@ def resolve(catalog: Catalog, name: str, options: Choices, tags: Collection[str]
     _check(catalog, choices)
 
     model = catalog.models[model_name]
-    sampler = choices.sampler or "grid"
-    space = choices.space or model.space
+    given = choices.space or model.space
+    space = given if isinstance(given, Space) else catalog.spaces[given]
+    # A space from Python that is no grid gets Optuna's own default.
+    sampler = choices.sampler or ("tpe" if space.inline and space.size is None else "grid")
     protocol = catalog.protocols[choices.protocol or model.protocol]
     cap = int(choices.max_epochs) if choices.max_epochs else protocol.max_epochs
     spec = StudySpec(
@@ -68,7 +70,7 @@ def resolve(catalog: Catalog, name: str, options: Choices, tags: Collection[str]
         model=model,
         embedding=embedding,
         sampler=sampler,
-        space=space if isinstance(space, Space) else catalog.spaces[space],
+        space=space,
         protocol=protocol.model_copy(update={"max_epochs": cap}),
         pruner=choices.pruner or _default_pruner(sampler),
         seed=choices.seed or 0,

@@ -84,13 +84,17 @@ def claim_cells(
     if new.keys() - proposals.keys():
         return Unproposed({cell: new[cell] for cell in new if cell not in proposals})
 
-    points = optuna_tables.read_parameters(connection, [study.id]) if len(new) < len(chosen) else {}
+    points = optuna_tables.read_parameters(connection, [study.id])
+    running = [points[cell.attempts[-1].id] for cell in cells if cell.index in request.holding]
     claims = []
     for cell in chosen:
         if cell.attempts:
             point = points[cell.attempts[-1].id]
             seen, fixed = cell.latest("sampled_from", 0), cell.latest("enqueued")
             proposals[cell.index] = Proposal(point, seen, fixed, search.marks(point))
+        elif proposals[cell.index].parameters in running:
+            continue  # it waits for its twin, and then reuses that one's result
+        running.append(proposals[cell.index].parameters)
         trial = _take(connection, study, cell, proposals[cell.index], search)
         attributes = {
             "study_uuid": study.uuid,

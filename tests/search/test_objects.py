@@ -224,3 +224,25 @@ def test_callbacks_see_each_trial_and_can_enqueue_and_stop():
 def test_a_wrong_argument_is_answered_with_the_right_form(arguments, form):
     with pytest.raises(NlituneError, match=form):
         nlitune.optimize(STUDY, **arguments)
+
+
+def test_a_grid_sampler_ends_with_its_grid_although_more_trials_could_run():
+    sampler = optuna.samplers.GridSampler({"learning_rate": [1e-3, 1e-2], "hidden_size": [2]})
+    space = {"learning_rate": RANGES["learning_rate"], "hidden_size": [2, 4]}
+    run = nlitune.optimize(STUDY, space=space, sampler=sampler, max_epochs=1)
+    assert run.complete
+    assert sorted(run.trials["learning_rate"]) == [1e-3, 1e-2]
+
+
+@pytest.mark.parametrize("sampler", ["random", "tpe", optuna.samplers.RandomSampler(seed=3)])
+def test_a_point_that_is_proposed_again_is_trained_once(sampler):
+    space = {"hidden_size": [2, 4, 8]}
+    trials = nlitune.optimize(STUDY, space=space, sampler=sampler, trials=12, max_epochs=2).trials
+    trained = trials[trials["reused_from"] == ""]
+    assert len(trials) == 12
+    assert sorted(trained["hidden_size"]) == sorted(set(trials["hidden_size"]))
+
+
+def test_ranges_from_python_are_searched_by_tpe_unless_a_sampler_is_named():
+    trials = nlitune.optimize(STUDY, space=SPACE, trials=2, max_epochs=1).trials
+    assert list(trials["sampler"]) == ["tpe", "tpe"]
