@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,6 +23,7 @@ from nlitune.search.distributions import inline_space
 from nlitune.search.objects import SearchObjects, split_choice
 from nlitune.specs.datasets import DatasetSpec
 from nlitune.specs.names import Choices
+from nlitune.specs.patterns import Patterns, names_of
 from nlitune.storage.cells import is_complete, read_cells
 from nlitune.storage.database import Database
 from nlitune.storage.studies import read_by_uuid
@@ -88,7 +89,7 @@ class Optimization:
 
 
 def optimize(
-    studies: str | Iterable[str],
+    studies: Patterns,
     *,
     datasets: Mapping[str, Any] | None = None,
     sampler: str | BaseSampler | None = None,
@@ -101,7 +102,7 @@ def optimize(
     seeds: int = 1,
     tag: str | None = None,
     precision: str | None = None,
-    warm_start: str | Iterable[str] | None = None,
+    warm_start: Patterns = None,
     callbacks: Sequence[Callback] | None = None,
     progress: bool = True,
     device: str = "auto",
@@ -137,9 +138,13 @@ def optimize(
     choices = Choices(
         sampler_name, searched, protocol, pruner_name, max_epochs, seed, tag, precision
     )
-    sources = _names("warm_start", () if warm_start is None else warm_start)
+    if isinstance(studies, pd.DataFrame):
+        raise NlituneError(
+            'studies takes a name, as in "mine-cnn-glove". Pairs go in datasets={"mine": frame}.'
+        )
+    sources = names_of(warm_start, "warm_start")
     run = prepare(
-        Request(_names("studies", studies), choices, trials, seeds, sources, _store(datasets)),
+        Request(names_of(studies), choices, trials, seeds, sources, _store(datasets)),
         RunOptions(
             device=device,
             engine=engine,
@@ -158,16 +163,6 @@ def optimize(
         with showing_progress(run.database, run.studies) if progress else nullcontext():
             run.execute(functions)
         return run.database.read(_outcome, run)
-
-
-def _names(argument: str, given: object) -> list[str]:
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if isinstance(given, pd.DataFrame | Mapping) or not all(isinstance(n, str) for n in names):
-        raise NlituneError(
-            f'{argument} must be a name such as "sick-concat-glove", a glob, or a list of them, '
-            f'not a {type(given).__name__}. Pairs go in datasets={{"mine": frame}}.'
-        )
-    return list(map(str, names))
 
 
 def _store(datasets: object) -> dict[str, DatasetSpec]:

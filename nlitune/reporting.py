@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from nlitune.results.reading import read_results, select_results
 from nlitune.results.status import Status, status_of
 from nlitune.results.tables import Results
 from nlitune.specs.loading import load_catalog
+from nlitune.specs.patterns import Patterns, names_of
 from nlitune.storage.connecting import open_database
 from nlitune.storage.studies import read_studies, select
 
@@ -25,7 +26,7 @@ StrPath = str | os.PathLike[str]
 
 
 def analyze(
-    studies: str | Iterable[str] | pd.DataFrame | None = None,
+    studies: Patterns | pd.DataFrame = None,
     *,
     out: StrPath | None = None,
     from_csv: StrPath | None = None,
@@ -89,11 +90,11 @@ def analyze(
 
 
 def _from_database(
-    studies: str | Iterable[str] | None, storage: str | None, config: StrPath | None
+    studies: Patterns, storage: str | None, config: StrPath | None
 ) -> tuple[Results, Status]:
     """The trials and the studies' states, from one snapshot."""
     catalog = load_catalog(config)
-    patterns = studies if studies is None or isinstance(studies, str) else list(studies)
+    patterns = names_of(studies)
 
     def read(connection: Connection) -> tuple[Results, Status]:
         chosen = select(read_studies(connection), patterns, catalog)

@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any
 
-import optuna
 import pandas as pd
 from sqlalchemy import Connection
 
@@ -20,6 +19,7 @@ from nlitune.evaluation.statistics import Difference, Estimate, PackedAnswers, p
 from nlitune.results.loading import results_of
 from nlitune.results.progress import showing_progress
 from nlitune.results.winner import Winner, find_winner
+from nlitune.specs.patterns import OptunaStudy, name_of
 from nlitune.specs.spaces import Space
 from nlitune.specs.spec import Parameters, digest
 from nlitune.specs.study import StudySpec
@@ -103,7 +103,7 @@ class Confirmation(Tabulated, Repeats):
 
 
 def confirm(
-    study: str | optuna.Study,
+    study: str | OptunaStudy,
     *,
     seeds: int = 5,
     baseline: bool = True,
@@ -128,7 +128,7 @@ def confirm(
     options = RunOptions(
         device=device, engine=engine, workers=workers, threads=threads, retry_failed=retry_failed
     )
-    name = study.study_name if isinstance(study, optuna.Study) else study
+    name = name_of(study)
     return repeat_winner(name, seeds, baseline, options, watch, storage=storage, config=config)
 
 

@@ -4,12 +4,11 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-import optuna
 import pandas as pd
 
 from nlitune import phrases
@@ -21,6 +20,7 @@ from nlitune.evaluation.statistics import LEVEL, PackedAnswers, paired_test
 from nlitune.results.loading import load_results
 from nlitune.results.reading import read_results, select_results
 from nlitune.results.tables import Results
+from nlitune.specs.patterns import Patterns
 
 StrPath = str | os.PathLike[str]
 
@@ -125,7 +125,7 @@ class Comparison(Tabulated):
 
 
 def compare(
-    studies: str | Iterable[str | optuna.Study] | None = None,
+    studies: Patterns = None,
     *,
     from_csv: StrPath | Sequence[StrPath] | None = None,
     storage: str | None = None,
@@ -140,8 +140,6 @@ def compare(
         storage: The database's URL. The default is $NLITUNE_STORAGE, else the local SQLite file.
         config: The TOML file that defines the groups, if it is not the default one.
     """
-    if studies is not None and not isinstance(studies, str):
-        studies = [each if isinstance(each, str) else each.study_name for each in studies]
     if not from_csv:
         results = load_results(storage=storage, config=config, curves=False)
     else:

@@ -21,6 +21,7 @@ from nlitune.results.tables import (
 )
 from nlitune.specs.axes import THESIS_AXES, by_thesis_order
 from nlitune.specs.loading import load_catalog
+from nlitune.specs.patterns import Patterns, names_of
 from nlitune.storage import optuna_tables
 from nlitune.storage.cells import Cell, read_cells
 from nlitune.storage.connecting import open_database
@@ -39,7 +40,7 @@ Shown = list[tuple[Study, Trial]]
 
 
 def load_trials(
-    studies: str | Iterable[str] | None = None,
+    studies: Patterns = None,
     *,
     storage: str | None = None,
     config: str | os.PathLike[str] | None = None,
@@ -64,7 +65,7 @@ def load_trials(
 
 
 def load_results(
-    studies: str | Iterable[str] | None = None,
+    studies: Patterns = None,
     *,
     storage: str | None = None,
     config: str | os.PathLike[str] | None = None,
@@ -74,7 +75,7 @@ def load_results(
 ) -> Results:
     """Like `load_trials`, with the curves and the right and wrong test answers too."""
     catalog = load_catalog(config)
-    patterns = studies if studies is None or isinstance(studies, str) else list(studies)
+    patterns = names_of(studies)
 
     def read(connection: Connection) -> Results:
         chosen = select(read_studies(connection), patterns, catalog)

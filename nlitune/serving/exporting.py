@@ -20,6 +20,7 @@ from nlitune.serving.model import TrainedModel
 from nlitune.serving.saving import Trained, save_model
 from nlitune.serving.trust import spec_of_study
 from nlitune.specs.loading import Catalog, load_catalog
+from nlitune.specs.patterns import OptunaStudy, name_of
 from nlitune.specs.study import StudySpec
 from nlitune.specs.suffixes import PRECISIONS
 from nlitune.storage.connecting import open_database
@@ -41,7 +42,7 @@ _RESULTS = (
 
 
 def export(
-    study: str,
+    study: str | OptunaStudy,
     *,
     out: str | os.PathLike[str],
     trial: int | None = None,
@@ -56,7 +57,7 @@ def export(
     embedding's file, or else a transformer that `transformers.pipeline` loads too. `overwrite` lets
     it replace a model of another origin, but never other files.
     """
-    count = _row_count(vocabulary)
+    study, count = name_of(study), _row_count(vocabulary)
     catalog, home, winner = load_catalog(config), Home.locate(), _winner(study, trial, storage)
     settings = winner.study.settings
     destination = _destination(out, ("export", study, settings.dataset), overwrite)
@@ -75,7 +76,7 @@ def export(
 
 
 def retrain(
-    study: str,
+    study: str | OptunaStudy,
     *,
     out: str | os.PathLike[str],
     trial: int | None = None,
@@ -97,7 +98,7 @@ def retrain(
     `dataset`, `protocol`, `max_epochs`, `seed` and `precision` default to the study's own. The
     database is only read. After an interruption, the same call continues from the last checkpoint.
     """
-    count = _row_count(vocabulary)
+    study, count = name_of(study), _row_count(vocabulary)
     require_at_least(1, "max_epochs", max_epochs)
     require_at_least(0, "seed", seed)
     require_at_least(1, "threads", threads)

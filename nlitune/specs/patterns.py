@@ -2,12 +2,17 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from nlitune.errors import NlituneError, suggest
 from nlitune.specs.loading import Group
 
-Patterns = str | Iterable[str] | None
+
+class OptunaStudy(Protocol):
+    study_name: str
+
+
+Patterns = str | OptunaStudy | Iterable[str | OptunaStudy] | None
 
 
 class Named(NamedTuple):
@@ -15,6 +20,23 @@ class Named(NamedTuple):
 
     name: str
     base: str
+
+
+def name_of(study: object, argument: str = "study") -> str:
+    """A study's name, from the name or from Optuna's object."""
+    if not isinstance(name := getattr(study, "study_name", study), str):
+        raise NlituneError(
+            f'{argument} takes a name such as "sick-concat-glove", or an Optuna study such as '
+            f"run.study, and no {type(study).__name__}."
+        )
+    return str(name)
+
+
+def names_of(studies: object, argument: str = "studies") -> list[str]:
+    """The same for none, one or many."""
+    if isinstance(studies, Iterable) and not isinstance(studies, str):
+        return [name_of(study, argument) for study in studies]
+    return [] if studies is None else [name_of(studies, argument)]
 
 
 def is_glob(pattern: str) -> bool:
@@ -26,7 +48,7 @@ def matching(
 ) -> set[Named]:
     """All the studies for no pattern. `where` they are completes the error for one in vain."""
     chosen: set[Named] = set()
-    for pattern in [patterns] if isinstance(patterns, str) else list(patterns or ["*"]):
+    for pattern in names_of(patterns) or ["*"]:
         found = [study for study in studies if study.name == pattern]
         found = found or [study for study in studies if _matches(study, pattern, groups)]
         if not found and pattern != "*":

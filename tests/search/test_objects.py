@@ -218,7 +218,7 @@ def test_callbacks_see_each_trial_and_can_enqueue_and_stop():
         ({"trials": 10**9}, "at most 100,000"),
         ({"protocol": {"patience": 3}}, "protocol must be a name"),
         ({"precision": "half"}, "bfloat16"),
-        ({"warm_start": 3}, "warm_start must be a name"),
+        ({"warm_start": 3}, "warm_start takes a name"),
     ],
 )
 def test_a_wrong_argument_is_answered_with_the_right_form(arguments, form):

@@ -59,3 +59,14 @@ def test_a_run_shows_its_winners_and_gives_optunas_studies():
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(run)).trials, run.trials)
     size = run.trials["hidden_size"]
     assert list(run.trials["weights"]) == list((2 * 4 + 1) * size + (size + 1) * 3)
+
+
+def test_optunas_study_stands_for_its_name_and_anything_else_is_refused():
+    run = nlitune.optimize(STUDY, max_epochs=1, trials=2)
+    pd.testing.assert_frame_equal(nlitune.load_trials(run.study), run.trials)
+    assert list(nlitune.compare(run.study).entries["study"]) == [f"{STUDY}.e1"]
+    assert nlitune.optimize(run.study).complete
+    calls = (nlitune.optimize, nlitune.confirm, nlitune.compare, nlitune.analyze)
+    for call in (*calls, nlitune.load_trials, lambda study: nlitune.export(study, out="model")):
+        with pytest.raises(nlitune.NlituneError, match=r"run\.study, and no Optimization"):
+            call(run)
