@@ -1,6 +1,6 @@
 """One grid of MiniLM on SICK, by nlitune and by Hugging Face's `Trainer.hyperparameter_search`.
 
-    python -m tests.benchmarks.transformer [--share 0.1] [--precision bfloat16] [--threads 1]
+    python -m tests.benchmarks.transformer [--share 0.25] [--precision bfloat16] [--threads 1]
 
 The rivals take turns in one process, on the same pairs, and are timed in CPU seconds from the
 encoder's name to their last trial's end. Both evaluate on dev three times an epoch. The Trainer
@@ -29,7 +29,6 @@ from nlitune.models.pretrained import load_once
 from nlitune.specs.loading import load_catalog
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-RATES = [5e-5, 1e-4]
 CASES = {"every layer": (None, 1.8), "the top third": (2, 3.5)}  # trained layers, least speed-up
 
 
@@ -51,7 +50,7 @@ def with_nlitune(frames, trained_layers, options):
         run = nlitune.optimize(
             "sample-transformer-minilm",
             datasets={"sample": frames},
-            space={"learning_rate": RATES, **frozen},
+            space={"learning_rate": options.rates, **frozen},
             precision=options.precision,
             threads=options.threads,
             device="cpu",
@@ -108,11 +107,11 @@ def with_trainer(frames, trained_layers, options, sampling="random"):
         )
         best = trainer.hyperparameter_search(
             hp_space=lambda trial: {
-                "learning_rate": trial.suggest_categorical("learning_rate", RATES)
+                "learning_rate": trial.suggest_categorical("learning_rate", options.rates)
             },
-            n_trials=len(RATES),
+            n_trials=len(options.rates),
             backend="optuna",
-            sampler=optuna.samplers.GridSampler({"learning_rate": RATES}),
+            sampler=optuna.samplers.GridSampler({"learning_rate": options.rates}),
             pruner=optuna.pruners.NopPruner(),
         )
     return best.objective
@@ -127,7 +126,8 @@ RIVALS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--share", type=float, default=0.1, help="of each of SICK's splits")
+    parser.add_argument("--share", type=float, default=0.25, help="of each of SICK's splits")
+    parser.add_argument("--rates", type=float, nargs="+", default=[2e-5, 5e-5, 1e-4])
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=1)
