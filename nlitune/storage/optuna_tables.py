@@ -1,9 +1,9 @@
 """Optuna's tables, read and written in bulk inside a transaction of ours.
 
 Optuna's storage API commits each value on its own. A claim needs its check and its write in one
-transaction, and a cohort needs hundreds of values in one statement. Everything that leans on
-Optuna's internals is in this module, and `tests/storage/test_optuna_tables.py` tests each
-assumption through Optuna's public API.
+transaction, and a cohort needs hundreds of values in one statement. This module leans on
+Optuna's internals, so `tests/storage/test_optuna_tables.py` tests each assumption through Optuna's
+public API.
 """
 
 import functools

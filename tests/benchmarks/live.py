@@ -15,6 +15,7 @@ import tempfile
 import time
 import uuid
 from contextlib import ExitStack, chdir, closing
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sql
@@ -66,11 +67,12 @@ def interrupt_all(connection):
     connection.execute(TABLES["trials"].update().values(state="RUNNING"))
 
 
-def train_on(connection):
-    """Give every cell a further epoch."""
+def train_on(connection, studies):
+    """Give every cell of the first studies a further epoch."""
     table = TABLES["trial_user_attributes"]
     further = sql.cast(sql.cast(table.c.value_json, sql.Integer) + 1, sql.Text)
-    connection.execute(table.update().where(table.c.key == "epochs").values(value_json=further))
+    moving = table.update().where(table.c.key == "epochs", table.c.trial_id <= studies * CELLS)
+    connection.execute(moving.values(value_json=further))
 
 
 def measure(name, path, between=lambda: None):
@@ -111,8 +113,10 @@ def main():
         met.append(measure(f"one of them with {EPOCHS:,} epochs", "/nlitune/matrix?open=1"))
         database.write(interrupt_all)
         met.append(measure(f"all {STUDIES * CELLS:,} cells unfinished", "/nlitune/matrix"))
-        moving = "each with a new epoch at every refresh"
-        met.append(measure(moving, "/nlitune/matrix", lambda: database.write(train_on)))
+        for studies in (36, STUDIES):
+            moving = f"{studies} of them with a new epoch at every refresh"
+            between = partial(database.write, train_on, studies)
+            met.append(measure(moving, "/nlitune/matrix", between))
     return not all(met)
 
 
