@@ -12,9 +12,10 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 import requests
 import urllib3
+from rich.filesize import decimal
 
 from nlitune.data.cache import locked
-from nlitune.data.files import not_data, show_size
+from nlitune.data.files import not_data
 from nlitune.home import Home
 from nlitune.specs.sources import Source
 
@@ -129,8 +130,8 @@ def _transfer(session: requests.Session, url: str, expected: Source, partial: Pa
                 done += file.write(chunk)
                 if time.monotonic() - reported >= REPORT_SECONDS:
                     reported = time.monotonic()
-                    share = f" of {show_size(total)} ({done / total:.0%})" if total else ""
-                    logger.info("  %s%s", show_size(done), share)
+                    share = f" of {decimal(total)} ({done / total:.0%})" if total else ""
+                    logger.info("  %s%s", decimal(done), share)
             return done >= (total or 0)
     return False
 
@@ -138,10 +139,10 @@ def _transfer(session: requests.Session, url: str, expected: Source, partial: Pa
 def _announce(url: str, total: int | None, done: int, expected: Source, folder: Path) -> None:
     if expected.size not in (None, total):
         raise DownloadError(f"the file there has {total:,} bytes, not {expected.size:,}")
-    size = show_size(total) if total else "size unknown"
+    size = decimal(total) if total else "size unknown"
     if total and (free := shutil.disk_usage(folder).free) < total - done:
-        raise DownloadError(f"it takes {size}, and {folder} has {show_size(free)} free")
-    logger.info("Downloading %s (%s%s)", url, size, f", from {show_size(done)} on" if done else "")
+        raise DownloadError(f"it takes {size}, and {folder} has {decimal(free)} free")
+    logger.info("Downloading %s (%s%s)", url, size, f", from {decimal(done)} on" if done else "")
 
 
 def _fault(partial: Path, expected: Source) -> str | None:

@@ -14,6 +14,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
+from rich.filesize import decimal
+
 from nlitune.data import limits
 from nlitune.errors import InputUnavailableError, NlituneError, suggest
 
@@ -116,16 +118,9 @@ def is_safetensors(head: bytes) -> bool:
 
 def too_large(file: InputFile, most: int) -> NlituneError:
     return NlituneError(
-        f"{file} holds more than {show_size(most)} of data, the limit for a file of its size and "
+        f"{file} holds more than {decimal(most)} of data, the limit for a file of its size and "
         "kind. If it is compressed and really is that large, unpack it first."
     )
-
-
-def show_size(size: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:.{1 if size < 100 * scale else 0}f} {unit}"
-    return f"{size:.0f} bytes"
 
 
 def _from_zip(stream: Any, file: InputFile, member: str | None) -> Any:

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from nlitune.data import downloads
 from nlitune.data.encoders import encoder_availability
-from nlitune.data.files import InputFile, show_size
+from nlitune.data.files import InputFile
 from nlitune.data.vectors.tensors import VOCABULARY
 from nlitune.errors import InputUnavailableError
 from nlitune.home import Home
@@ -91,7 +93,7 @@ def _availability(sources: Iterable[Source], home: Home) -> str:
         if not downloads.is_whole(downloads.destination(url, home), part)
     ]
     if sizes:
-        return f"download ({show_size(sum(sizes))})" if all(sizes) else "download"
+        return f"download ({decimal(sum(sizes))})" if all(sizes) else "download"
     return "downloaded" if remote else "local"
 
 
