@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlitune.data.cache import Arrays, Entry, Facts, digest
+from nlitune.data.corpora.columns import SENTENCES
 from nlitune.data.corpora.pairs import PairFile
 from nlitune.data.encoded import BLANK, EncodedSplit, TokenIds
 from nlitune.data.leaks import find_leaks
@@ -21,8 +22,6 @@ from nlitune.home import Home
 from nlitune.specs.datasets import DatasetSpec
 
 logger = logging.getLogger(__name__)
-
-_SIDES = ("premise", "hypothesis")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +63,17 @@ def load_corpus(dataset: DatasetSpec, home: Home) -> Corpus:
     return _assemble(*entry.read_or_build(build))
 
 
+def load_corpus_leniently(dataset: DatasetSpec, home: Home) -> Corpus:
+    """The same, split at spaces if the text rule finds no word, which a transformer accepts."""
+    try:
+        return load_corpus(dataset, home)
+    except NlituneError:
+        return load_corpus(dataset.model_copy(update={"text": "tokenized"}), home)
+
+
 def count_leaks(dataset: DatasetSpec, home: Home) -> dict[str, int]:
     """How many dev pairs, and how many test pairs, occur in training in either order."""
-    try:
-        corpus = load_corpus(dataset.model_copy(update={"premises": True}), home)
-    except NlituneError:  # the text rule may find no word, which a transformer does not mind
-        corpus = load_corpus(
-            dataset.model_copy(update={"premises": True, "text": "tokenized"}), home
-        )
+    corpus = load_corpus_leniently(dataset.model_copy(update={"premises": True}), home)
     leaks = [leak for leak in find_leaks(corpus.splits) if leak.source == "train"]
     return {"dev": 0, "test": 0} | {leak.split: leak.same + leak.swapped for leak in leaks}
 
@@ -86,14 +88,14 @@ def _encode(splits: Splits, dataset: DatasetSpec) -> tuple[Facts, Arrays]:
     ids: dict[str, int] = defaultdict(count(BLANK + 1).__next__, {"": BLANK})
     arrays: Arrays = {}
     for name, split in splits.parts.items():
-        for side in _SIDES:
+        for side in SENTENCES:
             sentences = _encode_side(split, side, tokenize, ids)
             arrays |= {f"{name}_{side}": sentences.ids, f"{name}_{side}_ends": sentences.offsets}
         labels = [splits.label_names.index(pair.label) for pair in split.pairs]
         arrays[f"{name}_labels"] = np.array(labels, np.int64)
     words = sorted(ids)
     renumbered = np.argsort([ids[word] for word in words]).astype(np.int32)
-    for key in (f"{name}_{side}" for name in splits.parts for side in _SIDES):
+    for key in (f"{name}_{side}" for name in splits.parts for side in SENTENCES):
         arrays[key] = renumbered[arrays[key]]
     if len(words) == 1:
         raise NlituneError(
@@ -145,7 +147,7 @@ def _text_warnings(
 
 def _splits(arrays: Arrays) -> dict[str, EncodedSplit]:
     def split(name: str) -> EncodedSplit:
-        sides = (TokenIds(arrays[f"{name}_{s}"], arrays[f"{name}_{s}_ends"]) for s in _SIDES)
+        sides = (TokenIds(arrays[f"{name}_{s}"], arrays[f"{name}_{s}_ends"]) for s in SENTENCES)
         return EncodedSplit(next(sides), next(sides), arrays[f"{name}_labels"])
 
     return {name: split(name) for name in dict.fromkeys(key.partition("_")[0] for key in arrays)}

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nlitune.data.cache import digest
-from nlitune.data.corpus import load_corpus
+from nlitune.data.corpus import load_corpus, load_corpus_leniently
 from nlitune.data.coverage import cover, wanted_words
 from nlitune.data.embedding import rows_for
 from nlitune.data.encoded import EncodedData, Texts
@@ -75,10 +75,7 @@ def _load_text(dataset: DatasetSpec, embedding: EmbeddingSpec, home: Home) -> En
     """The pairs as written. Their words serve only the baselines and the search for leaks."""
     encoder = locate_encoder(embedding, dataset.language)
     written = read_splits(dataset, home)
-    try:
-        corpus = load_corpus(dataset, home)
-    except NlituneError:  # the dataset's text rule finds no word, which a tokenizer does not mind
-        corpus = load_corpus(dataset.model_copy(update={"text": "tokenized"}), home)
+    corpus = load_corpus_leniently(dataset, home)
     train, dev, test = (
         replace(
             corpus.splits[name],

@@ -3,10 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 
-def without_case(word: str) -> str:
-    return word.lower()
-
-
 class Lookup:
     """Finds a word as written, else in another case, else through the substitutions.
 
@@ -19,18 +15,15 @@ class Lookup:
     def __init__(self, words: Sequence[str], substitutions: Mapping[str, str]) -> None:
         backwards = list(enumerate(words))[::-1]
         self._written = {word: row for row, word in backwards}
-        self._any_case = {without_case(word): row for row, word in backwards}
-        self._substitutions = {without_case(word): to for word, to in substitutions.items()}
+        self._any_case = {word.lower(): row for row, word in backwards}
+        self._substitutions = {word.lower(): to for word, to in substitutions.items()}
 
     def row(self, word: str) -> int | None:
         """The position of the word's vector, or None if it has none."""
-        for form in (word, self._substitutions.get(without_case(word))):
-            if form and (row := self._written.get(form, self._in_any_case(form))) is not None:
-                return row
+        for form in (word, self._substitutions.get(word.lower())):
+            if form and form.lower() in self._any_case:
+                return self._written.get(form, self._any_case[form.lower()])
         return None
 
     def rows(self, words: Iterable[str]) -> list[int | None]:
         return [self.row(word) for word in words]
-
-    def _in_any_case(self, word: str) -> int | None:
-        return self._any_case.get(without_case(word))

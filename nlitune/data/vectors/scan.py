@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from nlitune.data import limits
 from nlitune.data.files import InputFile
-from nlitune.data.lookup import without_case
 from nlitune.errors import NlituneError
 
 
@@ -52,7 +51,7 @@ class Scan:
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._keys = None if self.wanted is None else set(map(without_case, self.wanted))
+        self._keys = None if self.wanted is None else {word.lower() for word in self.wanted}
         self._seen: set[str] = set()
         self._kept = 0
         self._values = array("f")
@@ -78,7 +77,7 @@ class Scan:
             self.note("a word is repeated (its first vector is used)")
             return None
         self._seen.add(word)
-        if self._kept == self.first or not (self._keys is None or without_case(word) in self._keys):
+        if self._kept == self.first or not (self._keys is None or word.lower() in self._keys):
             return None
         self._kept += 1
         return word
