@@ -28,7 +28,8 @@ def languages(setup: Setup, spearman: pd.DataFrame, within: pd.DataFrame) -> pd.
         a, b = row["dataset_a"], row["dataset_b"]
         kind = "unknown"
         if a in language and b in language:
-            kind = "same" if language[a] == language[b] else "cross"
+            is_same = _without_region(language[a]) == _without_region(language[b])
+            kind = "same" if is_same else "cross"
         row |= {
             "language_a": language.get(a, ""),
             "language_b": language.get(b, ""),
@@ -39,3 +40,8 @@ def languages(setup: Setup, spearman: pd.DataFrame, within: pd.DataFrame) -> pd.
         }
         rows.append(row)
     return pd.DataFrame(rows)
+
+
+def _without_region(language: str) -> str:
+    """`pt` for `pt-BR`, `pt_PT` and `PT`."""
+    return language.strip().lower().replace("_", "-").partition("-")[0]

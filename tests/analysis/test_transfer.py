@@ -258,12 +258,13 @@ def test_the_comparison_that_ran_longest_is_the_one_told():
     assert told["rho_by_setup"] == {"model": "p", "rho": {5: 1, 10: 1, math.inf: 1}}
 
 
-def test_languages_and_vector_lengths():
+@pytest.mark.parametrize("english", ["en", "EN_gb"])
+def test_languages_and_vector_lengths(english):
     def score(dataset, model, embedding, cell, seed):
         return 0.5 + (-cell if dataset == "assin2" else cell) / 100
 
     trials = grid_trials(score, datasets=("assin2", "mine", "sick"))
-    trials["language"] = trials.dataset.map({"mine": "en"})
+    trials["language"] = trials.dataset.map({"mine": english})
     trials["mean_vector_length"] = trials.dataset.map({"assin2": 1.0, "mine": 1.5, "sick": 2.5})
     table = tables_of(trials)["languages"]
     assert list(table.languages) == ["cross", "cross", "same"]
