@@ -179,7 +179,7 @@ def describe_setup(
     pruner: str,
     cap: float | None,
     tag: str,
-    precision: str = "",
+    precision: str,
 ) -> str:
     """A setup's name, from the values of `SETTINGS`."""
     parts = (

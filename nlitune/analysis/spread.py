@@ -117,13 +117,13 @@ def factor_counts(setup: Setup) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def point_means(cells: pd.DataFrame, score: str = "test_accuracy") -> pd.DataFrame:
-    """One dataset's mean score at each point, over its models and embeddings."""
+def point_means(cells: pd.DataFrame) -> pd.DataFrame:
+    """One dataset's mean test accuracy at each point, over its models and embeddings."""
     by_point = cells.groupby("point")
     studies = cells.groupby(["model", "embedding"]).ngroup().to_numpy()
-    means = adjusted_means(by_point.ngroup().to_numpy(), studies, cells[score].to_numpy())
+    means = adjusted_means(by_point.ngroup().to_numpy(), studies, cells["test_accuracy"].to_numpy())
     table = by_point.agg(values=("values", "first"), n=("point", "size"))
-    return table.assign(**{score: means}).reset_index()
+    return table.assign(test_accuracy=means).reset_index()
 
 
 def cell_means(setup: Setup) -> pd.DataFrame:
@@ -136,8 +136,8 @@ def cell_means(setup: Setup) -> pd.DataFrame:
     )
 
 
-def heatmap(points: pd.DataFrame, score: str = "test_accuracy") -> pd.DataFrame | None:
-    """A score over the first two varying parameters, averaged over any others.
+def heatmap(points: pd.DataFrame) -> pd.DataFrame | None:
+    """Test accuracy over the first two varying parameters, averaged over any others.
 
     Learning rate and hidden size come first. The first is the columns, and with no second there
     is one row. None if nothing varies.
@@ -147,7 +147,7 @@ def heatmap(points: pd.DataFrame, score: str = "test_accuracy") -> pd.DataFrame 
         return None
     across = parameters.iloc[:, 0]
     down = parameters.iloc[:, 1] if parameters.shape[1] > 1 else pd.Series("", points.index)
-    means = points[score].groupby([down, across], sort=False).mean().unstack()
+    means = points["test_accuracy"].groupby([down, across], sort=False).mean().unstack()
     return means.reindex(index=levels(down), columns=levels(across))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from nlitune.analysis.points import value_text
+from nlitune.evaluation.display import p_value, points
 from nlitune.evaluation.latex import Printable, latex_table
 from nlitune.phrases import signed
 from nlitune.report.schema import COLUMNS, SCHEMAS, Column
@@ -19,10 +20,10 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "text": str,
     "count": lambda number: f"{round(number, 2):.12g}",
     "flag": lambda flag: "yes" if flag else "no",
-    "percent": lambda share: signed(100 * share, 1),
-    "points": lambda difference: signed(100 * difference, 1),
+    "percent": points,
+    "points": points,
     "rho": lambda rho: signed(rho, 3),
-    "p": lambda p: "<0.001" if p < 0.001 else f"{p:.3f}",
+    "p": p_value,
     "number": lambda number: signed(number, 3),
     "parameter": value_text,
 }

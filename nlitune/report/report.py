@@ -53,9 +53,9 @@ class Report:
     curves: Curves
     tables: Tables
     board: Comparison
-    states: Sequence[StudyStatus] = ()
-    surface: Sequence[str] | None = None
-    attention: Figure | None = None
+    states: Sequence[StudyStatus]
+    surface: Sequence[str] | None
+    attention: Figure | None
 
     @classmethod
     def of(

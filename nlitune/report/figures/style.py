@@ -18,7 +18,7 @@ Panels = Iterator[tuple[str, Figure]]
 # Okabe and Ito's palette, without the yellow and the black, each faint in one theme.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8F6BD9", "#8C8C8C")
 SCALE = [[step / 9, colour] for step, colour in enumerate(sequential.Viridis)]
-PAPER, INK, GREY, FAINT = "#ffffff", "#1c2430", "#566175", "#e1e5eb"  # plots.js themes these
+PAPER, INK, GREY, FAINT = "#ffffff", "#1c2430", "#566175", "#e1e5eb"  # report.js themes these
 
 
 def text(label: object) -> str:

@@ -58,10 +58,10 @@ def heatmaps(setup: Setup) -> Panels:
     winners = setup.ranked.groupby("dataset")["values"].first()
     for dataset, cells in setup.scored.groupby("dataset") if setup.sampler == "grid" else ():
         if (table := spread.heatmap(spread.point_means(cells))) is not None:
-            yield dataset, heatmap(table, "Test accuracy (%)", winners.get(dataset))
+            yield dataset, _heatmap(table, winners.get(dataset))
 
 
-def heatmap(table: pd.DataFrame, title: str, winner: Parameters | None = None) -> Figure:
+def _heatmap(table: pd.DataFrame, winner: Parameters | None) -> Figure:
     """A table of accuracies, whose axes are named after parameters, with a frame on the winner."""
     labelled = max(table.shape) <= 10
     trace = {
@@ -70,7 +70,7 @@ def heatmap(table: pd.DataFrame, title: str, winner: Parameters | None = None) -
         "y": texts(map(value_text, table.index)),
         "z": [percents(row) for row in table.to_numpy(float)],
         "colorscale": style.SCALE,
-        "colorbar": style.colour_bar(title),
+        "colorbar": style.colour_bar("Test accuracy (%)"),
         "showscale": not labelled,
         "texttemplate": "%{z:.1f}" if labelled else "",
         "hovertemplate": "%{x}, %{y}: %{z:.2f}<extra></extra>",
