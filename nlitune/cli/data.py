@@ -107,7 +107,7 @@ def _parse_columns(option: str | None) -> dict[str, str | int]:
     parts = [part.partition("=") for part in option.split(",")] if option else []
     if not all(name for _, _, name in parts):
         raise NlituneError(f'--columns takes premise=a,hypothesis=b,label=y, not "{option}".')
-    return {role.strip(): number_or_word(name) for role, _, name in parts}
+    return {role.strip(): number_or_word(name.strip()) for role, _, name in parts}
 
 
 def _show(report: dict[str, Any], format: Output, dataset: str) -> None:

@@ -52,6 +52,8 @@ def test_inspect_a_file():
     assert found["lengths"]["premise"] == {"min": 2, "mean": 2.25, "max": 3}
     swapped = report("inspect", "pairs.csv", "--columns", "premise=hypothesis,hypothesis=premise")
     assert swapped["first"]["premise"] == "Teh cat"
+    spaced = report("inspect", "pairs.csv", "--columns", "premise = 2, hypothesis = 1")
+    assert spaced["first"] == swapped["first"]
 
 
 @pytest.mark.parametrize("arguments", [["mine"], ["pairs.csv", "--split-column", "part"]])
