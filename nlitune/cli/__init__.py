@@ -84,9 +84,6 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     try:
         app(prog_name="nlitune")
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
     except (NlituneError, OSError) as error:
         err.print(f"Error: {error}", style="red")
         sys.exit(1)

@@ -1,18 +1,17 @@
 """`nlitune evaluate`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from nlitune.cli.console import Config, Device, Storage, number_or_word
-from nlitune.cli.predict import Column
+from nlitune.cli.predict import Column, Encoding, ModelDir, TrustCode, by_role
 from nlitune.cli.tables import Format, Style, print_result
 from nlitune.errors import NlituneError
 
 
 def evaluate(
-    model_dir: Annotated[Path, Argument(help="A folder from `export` or `retrain`.")],
+    model_dir: ModelDir,
     data: Annotated[
         str,
         Argument(metavar="FILE_OR_DATASET", help="Labelled pairs, or a dataset's test split."),
@@ -26,11 +25,9 @@ def evaluate(
     premise_column: Column = None,
     hypothesis_column: Column = None,
     label_column: Column = None,
-    encoding: Annotated[str | None, Option(help="The file's. Default: detected.")] = None,
+    encoding: Encoding = None,
     device: Device = "cpu",
-    trust_code: Annotated[
-        bool, Option("--trust-code", help="Run the Python code that the folder names.")
-    ] = False,
+    trust_code: TrustCode = False,
     config: Config = None,
     storage: Storage = None,
 ) -> None:
@@ -38,13 +35,12 @@ def evaluate(
     renamed = _parse(renamings or [])
     from nlitune.evaluation import scoring
 
-    named = {"premise": premise_column, "hypothesis": hypothesis_column, "label": label_column}
     evaluation = scoring.evaluate(
         model_dir,
         data,
         map=renamed,
         by=by and number_or_word(by),
-        columns={role: number_or_word(name) for role, name in named.items() if name},
+        columns=by_role(premise=premise_column, hypothesis=hypothesis_column, label=label_column),
         encoding=encoding,
         device=device,
         trust_code=trust_code,

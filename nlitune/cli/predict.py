@@ -8,14 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nlitune.cli.console import (
-    Config,
-    Device,
-    Format,
-    number_or_word,
-    print_table,
-    records,
-)
+from nlitune.cli.console import Config, Device, Format, number_or_word, print_table, records
 from nlitune.errors import NlituneError
 from nlitune.home import atomic_write
 
@@ -29,10 +22,15 @@ logger = logging.getLogger(__name__)
 Column = Annotated[
     str | None, typer.Option(help="A column's name, or its number from 1 if there is no header.")
 ]
+ModelDir = Annotated[Path, typer.Argument(help="A folder from `export` or `retrain`.")]
+Encoding = Annotated[str | None, typer.Option(help="The file's. Default: detected.")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Run the Python code that the folder names.")
+]
 
 
 def predict(
-    model_dir: Annotated[Path, typer.Argument(help="A folder from `export` or `retrain`.")],
+    model_dir: ModelDir,
     file: Annotated[Path | None, typer.Argument(help="Pairs, with or without labels.")] = None,
     premise: Annotated[str | None, typer.Option(help="One premise, in place of a file.")] = None,
     hypothesis: Annotated[str | None, typer.Option(help="Its hypothesis.")] = None,
@@ -43,11 +41,9 @@ def predict(
     premise_column: Column = None,
     hypothesis_column: Column = None,
     label_column: Column = None,
-    encoding: Annotated[str | None, typer.Option(help="The file's. Default: detected.")] = None,
+    encoding: Encoding = None,
     device: Device = "cpu",
-    trust_code: Annotated[
-        bool, typer.Option("--trust-code", help="Run the Python code that the folder names.")
-    ] = False,
+    trust_code: TrustCode = False,
     config: Config = None,
 ) -> None:
     """Label pairs with a saved model: a row for each pair, in order."""
@@ -59,8 +55,7 @@ def predict(
 
     model = load_model(model_dir, device=device, trust_code=trust_code, config=config)
     if file:
-        named = {"premise": premise_column, "hypothesis": hypothesis_column, "label": label_column}
-        columns = {role: number_or_word(name) for role, name in named.items() if name}
+        columns = by_role(premise=premise_column, hypothesis=hypothesis_column, label=label_column)
         table = model.predict_file(file, columns=columns, encoding=encoding)
     else:
         table = model.predict(premise or "", hypothesis or "")
@@ -69,6 +64,11 @@ def predict(
     _print_predictions(table, format)
     if "label" in table:
         _report_accuracy(table.dropna(subset="label"), model.labels)
+
+
+def by_role(**columns: str | None) -> dict[str, str | int]:
+    """The columns that options name or number."""
+    return {role: number_or_word(name) for role, name in columns.items() if name}
 
 
 def _write_heatmap(model: "TrainedModel", table: "pd.DataFrame", path: Path) -> None:

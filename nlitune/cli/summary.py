@@ -133,6 +133,4 @@ def _row(study: StudyStatus) -> tuple[str, ...]:
 
 def _varying(study: StudyStatus, cell: CellStatus) -> dict[str, object]:
     """The cell's parameters, less those that the space fixes."""
-    axes = study.study.settings.space.axes
-    fixed = {name for name, axis in axes.items() if isinstance(axis, tuple) and len(axis) == 1}
-    return {name: value for name, value in cell.parameters.items() if name not in fixed}
+    return {name: value for name, value in cell.parameters.items() if name in study.varied}
