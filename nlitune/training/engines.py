@@ -93,9 +93,11 @@ class Backend:
         """Whether a worker that has `studies` studies going should start this one beside them."""
         if not studies or (self.engine, self.device.type) != ("triton", "cuda"):
             return not studies
+        if len(graphs.owners) >= MOST_STREAMS:  # a full worker asks between any two polls
+            return False
         free, total = torch.cuda.mem_get_info(self.device)
         free += torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        return len(graphs.owners) < MOST_STREAMS and free > total / 2
+        return free > total / 2
 
 
 def choose_backend(

@@ -83,7 +83,8 @@ def test_a_gpu_checks_the_triton_engine_once_and_then_takes_it(gpu):
 
 
 @pytest.mark.parametrize(
-    "reason", ["not installed", "this is 3.2.0", "has 7.5", "differ", "OSError: no C compiler"]
+    "reason",
+    ["not installed", "this is 3.2.0", "has 7.5", "differ", "no kernel image", "no C compiler"],
 )
 def test_where_triton_cannot_run_the_fused_engine_trains_and_says_why(gpu, reason):
     match reason:
@@ -95,6 +96,8 @@ def test_where_triton_cannot_run_the_fused_engine_trains_and_says_why(gpu, reaso
             gpu.capability = 7, 5
         case "differ":
             gpu.check.return_value = "they differ"
+        case "no kernel image":
+            gpu.check.side_effect = RuntimeError("CUDA error: no kernel image\nFor debugging, ...")
         case _:
             gpu.check.side_effect = OSError("no C compiler")
     backend = choose_backend("auto", gpu.device, make_task(), POINTS)

@@ -12,6 +12,7 @@ from nlitune.training.engines import Backend
 from nlitune.training.fused.cpu import engine as cpu_engine
 from nlitune.training.fused.cpu import layers
 from nlitune.training.fused.cuda.engine import CudaEngine
+from nlitune.training.fused.triton import support
 from tests.comparisons import CPU, carry_on, relative_error, update_error
 from tests.tasks import fresh_starts, generated_data, make_task
 
@@ -27,16 +28,20 @@ DATA = generated_data(pairs=53, width=21, longest=12)  # the last batch is short
 reference = Backend("reference", CPU).start
 
 
-ON_A_GPU = [pytest.param(engine, marks=pytest.mark.cuda) for engine in ("fused", "triton")]
+ON_A_GPU = [
+    pytest.param(engine, marks=pytest.mark.cuda) for engine in ("fused", "triton", "wide triton")
+]
 
 
 @pytest.fixture(params=["cpu", "cuda code on a cpu", *ON_A_GPU])
-def fused(request):
+def fused(request, monkeypatch):
     if request.param == "cpu":
         return Backend("fused", CPU).start
     if request.param == "cuda code on a cpu":
         return lambda task, starts: CudaEngine(task, starts, CPU)
-    return Backend(request.param, torch.device("cuda", 0)).start
+    if request.param == "wide triton":  # all of POINTS would take the narrow kernels
+        monkeypatch.setattr(support, "narrow_units", lambda capability: 0)
+    return Backend(request.param.removeprefix("wide "), torch.device("cuda", 0)).start
 
 
 def assert_same_epoch(engine, expected, epoch, split):

@@ -1,5 +1,6 @@
 """What CUDA graphs demand of a step, checked on a CPU, and the graphs themselves on a GPU."""
 
+import gc
 from collections import deque
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -104,6 +105,14 @@ def test_a_failed_capture_warns_once_and_changes_no_result(monkeypatch, caplog):
     (warning,) = caplog.messages
     assert "could not be captured" in warning
     assert "not permitted" in warning
+
+
+def test_no_garbage_is_collected_during_a_capture(monkeypatch):
+    stream, collecting = GraphStream(CPU), []
+    stream.capturing = True
+    monkeypatch.setattr(GraphStream, "_capture", lambda self, step: step())
+    stream.run("shapes", lambda: collecting.append(gc.isenabled()))
+    assert [*collecting, gc.isenabled()] == [True, False, True]
 
 
 def test_running_out_of_memory_reaches_the_caller(monkeypatch):

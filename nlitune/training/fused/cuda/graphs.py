@@ -1,8 +1,9 @@
 """A queue of work on a GPU, whose repeated steps are replayed as CUDA graphs."""
 
+import gc
 import logging
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from weakref import WeakSet
 
@@ -22,6 +23,18 @@ owners: WeakSet["GraphStream"] = WeakSet()
 def _streams(device: torch.device) -> list[torch.cuda.Stream]:
     """All that torch has for a GPU. Each keeps the memory freed on it, so the first are reused."""
     return [torch.cuda.Stream(device) for _ in range(32)]
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """The garbage collector may free an abandoned cohort's graphs, which would spoil a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class GraphStream:
@@ -71,7 +84,8 @@ class GraphStream:
             if not self.capturing:
                 return
             try:
-                self._replays[shapes] = self._capture(step)
+                with _no_collection():
+                    self._replays[shapes] = self._capture(step)
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError as error:

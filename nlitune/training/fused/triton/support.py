@@ -66,7 +66,8 @@ def find_obstacle(task: Task, settings: Settings) -> str | None:
         try:
             _verdicts[kernels] = compare(task, settings)
         except Exception as error:
-            cause = str(error).strip().rpartition("\n")[2]
+            # CUDA's errors go on with advice, and Triton's begin with the kernel's source.
+            cause = str(error).strip().split("\n")[0 if isinstance(error, RuntimeError) else -1]
             _verdicts[kernels] = f"its kernels failed with {type(error).__name__}: {cause}"
     return _verdicts[kernels]
 
@@ -74,14 +75,16 @@ def find_obstacle(task: Task, settings: Settings) -> str | None:
 def compare(task: Task, settings: Settings) -> str | None:
     """Say how the kernels differ from the plain modules on a CPU, or None if they agree.
 
-    A narrow cohort and a wide one each take two steps, of which the second replays a graph.
+    A cohort for each width of the narrow kernels, which are compiled apart, and a wide cohort
+    take two steps each. The second step replays a graph.
     """
     from nlitune.training.fused.triton.engine import TritonEngine
 
     task = _with_random_pairs(task)
-    for sizes in ((10, settings.narrow_units), (10, 80)):
+    narrow_widths = [width for width in (16, 32, 64) if width <= settings.narrow_units]
+    for widest in (*narrow_widths, 80):
         points: list[Parameters] = [
-            {"hidden_size": size, "dropout": 0.3, "l2": 1e-3} for size in sizes
+            {"hidden_size": size, "dropout": 0.3, "l2": 1e-3} for size in (10, widest)
         ]
         starts = {
             key: TrialStart(point, State(task.build(point).state_dict()))
