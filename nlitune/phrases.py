@@ -1,5 +1,6 @@
 """Numbers and parameters in words."""
 
+import re
 from collections.abc import Mapping
 
 from nlitune.specs.axes import by_thesis_order
@@ -29,6 +30,16 @@ def signed(number: float, digits: int = 2) -> str:
 def count(number: float, noun: str) -> str:
     plural = noun[:-1] + "ies" if noun.endswith("dy") else noun + "s"
     return f"{number:,.0f} {noun if number == 1 else plural}"
+
+
+def epoch(number: float) -> str:
+    """`120000`, or `2.33` where a protocol evaluates within an epoch."""
+    return f"{round(number, 2):.12g}"
+
+
+def printable(text: str) -> str:
+    """A user's text without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def loss(nats: float | None) -> str:

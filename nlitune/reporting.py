@@ -15,8 +15,9 @@ from nlitune.report.report import Report
 from nlitune.report.result import Analysis
 from nlitune.results.loading import results_of
 from nlitune.results.reading import read_results, select_results
-from nlitune.results.status import Status, status_of
+from nlitune.results.status import Status
 from nlitune.results.tables import Results
+from nlitune.results.watching import status_of
 from nlitune.specs.loading import load_catalog
 from nlitune.specs.patterns import Patterns, names_of
 from nlitune.storage.connecting import open_database

@@ -9,15 +9,21 @@ from scipy import special
 from nlitune.analysis.curves import Floats
 from nlitune.analysis.setups import STUDY, Setup
 
+ROWS = 128
+"""How many n are worked out at once, so that memory does not grow with the square of the trials."""
+
+
+def expected_best(worst_first: Floats) -> Floats:
+    """For each n, the expected score of the best of n trials, drawn without replacement."""
+    total = len(worst_first)
+    return np.concatenate([_chances(total, at) @ worst_first for at in range(0, total, ROWS)])
+
 
 @lru_cache(maxsize=4)
-def best_of_n_weights(total: int) -> Floats:
-    """The chance that the i-th worst of `total` is the best of n drawn without replacement.
-
-    It is C(i − 1, n − 1) / C(total, n), at [n − 1, i − 1].
-    """
+def _chances(total: int, skipped: int) -> Floats:
+    """The chance that the i-th worst is the best of n, C(i − 1, n − 1) / C(total, n): (n, i)."""
     ranks = np.arange(1, total + 1)
-    n, i = ranks[:, None], ranks[None, :]
+    n, i = ranks[skipped : skipped + ROWS, None], ranks[None, :]
     logs = _log_choose(np.maximum(i, n) - 1, n - 1) - _log_choose(np.array(total), n)
     return np.where(i >= n, np.exp(logs), 0)
 
@@ -41,7 +47,6 @@ def budget(setup: Setup) -> pd.DataFrame:
 
 
 def _expected(trials: pd.DataFrame) -> pd.DataFrame:
-    weights = best_of_n_weights(len(trials))
     worst_first = trials.sort_values("dev_score", ascending=False)
     # Trials that tie on dev are equally likely to be chosen.
     test = worst_first.groupby("dev_score")["test_accuracy"].transform("mean")
@@ -49,9 +54,9 @@ def _expected(trials: pd.DataFrame) -> pd.DataFrame:
         {
             "trials": np.arange(1, len(trials) + 1),
             "n": len(trials),
-            "dev_accuracy": weights @ np.sort(trials["dev_accuracy"]),
-            "dev_loss": weights @ worst_first["dev_loss"].to_numpy(),
-            "test_accuracy": weights @ test.to_numpy(),
+            "dev_accuracy": expected_best(np.sort(trials["dev_accuracy"])),
+            "dev_loss": expected_best(worst_first["dev_loss"].to_numpy()),
+            "test_accuracy": expected_best(test.to_numpy()),
         }
     )
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from nlitune.analysis.budget import best_of_n_weights
+from nlitune.analysis.budget import expected_best
 from nlitune.analysis.correlation import why_undefined
 from nlitune.analysis.curves import Floats
 from nlitune.analysis.pairs import Pair, Scope
@@ -78,7 +78,7 @@ def _regrets(test: Floats, dev: Floats, source: Floats, rule: Floats) -> dict[st
     if len(test) < 2:
         return {"note": "undefined: fewer than 2 cells with dev scores"}
     own, borrowed = test[dev.argmin()], test[source.argmin()]
-    by_budget = best_of_n_weights(len(test)) @ test[np.argsort(dev, kind="stable")[::-1]]
+    by_budget = expected_best(test[np.argsort(dev, kind="stable")[::-1]])
     return {
         "own_accuracy": own,
         "borrowed_accuracy": borrowed,

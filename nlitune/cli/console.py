@@ -1,7 +1,6 @@
 """What the commands share: the two output streams and the common options."""
 
 import io
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
@@ -13,6 +12,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from nlitune.phrases import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,11 +65,6 @@ def set_output_encoding() -> None:
 def number_or_word(text: str) -> Any:
     """An option that takes either, such as a column or a count of rows."""
     return int(text) if text.isdecimal() else text
-
-
-def printable(text: str) -> str:
-    """A user's text without the control characters that a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def records(table: "pd.DataFrame") -> list[dict[str, Any]]:

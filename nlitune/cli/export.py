@@ -103,8 +103,8 @@ def _summarise(model: "TrainedModel") -> None:
     out.print(f"Saved trial {origin['trial']} of {origin['study']}{how} in {model.folder}")
     out.print(f"  {phrases.point(model.parameters)}")
     out.print(
-        f"  epoch {round(results['best_epoch'], 2):g} of {round(results['epochs'], 2):g}: dev loss "
-        f"{results['dev_loss']:.4f}, dev accuracy {results['dev_accuracy']:.1%}, test accuracy "
-        f"{results['test_accuracy']:.1%}"
+        f"  epoch {phrases.epoch(results['best_epoch'])} of {phrases.epoch(results['epochs'])}: "
+        f"dev loss {results['dev_loss']:.4f}, dev accuracy {results['dev_accuracy']:.1%}, "
+        f"test accuracy {results['test_accuracy']:.1%}"
     )
     out.print(f"Use it: nlitune predict {shlex.quote(str(model.folder))} FILE")

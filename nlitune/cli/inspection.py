@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from nlitune.cli.console import out, print_table, printable
+from nlitune.cli.console import out, print_table
+from nlitune.phrases import printable
 
 
 def print_inspection(report: dict[str, Any], dataset: str) -> None:

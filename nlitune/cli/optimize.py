@@ -123,7 +123,7 @@ def carry_out(run: "Run") -> bool:
     """Execute a run with its progress and its summary. Returns whether it is complete."""
     from nlitune.cli.progress import showing_progress
     from nlitune.cli.summary import print_cells, print_summary
-    from nlitune.results.status import read_status
+    from nlitune.results.watching import read_status
 
     try:
         with showing_progress(run):

@@ -15,7 +15,7 @@ STATES = ("done", "running", "waiting", "failed")
 def status(studies: Studies = None, config: Config = None, storage: Storage = None) -> None:
     """Show each study's state, cells and best trial so far, the workers and the time left."""
     from nlitune.cli.summary import print_cells, print_failures
-    from nlitune.results.status import status_of
+    from nlitune.results.watching import status_of
     from nlitune.specs.loading import load_catalog
     from nlitune.storage.connecting import open_database
     from nlitune.storage.studies import read_studies, select

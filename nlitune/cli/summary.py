@@ -44,7 +44,7 @@ def print_cells(study: StudyStatus, state: CellState) -> None:
                 (
                     cell.trial,
                     phrases.point(_varying(study, cell)),
-                    *(f"{round(epoch, 2):g}" for epoch in (cell.epochs, cell.best_epoch)),
+                    *map(phrases.epoch, (cell.epochs, cell.best_epoch)),
                     phrases.loss(cell.dev_loss),
                     phrases.percent(cell.dev_accuracy),
                 )
@@ -80,7 +80,7 @@ def _print_study(study: StudyStatus) -> None:
     majority = study.study.record.baselines["majority"]
     title = "Winner by dev loss" if study.is_complete else "Best so far by dev loss"
     out.print(f"  {title}: trial {best.trial}, {phrases.point(best.parameters)}")
-    at, epochs = (f"{round(epoch, 2):g}" for epoch in (best.best_epoch, best.epochs))
+    at, epochs = map(phrases.epoch, (best.best_epoch, best.epochs))
     out.print(f"  dev loss {phrases.loss(best.dev_loss)} at epoch {at} of {epochs}")
     for split, score in (("dev", best.dev_accuracy), ("test", best.test_accuracy)):
         if score is not None:

@@ -80,7 +80,7 @@ def _print_study(table: "pd.DataFrame") -> None:
 
 
 def _epoch(number: float | None) -> str:
-    return "-" if number is None else f"{round(number, 2):.10g}"
+    return "-" if number is None else phrases.epoch(number)
 
 
 def _stopped_by(row: dict) -> str:

@@ -18,7 +18,8 @@ from nlitune.dashboard.figures import Heatmap, rank
 from nlitune.dashboard.pages import ROOT, study_at, with_bar
 from nlitune.errors import NlituneError
 from nlitune.report.figures import style
-from nlitune.results.status import Status, StudyStatus, Watcher
+from nlitune.results.status import Status, StudyStatus
+from nlitune.results.watching import Watcher
 from nlitune.storage.database import Database
 from nlitune.storage.polling import skip_packed_values
 

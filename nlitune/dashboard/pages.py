@@ -19,8 +19,9 @@ from nlitune.dashboard.figures import Curves, Heatmap, rank
 from nlitune.errors import NlituneError
 from nlitune.report.report import PAGE, Report, templates
 from nlitune.results.loading import results_of
-from nlitune.results.status import Status, StudyState, StudyStatus, Watcher
+from nlitune.results.status import Status, StudyState, StudyStatus
 from nlitune.results.tables import Results
+from nlitune.results.watching import Watcher
 from nlitune.storage.database import Database
 from nlitune.storage.polling import read_outlines
 

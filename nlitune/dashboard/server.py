@@ -18,7 +18,7 @@ from nlitune.dashboard.access import guarded
 from nlitune.dashboard.optuna_pages import optuna_pages
 from nlitune.dashboard.pages import ROOT, pages
 from nlitune.errors import NlituneError
-from nlitune.results.status import Watcher
+from nlitune.results.watching import Watcher
 from nlitune.storage.connecting import open_database
 from nlitune.storage.database import Database
 

@@ -1,34 +1,34 @@
 """Results as a reader sees them: tables for a terminal, a notebook or LaTeX."""
 
 import html
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from nlitune.evaluation.latex import latex_table
-from nlitune.phrases import signed
+from nlitune.phrases import printable, signed
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells of text, of which the first `text_columns` in each row are words and not numbers."""
+    """Cells of text, in which the `text_columns` hold words and the others numbers."""
 
     title: str
     caption: str
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
-    text_columns: int = 1
+    text_columns: Container[int] = (0,)
 
-    @property
+    @cached_property
     def is_text(self) -> list[bool]:
-        return [column < self.text_columns for column in range(len(self.headings))]
+        return [column in self.text_columns for column in range(len(self.headings))]
 
     def to_text(self) -> str:
-        lines = [[_printable(cell) for cell in row] for row in (self.headings, *self.rows)]
+        lines = [[printable(cell) for cell in row] for row in (self.headings, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         padded = (
             "  ".join(
@@ -37,7 +37,7 @@ class Table:
             ).rstrip()
             for line in lines
         )
-        return "\n".join([_printable(self.title), *padded, _printable(self.caption)])
+        return "\n".join([printable(self.title), *padded, printable(self.caption)])
 
     def to_html(self) -> str:
         def row(tag: str, cells: Iterable[str]) -> str:
@@ -95,7 +95,3 @@ def span(interval: tuple[float, float] | None) -> str:
 
 def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def _printable(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)

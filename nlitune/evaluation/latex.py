@@ -1,7 +1,10 @@
 """A table as a LaTeX `tabular`, ready for `\\input`."""
 
-from collections.abc import Iterable, Sequence
-from typing import Protocol
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nlitune.evaluation.display import Table
 
 _ESCAPES = str.maketrans(
     {symbol: "\\" + symbol for symbol in "&%$#_{}"}
@@ -31,24 +34,11 @@ _UNKNOWN_LETTERS = (
 )
 
 
-class Printable(Protocol):
-    @property
-    def title(self) -> str: ...
-    @property
-    def caption(self) -> str: ...
-    @property
-    def headings(self) -> Sequence[str]: ...
-    @property
-    def is_text(self) -> Sequence[bool]: ...
-    @property
-    def rows(self) -> Sequence[Sequence[str]]: ...
-
-
 def escape(text: str) -> str:
     return text.translate(_ESCAPES)
 
 
-def latex_table(table: Printable) -> str:
+def latex_table(table: "Table") -> str:
     alignment = "".join("l" if is_text else "r" for is_text in table.is_text)
     tabular = [
         rf"\begin{{tabular}}{{{alignment}}}",

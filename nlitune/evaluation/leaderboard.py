@@ -100,7 +100,7 @@ class Comparison(Tabulated):
                 ]
                 for row in self.differences.itertuples()
             ],
-            text_columns=3,
+            text_columns=range(3),
         )
 
     def costs(self) -> Table:

@@ -10,15 +10,15 @@ from typing import Any
 import pandas as pd
 
 from nlitune.analysis.points import value_text
-from nlitune.evaluation.display import p_value, points
-from nlitune.evaluation.latex import Printable, latex_table
-from nlitune.phrases import signed
+from nlitune.evaluation.display import Table, p_value, points
+from nlitune.evaluation.latex import latex_table
+from nlitune.phrases import epoch, signed
 from nlitune.report.schema import COLUMNS, SCHEMAS, Column
 from nlitune.spreadsheet import write_csv
 
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "text": str,
-    "count": lambda number: f"{round(number, 2):.12g}",
+    "count": epoch,
     "flag": lambda flag: "yes" if flag else "no",
     "percent": points,
     "points": points,
@@ -33,25 +33,16 @@ _SHOWN_IF_VARIED = ("setup", "seed")
 
 
 @dataclass(frozen=True)
-class DisplayTable:
-    title: str
-    caption: str
-    headings: list[str]
-    is_text: list[bool]
-    rows: list[tuple[str, ...]]
-
-
-@dataclass(frozen=True)
 class Shown:
     """A table on the page, open or folded, with the files that it downloads as."""
 
     name: str
-    table: Printable
+    table: Table
     open: bool
     files: dict[str, str]
 
     @classmethod
-    def of(cls, name: str, table: Printable, rows: pd.DataFrame, *, open: bool) -> "Shown":
+    def of(cls, name: str, table: Table, rows: pd.DataFrame, *, open: bool) -> "Shown":
         write_csv(rows, text := io.StringIO())
         return cls(name, table, open, {"csv": text.getvalue(), "tex": latex_table(table)})
 
@@ -60,7 +51,7 @@ class Shown:
         return base64.b64encode(zlib.compress(self.files[kind].encode(), 3)).decode()
 
 
-def display(name: str, table: pd.DataFrame) -> DisplayTable:
+def display(name: str, table: pd.DataFrame) -> Table:
     """Format a table, without the columns that would say nothing."""
     shown = {}
     for key, values in table.drop(columns=list(SCHEMAS[name].unshown)).items():
@@ -73,15 +64,15 @@ def display(name: str, table: pd.DataFrame) -> DisplayTable:
     if name == "setups":
         shown = {"setup": COLUMNS["setup"]} | shown
     cells = [_cells(table[key], key, column) for key, column in shown.items()]
-    return DisplayTable(
+    return Table(
         SCHEMAS[name].title,
         SCHEMAS[name].caption,
         [
             SCHEMAS[name].headings.get(key, column.heading) + _UNITS.get(column.kind, "")
             for key, column in shown.items()
         ],
-        [column.kind in ("text", "flag") for column in shown.values()],
         list(zip(*cells, strict=True)),
+        [at for at, column in enumerate(shown.values()) if column.kind in ("text", "flag")],
     )
 
 

@@ -13,7 +13,8 @@ from rich.text import Text
 
 from nlitune import phrases
 from nlitune.errors import NlituneError
-from nlitune.results.status import Status, StudyStatus, Watcher, read_status
+from nlitune.results.status import Status, StudyStatus
+from nlitune.results.watching import Watcher, read_status
 from nlitune.storage.database import Database
 
 MOST_SHOWN = 8
@@ -81,7 +82,7 @@ def table(status: Status) -> Table:
     rows = Table.grid()
     running = [study for study in status.studies if study.state == "running"]
     for study in running[:MOST_SHOWN]:
-        name = "".join(each if each.isprintable() else " " for each in study.study.name)
+        name = phrases.printable(study.study.name)
         heading = Table.grid(padding=(0, 2))
         heading.add_row(Text(name), ProgressBar(1, study.fraction_done, width=20))
         rows.add_row(heading)

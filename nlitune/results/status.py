@@ -1,37 +1,23 @@
 """Each study's state, and how far it has got. `status` and every page take both from here."""
 
-import os
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 from typing import Literal
-
-from sqlalchemy import Connection
 
 from nlitune import phrases
 from nlitune.specs.axes import by_thesis_order
 from nlitune.specs.protocols import Protocol
 from nlitune.specs.spec import Parameters
-from nlitune.storage.cells import CLAIM_ATTRIBUTES, Cell, CellState, is_complete, read_cells
-from nlitune.storage.database import Database
-from nlitune.storage.leases import Worker, read_workers
-from nlitune.storage.optuna_tables import read_parameters
-from nlitune.storage.polling import read_marks
-from nlitune.storage.studies import Study, read_by_uuid, read_studies
-from nlitune.storage.url import label, storage_url
+from nlitune.storage.cells import CellState
+from nlitune.storage.leases import Worker
+from nlitune.storage.studies import Study
 
 StudyState = Literal["running", "stalled", "failed", "stopped", "done", "queued"]
 """In the order in which the live page lists them."""
-
-_ATTRIBUTES = (
-    *CLAIM_ATTRIBUTES,
-    *("best_epoch", "dev_loss", "dev_accuracy", "test_accuracy", "converged", "seconds", "pace"),
-)
-_UNFINISHED = (None, "interrupted", "max_epochs")
-"""The stop reasons of a cell that a higher cap trains further."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +41,13 @@ class CellStatus:
     error: str | None
     is_abandoned: bool  # its worker went away without releasing it
     continued: int  # its interrupted trials that another took over, as in studies of format 1
+
+    def epochs_left(self, protocol: Protocol) -> float:
+        """The fewest that it has yet to train under a protocol."""
+        protocol = protocol.overridden_by(self.parameters)
+        waits_until = self.best_epoch + protocol.patience if protocol.stop == "patience" else 0
+        last = max(protocol.least_epochs, waits_until, self.epochs + 1 / protocol.evaluations)
+        return max(0, min(last, protocol.max_epochs or last) - self.epochs)
 
 
 @dataclass(frozen=True)
@@ -195,7 +188,7 @@ class StudyStatus:
         """The fewest epochs that each unfinished cell has yet to train."""
         protocol = self.study.settings.protocol
         left = [cell for cell in self.cells if cell.state in ("running", "waiting")]
-        return {cell.index: _epochs_left(cell, protocol) for cell in left}
+        return {cell.index: cell.epochs_left(protocol) for cell in left}
 
     @property
     def fraction_done(self) -> float:
@@ -275,75 +268,6 @@ class Status:
         return [study for study in self.studies if worker.lease.id in study.workers]
 
 
-class Watcher:
-    """Reads the status again and again, but only the cells of the studies that have changed."""
-
-    def __init__(self, config: str | os.PathLike[str] | None = None) -> None:
-        """`config` is the file that the user named, for the commands that go on."""
-        self._options = ["--config", os.fspath(config)] if config else []
-        self._known: dict[int, tuple[object, list[CellStatus], bool]] = {}
-
-    def read(self, connection: Connection, uuids: Collection[str] | None = None) -> Status:
-        """The status of the studies with these UUIDs, or of all."""
-        studies = read_studies(connection) if uuids is None else read_by_uuid(connection, uuids)
-        return self.status_of(connection, studies)
-
-    def status_of(self, connection: Connection, studies: Sequence[Study]) -> Status:
-        workers = read_workers(connection)
-        found = self._measure(connection, studies, workers)
-        measured = {study.id for study in studies}
-        if untimed := [status for status in found if status.work_left is None]:
-            earlier = [
-                other
-                for other in read_studies(connection)
-                if other.id not in measured and any(each.study.continues(other) for each in untimed)
-            ]
-            timed = [s for s in (*found, *self._measure(connection, earlier, workers)) if s.pace]
-            found = [
-                replace(s, guess=_guess(s, timed)) if s.work_left is None else s for s in found
-            ]
-        uuids = {study.uuid for study in studies}
-        asked = [worker for worker in workers if uuids.intersection(worker.lease.studies)]
-        return Status(found, [worker for worker in asked if worker.is_live])
-
-    def _measure(
-        self, connection: Connection, studies: Sequence[Study], workers: Sequence[Worker]
-    ) -> list[StudyStatus]:
-        live = {worker.lease.id for worker in workers if worker.is_live}
-        crews = defaultdict(list)
-        for worker in workers:
-            for uuid in worker.lease.studies:
-                crews[uuid].append(worker)
-        options = self._options
-        if (database := label(connection.engine.url)) != label(storage_url(None)):
-            options = [*options, "--storage", database]
-
-        trials = read_marks(connection, [study.id for study in studies])
-        marks = {
-            s.id: (s.uuid, s.planned, trials[s.id], {w.lease.id for w in crews[s.uuid]} & live)
-            for s in studies
-        }
-        known = dict(self._known)  # other threads share it
-        changed = [s for s in studies if s.id not in known or known[s.id][0] != marks[s.id]]
-        cells = read_cells(connection, changed, _ATTRIBUTES)
-        points = read_parameters(connection, list(cells))
-        for study in changed:
-            described = [_describe(study, cell, live, points) for cell in cells[study.id]]
-            known[study.id] = marks[study.id], described, is_complete(study, cells[study.id])
-        self._known = known
-        return [StudyStatus(s, *known[s.id][1:], crews[s.uuid], options) for s in studies]
-
-
-def read_status(database: Database, uuids: Collection[str] | None = None) -> Status:
-    return database.read(Watcher().read, uuids)
-
-
-def status_of(
-    connection: Connection, studies: Sequence[Study], config: str | os.PathLike[str] | None = None
-) -> Status:
-    return Watcher(config).status_of(connection, studies)
-
-
 def _command(studies: Sequence[StudyStatus]) -> str:
     names = [word for each in studies for word in ("--study", each.study.name)]
     retry = ["--retry-failed"] if studies[0].state == "failed" else []
@@ -352,65 +276,3 @@ def _command(studies: Sequence[StudyStatus]) -> str:
 
 def _named(worker: Worker) -> str:
     return f"The worker on {worker.lease.host} (process {worker.lease.pid})"
-
-
-def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:
-    """The work of a study that has not started, at the pace for each training pair of its like.
-
-    Of the studies of its space, those count that share its protocol and cap, since they are
-    likely to be part of the same run, and then those that share its model.
-    """
-    study, settings = status.study, status.study.settings
-
-    def likeness(other: StudyStatus) -> tuple[bool, bool]:
-        theirs = other.study.settings
-        return theirs.protocol == settings.protocol, theirs.model.name == settings.model.name
-
-    if not (alike := [each for each in timed if each.study.settings.space == settings.space]):
-        return None
-    nearest = max(map(likeness, alike))
-    pace = fmean(each.pace_per_pair for each in alike if likeness(each) == nearest)
-    epochs = dict(status.epochs_left)
-    for earlier in (each for each in timed if study.continues(each.study)):
-        for cell in (cell for cell in earlier.cells if cell.index in epochs):
-            left = _epochs_left(cell, settings.protocol) * (cell.stop_reason in _UNFINISHED)
-            epochs[cell.index] = min(epochs[cell.index], left)
-    return pace * study.record.pairs["train"] * sum(epochs.values())
-
-
-def _describe(
-    study: Study, cell: Cell, live: Collection[str], points: dict[int, Parameters]
-) -> CellStatus:
-    last = cell.attempts[-1] if cell.attempts else cell.enqueued
-    state, per_epoch = cell.state(live), study.settings.protocol.evaluations
-
-    def in_epochs(key: str) -> float:
-        evaluations = cell.latest(key, 0)
-        return evaluations if per_epoch == 1 else round(evaluations / per_epoch, 2)
-
-    return CellStatus(
-        index=cell.index,
-        state=state,
-        trial=last.number if last else None,
-        parameters=points[last.id] if last else {},
-        worker=cell.latest("worker"),
-        epochs=in_epochs("epochs"),
-        best_epoch=in_epochs("best_epoch"),
-        dev_loss=cell.latest("dev_loss"),
-        dev_accuracy=cell.latest("dev_accuracy"),
-        test_accuracy=cell.latest("test_accuracy"),
-        stop_reason=cell.latest("stop_reason"),
-        converged=cell.latest("converged"),
-        seconds=cell.latest("seconds", 0.0),
-        pace=(cell.latest("pace") or 0) * per_epoch,
-        error=cell.latest("error"),
-        is_abandoned=state == "waiting" and cell.holder is not None,
-        continued=sum(t.attributes.get("stop_reason") == "interrupted" for t in cell.attempts[:-1]),
-    )
-
-
-def _epochs_left(cell: CellStatus, protocol: Protocol) -> float:
-    protocol = protocol.overridden_by(cell.parameters)
-    waits_until = cell.best_epoch + protocol.patience if protocol.stop == "patience" else 0
-    last = max(protocol.least_epochs, waits_until, cell.epochs + 1 / protocol.evaluations)
-    return max(0, min(last, protocol.max_epochs or last) - cell.epochs)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from nlitune import phrases
 from nlitune.data.cache import digest
 from nlitune.errors import NlituneError
 from nlitune.home import Home
@@ -129,4 +130,4 @@ def _report(progress: TrialProgress, protocol: Protocol) -> None:
 
 
 def _epoch(evaluation: int, protocol: Protocol) -> str:
-    return f"{round(evaluation / protocol.evaluations, 2):g}"
+    return phrases.epoch(evaluation / protocol.evaluations)

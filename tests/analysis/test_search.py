@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nlitune.analysis.budget import best_of_n_weights
+from nlitune.analysis.budget import expected_best
 from nlitune.analysis.replay import EVERY_EPOCH_UNTIL, Grid, by_tpe, in_order
 from nlitune.report.findings import across, search
 from nlitune.search.pruners import Pruner, Scoreboard
@@ -35,8 +35,9 @@ def test_the_expected_best_is_the_mean_over_every_subset():
         )
 
 
-def test_the_weights_of_a_large_search_do_not_overflow():
-    np.testing.assert_allclose(best_of_n_weights(1200).sum(axis=1), 1, rtol=1e-9)
+def test_the_expected_highest_rank_of_a_large_search():
+    n = np.arange(1, 1201)
+    np.testing.assert_allclose(expected_best(n.astype(float)), n * 1201 / (n + 1), rtol=1e-9)
 
 
 def test_no_expected_best_for_tpe_or_pruned_trials():

@@ -18,7 +18,7 @@ from nlitune.dashboard.figures import Heatmap
 from nlitune.dashboard.server import open_dashboard
 from nlitune.errors import NlituneError
 from nlitune.results.loading import load_results
-from nlitune.results.status import read_status
+from nlitune.results.watching import read_status
 from nlitune.storage import optuna_tables
 from nlitune.storage.connecting import open_database
 from tests.dashboard.serving import REPORT, api, ask, serving, states_in

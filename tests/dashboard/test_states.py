@@ -15,7 +15,7 @@ import pytest
 import nlitune
 from nlitune.errors import NlituneError
 from nlitune.results.progress import showing_progress
-from nlitune.results.status import Watcher, read_status
+from nlitune.results.watching import Watcher, read_status
 from nlitune.storage.connecting import open_database
 from nlitune.storage.leases import LEFT, Lease, depart, live_workers, present, renew
 from nlitune.storage.optuna_tables import set_attributes, set_state

@@ -9,7 +9,7 @@ import pytest
 
 import nlitune
 from nlitune.cli.summary import print_summary
-from nlitune.results.status import read_status
+from nlitune.results.watching import read_status
 from nlitune.storage.connecting import open_database
 from tests.toy import STUDY
 

@@ -7,7 +7,7 @@ import pytest
 
 from nlitune.home import Home
 from nlitune.results.loading import load_results
-from nlitune.results.status import read_status
+from nlitune.results.watching import read_status
 from nlitune.search.history import read_history
 from nlitune.search.objects import SearchObjects
 from nlitune.search.search import Search

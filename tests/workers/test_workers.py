@@ -12,7 +12,7 @@ import pytest
 import nlitune
 from nlitune.errors import NlituneError
 from nlitune.results.loading import load_results
-from nlitune.results.status import read_status
+from nlitune.results.watching import read_status
 from nlitune.storage.connecting import open_database
 from tests.processes import Command, wait_until
 from tests.toy import STUDY, write_project
