@@ -44,11 +44,11 @@ def test_every_command_in_the_readme_runs(stand_ins, nlitune_cli):
         for block in blocks("README.md", "sh")
         for line in block.splitlines()
     ]
-    ci = (ROOT / ".ci" / "run").read_text().splitlines()
+    ci = (ROOT / ".ci" / "run").read_text()
     assert len(commands) > 10
     for program, *arguments in commands:
         if program == "make":
-            assert f"make {arguments[0]}" in ci
+            assert f"make {arguments[0]} " in ci
         elif arguments != ["dashboard"]:  # it serves for ever; tests/dashboard/ starts it
             code, out, err = nlitune_cli(*arguments)
             assert code == 0, f"{arguments}: {err}"
