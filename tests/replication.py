@@ -178,6 +178,24 @@ def ablations():
         )
 
 
+def fine_tuned():
+    trials = pd.read_csv(RESULTS / "transformer" / "trials.csv").query("confirms.isna()")
+    settings = "learning rate", "batch size", "layers that train"
+    yield "dataset", "encoder", *settings, "epoch", "dev loss", "dev", "test"
+    for row in trials.sort_values(["dataset", "embedding", "dev_loss"]).itertuples():
+        yield (
+            f"`{row.dataset}`",
+            f"`{row.embedding}`",
+            f"{row.learning_rate:.0e}".replace("-0", "-"),
+            f"{row.batch_size:.0f}",
+            "all" if pd.isna(row.trained_layers) else f"the top {row.trained_layers:.0f}",
+            f"{row.best_epoch:.2f}",
+            f"{row.dev_loss:.3f}",
+            points(row.dev_accuracy),
+            points(row.test_accuracy),
+        )
+
+
 def markdown(table):
     heading, *rows = table()
     lines = [f"| {' | '.join(map(str, row))} |" for row in (heading, *rows)]
@@ -187,4 +205,4 @@ def markdown(table):
 TABLES = [ranges, correlations, regret, winners, by_cap, converged, search, cost]
 
 if __name__ == "__main__":
-    print(*map(markdown, [*TABLES, five_seeds, ablations]), sep="\n\n")
+    print(*map(markdown, [*TABLES, five_seeds, ablations, fine_tuned]), sep="\n\n")

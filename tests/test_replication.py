@@ -12,6 +12,7 @@ from tests.replication import (
     TABLES,
     TRIALS,
     ablations,
+    fine_tuned,
     five_seeds,
     markdown,
 )
@@ -36,9 +37,12 @@ def test_the_page_quotes_the_trials(table):
     assert f"\n{markdown(table)}\n\n" in PAGE
 
 
-@pytest.mark.parametrize("table", [five_seeds, ablations])
-def test_the_sick_results_quote_their_trials(table):
-    assert f"\n{markdown(table)}\n\n" in (RESULTS / "sick2014" / "README.md").read_text("utf-8")
+@pytest.mark.parametrize(
+    "table, folder",
+    [(five_seeds, "sick2014"), (ablations, "sick2014"), (fine_tuned, "transformer")],
+)
+def test_each_folder_of_results_quotes_its_trials(table, folder):
+    assert f"\n{markdown(table)}\n\n" in (RESULTS / folder / "README.md").read_text("utf-8")
 
 
 # Study, hidden size, and the tolerances in any epoch's training loss and in test accuracy.
