@@ -65,11 +65,16 @@ def wider_grid(
     given = {key: value for key, value in options.items() if value and value != _DEFAULTS.get(key)}
     flags = [word for key, value in given.items() for word in (f"--{key}", str(value))]
     lines = [
-        f"{key} = {json.dumps(sorted(values, key=_numbers_first), ensure_ascii=False)}"
+        f"{_key(key)} = {json.dumps(sorted(values, key=_numbers_first), ensure_ascii=False)}"
         for key, values in sorted(axes.items(), key=lambda axis: by_thesis_order(axis[0]))
     ]
     command = shlex.join(["nlitune", "optimize", *studies, "--space", name, *flags, *where])
     return "\n".join([f"[spaces.{name}]", *lines, "", command])
+
+
+def _key(name: str) -> str:
+    """TOML wants quotes round a name with a dot, a space or an accent."""
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
 
 
 def _numbers_first(value: object) -> tuple[bool, object]:

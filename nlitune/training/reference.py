@@ -86,7 +86,7 @@ class _Learner:
         epochs_done, part = divmod(number - 1, evaluations)
         batches = self.task.batches(parameters, epochs_done + 1)
         first, last = (-(-len(batches) * edge // evaluations) for edge in (part, part + 1))
-        seed = self.task.member_seed(parameters, number)
+        seed = self.task.trial_seed(parameters, number)
         masks = np.random.default_rng(seed)
         for module in self.network.train().modules():
             if isinstance(module, PortableDropout):

@@ -74,12 +74,12 @@ class Task:
         buckets = np.split(rows, cuts)
         return [buckets[index] for index in generator.permutation(len(buckets))]
 
-    def member_seed(self, parameters: Parameters, epoch: int) -> int:
+    def trial_seed(self, parameters: Parameters, epoch: int) -> int:
         """The seed of a trial's dropout masks in an epoch; epoch 0 seeds its initial weights."""
         names = (self.dataset, self.model.name, self.embedding)
         return derive_seed(self.seed, *names, parameters, epoch)
 
     def build(self, parameters: Parameters, vectors: torch.Tensor | None = None) -> Network:
         """A trial's network at its initial weights, drawn on the CPU whatever it trains on."""
-        with seeded_torch(self.member_seed(parameters, 0), torch.device("cpu")):
+        with seeded_torch(self.trial_seed(parameters, 0), torch.device("cpu")):
             return build_network(self, parameters, vectors)

@@ -32,7 +32,7 @@ def test_the_value_beyond_an_edge(name, values, won, added):
 
 
 def test_a_wider_grid_is_toml():
-    grid = {"learning_rate": [1e-5, 1e-4], "merge": ['"x"', "é"], "norm": [True]}
+    grid = {"learning_rate": [1e-5, 1e-4], "fusão": ['"x"', "é"], "a.norm": [True]}
     text = wider_grid("s_4", [("a-m-e", {"learning_rate": 1e-4}, grid)], {"tag": "", "seed": 3})
     table, command = text.split("\n\n")
     assert tomllib.loads(table) == {"spaces": {"s_6": grid | {"learning_rate": [1e-5, 1e-4, 1e-3]}}}

@@ -98,7 +98,7 @@ class CpuEngine:
     def train(self, epoch: int, poll: Poll) -> dict[int, float]:
         task, split = self._task, self._task.data.train
         points = {key: learner.parameters for key, learner in self._learners.items()}
-        masks = {key: np.random.default_rng(task.member_seed(points[key], epoch)) for key in points}
+        masks = {key: np.random.default_rng(task.trial_seed(points[key], epoch)) for key in points}
         losses = dict.fromkeys(points, 0.0)
         for batches in self._plan(split, shared_batches(task, points.values(), epoch), poll):
             jobs = {key: partial(one.train, batches, masks[key]) for key, one in self._by_cost()}

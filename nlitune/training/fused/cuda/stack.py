@@ -87,7 +87,7 @@ class Stack:
 
     def begin_epoch(self, epoch: int) -> None:
         self._masks = [
-            np.random.default_rng(self._task.member_seed(trial.parameters, epoch))
+            np.random.default_rng(self._task.trial_seed(trial.parameters, epoch))
             for trial in self.trials.values()
         ]
         self.losses.zero_()

@@ -136,7 +136,7 @@ class _Epochs:
         if epoch not in self._planned:
             task, points, network = self._task, self._layer.points.values(), self._training
             plan = plan_pass(network.sequences, shared_batches(task, points, epoch), network.pairs)
-            seeds = generator_states([task.member_seed(point, epoch) for point in points])
+            seeds = generator_states([task.trial_seed(point, epoch) for point in points])
             self._planned = {epoch: (plan, seeds)}
         return self._planned[epoch]
 
