@@ -38,7 +38,7 @@ def test_the_page_quotes_the_trials(table):
 
 
 @pytest.mark.parametrize(
-    "table, folder",
+    ("table", "folder"),
     [(five_seeds, "sick2014"), (ablations, "sick2014"), (fine_tuned, "transformer")],
 )
 def test_each_folder_of_results_quotes_its_trials(table, folder):
