@@ -171,12 +171,19 @@ def report(connection: Connection, values: Iterable[tuple[int, int, float]]) -> 
         {
             "trial_id": trial_id,
             "step": step,
-            "intermediate_value": value if math.isfinite(value) else None,
+            "intermediate_value": float(value) if math.isfinite(value) else None,
             "intermediate_value_type": "FINITE" if math.isfinite(value) else "NAN",
         }
         for trial_id, step, value in values
     ]
-    _insert(connection, _reports, rows)
+    if rows and connection.dialect.name == "postgresql":
+        # There may be thousands, and its driver would send a statement for each row.
+        columns = [_reports.c[name] for name in rows[0]]
+        arrays = (sql.cast([row[c.name] for row in rows], sql.ARRAY(c.type)) for c in columns)
+        unnested = sql.select(*map(sql.func.unnest, arrays))
+        connection.execute(_reports.insert().from_select(columns, unnested))
+    else:
+        _insert(connection, _reports, rows)
 
 
 def clear_reports(connection: Connection, trial_id: int) -> None:

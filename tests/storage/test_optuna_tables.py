@@ -71,6 +71,15 @@ def test_the_stock_dashboard_serves_pruned_and_diverged_trials(storage, monkeypa
     assert [math.isnan(trial.intermediate_values[1]) for trial in failed] == [True] * 3
 
 
+@pytest.mark.parametrize("losses", [[1 / 3, 1, math.nan, 5e-324], [math.nan], []])
+def test_optuna_reads_each_reported_loss_exactly(storage, losses):
+    with closing(open_database(create=True)) as database, optuna_storage() as rdb:
+        study = optuna.create_study(storage=rdb)
+        database.write(report, [(study.ask()._trial_id, *step) for step in enumerate(losses)])
+        read = [loss for trial in study.trials for loss in trial.intermediate_values.values()]
+    assert read == pytest.approx(losses, rel=0, abs=0, nan_ok=True)
+
+
 def test_rows_that_a_deletion_left_behind_are_not_inherited():
     first = nlitune.optimize(STUDY, max_epochs=3).trials
     with closing(sqlite3.connect("home/studies.db")) as connection, connection:
