@@ -86,7 +86,7 @@ def run(options, seconds=EPOCH_SECONDS):
         return time.perf_counter() - started, spent
 
 
-def keeping_up(studies, pruner, epochs=3000):
+def keeping_up(studies, pruner, epochs=10_000):
     tag = f"{pruner}{studies}"
     wall, spent = run(f"--seeds {studies} --max-epochs {epochs} --pruner {pruner} --tag {tag}")
     return (
