@@ -180,6 +180,7 @@ def ablations():
 
 def fine_tuned():
     trials = pd.read_csv(RESULTS / "transformer" / "trials.csv").query("confirms.isna()")
+    trials = trials.fillna({"batch_size": 32})  # the protocol's
     settings = "learning rate", "batch size", "layers that train"
     yield "dataset", "encoder", *settings, "epoch", "dev loss", "dev", "test"
     for row in trials.sort_values(["dataset", "embedding", "dev_loss"]).itertuples():
