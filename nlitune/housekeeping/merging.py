@@ -186,7 +186,7 @@ def _copy_checkpoints(
     their_home: Home, home: Home, theirs: _Contents, ours: _Contents, merged: Merged
 ) -> Merged:
     """Copy the file of each trial that both now have, whichever merge brought the trial."""
-    copied = weightless = 0
+    copied = scored = with_weights = 0
     for index, cell in theirs.cells.items():
         own = ours.cells.get(index, Cell(index))
         if any(own.latest(key) != cell.latest(key) for key in ("worker", "epochs", "checkpoint")):
@@ -200,8 +200,10 @@ def _copy_checkpoints(
             paths = []
         targets = [files.checkpoint_path(home, ours.study.uuid, path.name) for path in paths]
         copied += sum(map(_copy, paths, targets))
-        weightless += cell.has_score and not any(map(Path.exists, targets))
-    return replace(merged, checkpoints=copied, weightless=weightless)
+        scored += cell.has_score
+        with_weights += cell.has_score and any(map(Path.exists, targets))
+    kept = min(scored, theirs.study.settings.model.keep_weights or scored)
+    return replace(merged, checkpoints=copied, weightless=max(0, kept - with_weights))
 
 
 def _copy_frames(their_home: Home, home: Home, study: Study) -> None:

@@ -10,6 +10,7 @@ import pytest
 import nlitune
 from tests.housekeeping.homes import as_colleague, checkpoints, contents, curves, studies
 from tests.processes import Command, wait_until
+from tests.serving.project import edit
 from tests.toy import STUDY, write_project
 from tests.workers.dashboard_actions import optuna_storage, rename
 
@@ -157,6 +158,13 @@ def test_a_servers_weights_can_follow_its_results(postgres, project, merge):
     assert "No weights for 2 results" in merge(url)
     assert "2 checkpoints" in merge(url, "--home", "theirs")
     assert_exports(SHORT)
+
+
+def test_weights_that_a_study_did_not_keep_are_not_missed(project, merge):
+    edit(Path("nlitune.toml"), "[models.toy]", "[models.toy]\nkeep_weights = 1")
+    with as_colleague():
+        nlitune.optimize(SHORT, trials=3)
+    assert merge("theirs").strip() == f"{SHORT}: copied; 3 results, 1 checkpoint."
 
 
 def test_pairs_from_a_dataframe_come_along(project, merge):
