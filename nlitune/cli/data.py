@@ -90,7 +90,7 @@ def fetch(
             inputs += list(corpus_inputs(catalog.datasets[name]).values())
         elif embedding := catalog.embeddings.get(name):
             for each in [language] if language else embedding.encoder:
-                if encoder := locate_encoder(embedding, each):
+                if encoder := locate_encoder(embedding, each, home):
                     out.print(str(encoder.folder))
             if not embedding.files and not embedding.encoder:
                 logger.info('"%s" has no files: there is nothing to fetch.', name)

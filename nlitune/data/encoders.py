@@ -11,6 +11,7 @@ from pathlib import Path
 
 from nlitune.data.cache import digest
 from nlitune.errors import InputUnavailableError
+from nlitune.home import Home, atomic_write
 from nlitune.specs.embeddings import EmbeddingSpec
 
 logger = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ def require_transformers(user: str) -> None:
         raise InputUnavailableError(f"{user} needs the transformers library. Run: {INSTALL}")
 
 
-def locate_encoder(embedding: EmbeddingSpec, language: str) -> Encoder | None:
+def locate_encoder(embedding: EmbeddingSpec, language: str, home: Home) -> Encoder | None:
     """An embedding's encoder for a language, downloaded if need be. None if it has no encoders."""
     if embedding.kind != "encoder":
         return None
@@ -73,7 +74,7 @@ def locate_encoder(embedding: EmbeddingSpec, language: str) -> Encoder | None:
         f"Name a hub id or your own copy in nlitune.toml:\n    [embeddings.{embedding.name}]\n"
         '    encoder = "path/to/folder"'
     )
-    source = embedding.encoder_for(language)
+    source = _source(embedding, language, home)
     if source is None:
         raise InputUnavailableError(
             f'The embedding "{embedding.name}" has no encoder for the language "{language}". '
@@ -84,14 +85,18 @@ def locate_encoder(embedding: EmbeddingSpec, language: str) -> Encoder | None:
         raise InputUnavailableError(f"The encoder {source} {lack}.\n{remedy}")
     if isinstance(source, Path):
         return Encoder(folder.name, digest(*map(file_sha256, _files_in(folder))), folder)
-    return Encoder(source.partition("@")[0], folder.name, folder)
+    encoder = Encoder(source.partition("@")[0], folder.name, folder)
+    if "@" not in source:
+        with atomic_write(_pin(source, home)) as scratch:
+            scratch.write_text(encoder.label, "utf-8")
+    return encoder
 
 
-def encoder_availability(embedding: EmbeddingSpec, language: str) -> str:
+def encoder_availability(embedding: EmbeddingSpec, language: str, home: Home) -> str:
     """A few words on whether an encoder is at hand. Uses no network."""
     if embedding.kind == "raw":
         return "the text itself"
-    if (source := embedding.encoder_for(language)) is None:
+    if (source := _source(embedding, language, home)) is None:
         return f"none for {language}"
     if not find_spec("transformers"):
         return "needs nlitune[transformers]"
@@ -100,8 +105,20 @@ def encoder_availability(embedding: EmbeddingSpec, language: str) -> str:
     return "downloaded" if _cached(source) else "download"
 
 
+def _source(embedding: EmbeddingSpec, language: str, home: Home) -> Path | str | None:
+    """A hub id without a revision gets the one that this home first used."""
+    source = embedding.encoder_for(language)
+    if isinstance(source, str) and (pin := _pin(source, home)).exists():
+        return pin.read_text("utf-8").strip()
+    return source
+
+
+def _pin(source: str, home: Home) -> Path:
+    """Hugging Face's own note will not do: any program that loads the model moves it on."""
+    return home.root / "encoders" / source.replace("/", "--")
+
+
 def _cached(source: str) -> Path | None:
-    """The revision in the cache. It comes first, so a change on the hub disturbs no study."""
     from huggingface_hub import try_to_load_from_cache
 
     name, _, revision = source.partition("@")

@@ -73,7 +73,7 @@ def load_data(
 
 def _load_text(dataset: DatasetSpec, embedding: EmbeddingSpec, home: Home) -> EncodedData:
     """The pairs as written. Their words serve only the baselines and the search for leaks."""
-    encoder = locate_encoder(embedding, dataset.language)
+    encoder = locate_encoder(embedding, dataset.language, home)
     written = read_splits(dataset, home)
     corpus = load_corpus_leniently(dataset, home)
     train, dev, test = (

@@ -74,7 +74,7 @@ def dataset_availability(dataset: DatasetSpec, home: Home) -> str:
 def embedding_availability(embedding: EmbeddingSpec, language: str, home: Home) -> str:
     """A few words on whether an embedding's file for a language is at hand. Uses no network."""
     if embedding.kind != "vectors":
-        return encoder_availability(embedding, language)
+        return encoder_availability(embedding, language, home)
     if source := embedding.source(language):
         return _availability([source], home)
     return "trained on the corpus" if embedding.train else f"none for {language}"

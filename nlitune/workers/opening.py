@@ -70,9 +70,14 @@ def check_unchanged(study: Study, spec: StudySpec, data: EncodedData) -> None:
 def data_changes(record: Record, data: EncodedData) -> list[str]:
     if record.corpus_fingerprint != data.corpus_fingerprint:
         return [f'the pairs of dataset "{record.settings.dataset}", or their tokens, differ']
-    if record.vectors_fingerprint != data.vectors_fingerprint:
-        return [f'the vectors of embedding "{record.settings.embedding}" differ']
-    return []
+    if record.vectors_fingerprint == data.vectors_fingerprint:
+        return []
+    embedding = f'embedding "{record.settings.embedding}"'
+    if data.encoder and data.encoder.label != record.encoder:
+        return [f'the encoder of {embedding} was "{record.encoder}", not "{data.encoder.label}"']
+    if data.vectors.size:
+        return [f"the vectors of {embedding} differ"]
+    return [f'the sentences of dataset "{record.settings.dataset}" are written differently']
 
 
 def _planned(spec: StudySpec, trials: int | None) -> int:

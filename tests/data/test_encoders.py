@@ -6,10 +6,15 @@ from huggingface_hub import constants, hf_api
 
 from nlitune.data import encoders
 from nlitune.errors import InputUnavailableError, NlituneError
+from nlitune.home import Home
 from nlitune.models.pretrained import Pretrained
 from nlitune.specs.loading import load_catalog
 from tests.encoders import write_encoder
 from tests.serving.project import edit
+
+
+def locate(embedding, language="en", home="home"):
+    return encoders.locate_encoder(embedding, language, Home.locate(home))
 
 
 def embedding(table, name="mine"):
@@ -22,7 +27,7 @@ def test_an_encoder_is_chosen_by_language_and_a_folder_outranks_a_hub_id(tmp_pat
     mine = embedding('encoder = { pt = "our/bert", other = "https://huggingface.co/a/b@v1" }')
     assert (mine.encoder_for("pt-BR"), mine.encoder_for("ko")) == (tmp_path / "our/bert", "a/b@v1")
     with pytest.raises(InputUnavailableError, match='no encoder for the language "pt"'):
-        encoders.locate_encoder(load_catalog().embeddings["roberta"], "pt")
+        locate(load_catalog().embeddings["roberta"], "pt")
 
 
 def test_a_users_word_vectors_take_a_built_in_encoders_name():
@@ -40,7 +45,24 @@ def test_a_bad_table_is_refused(table):
 def test_without_the_library_the_error_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(encoders, "find_spec", lambda name: None)
     with pytest.raises(NlituneError, match=r'pip install "nlitune\[transformers\]"'):
-        encoders.locate_encoder(embedding('encoder = "a/b"'), "en")
+        locate(embedding('encoder = "a/b"'))
+
+
+def test_a_home_keeps_its_revision_when_another_program_fetches_a_newer_one(monkeypatch, tmp_path):
+    def fetch(commit):
+        write_encoder(tmp_path / "models--a--b" / "snapshots" / commit)
+        (tmp_path / "models--a--b" / "refs").mkdir(exist_ok=True)
+        (tmp_path / "models--a--b" / "refs" / "main").write_text(commit)
+        return commit
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    mine, old = embedding('encoder = "a/b"'), fetch("1" * 40)
+    assert locate(mine).revision == old
+    new = fetch("2" * 40)
+    assert locate(mine).revision == old
+    assert locate(mine, home="another").revision == new
+    assert locate(embedding(f'encoder = "a/b@{new}"')).revision == new
+    assert locate(mine).revision == old
 
 
 def test_a_hub_that_never_answers_is_given_up(monkeypatch, tmp_path):
@@ -49,7 +71,7 @@ def test_a_hub_that_never_answers_is_given_up(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(encoders, "HUB_SECONDS", 0.1)
         with pytest.raises(InputUnavailableError, match="a/b is not on this machine"):
-            encoders.locate_encoder(embedding('encoder = "a/b"'), "en")
+            locate(embedding('encoder = "a/b"'))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +87,7 @@ def test_a_hub_that_never_answers_is_given_up(monkeypatch, tmp_path):
 def test_a_faulty_folder_is_named_for_what_it_is(damage, message):
     damage(write_encoder(Path("small")))
     with pytest.raises(NlituneError, match=message):
-        Pretrained(encoders.locate_encoder(embedding('encoder = "small"'), "en").folder, 3)
+        Pretrained(locate(embedding('encoder = "small"')).folder, 3)
 
 
 def test_code_in_an_encoders_folder_never_runs():

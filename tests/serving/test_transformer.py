@@ -114,6 +114,8 @@ def test_another_encoder_under_the_same_name_is_refused(project):
     write_encoder(Path("small"), seed=1)
     with pytest.raises(NlituneError, match="has changed"):
         nlitune.export(f"{STUDY}.e1", out="model")
+    with pytest.raises(NlituneError, match=r'encoder of embedding "small" was "small@\w+", not'):
+        nlitune.confirm(f"{STUDY}.e1")
 
 
 def test_a_folder_notices_damage_and_loses_an_earlier_models_files(project):
