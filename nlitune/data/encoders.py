@@ -1,5 +1,6 @@
 """Finding a pretrained encoder's files: in a folder, in Hugging Face's cache, or on the hub."""
 
+import fnmatch
 import hashlib
 import json
 import logging
@@ -27,10 +28,11 @@ _NEEDED = {
     ),
     "tokenizer": _VOCABULARIES,
 }
-# No pickles and no Python files: nothing that is fetched can run.
+# No pickles and no Python files: nothing that is fetched can run. The weights come last, so that
+# an interrupted download lacks them.
 _FILES = (
-    *("config.json", "model*.safetensors", "model.safetensors.index.json", *_VOCABULARIES),
-    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
+    *("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *(*_VOCABULARIES, "merges.txt", "model.safetensors.index.json", "model*.safetensors"),
 )
 # By their model cards, these saw SNLI and MultiNLI, or were distilled from a model that did.
 _TRAINED_ON_NLI = re.compile(r"^sentence-transformers/(all|paraphrase)-|nli(?![a-z])", re.I)
@@ -130,15 +132,20 @@ def _cached(source: str) -> Path | None:
 
 
 def _download(source: str, remedy: str) -> Path:
-    from huggingface_hub import model_info, snapshot_download
+    from huggingface_hub import hf_hub_download, model_info
     from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
 
     name, _, revision = source.partition("@")
     try:
         # Asked first because a download has no deadline for a hub that never answers.
-        model_info(name, revision=revision or None, timeout=HUB_SECONDS)
+        listing = model_info(name, revision=revision or None, timeout=HUB_SECONDS).siblings or ()
         logger.info("Downloading the encoder %s", source)
-        return Path(snapshot_download(name, revision=revision or None, allow_patterns=[*_FILES]))
+        # File by file, since mirrors may lack the listing that `snapshot_download` needs.
+        folder = Path(hf_hub_download(name, "config.json", revision=revision or None)).parent
+        files = [file.rfilename for file in listing if "/" not in file.rfilename]
+        for file in (file for pattern in _FILES for file in fnmatch.filter(files, pattern)):
+            hf_hub_download(name, file, revision=folder.name)
+        return folder
     except (RepositoryNotFoundError, RevisionNotFoundError):
         cause = "the hub has no such model or revision, or it is private"
     except Exception as error:  # the hub's client passes on those of its HTTP library

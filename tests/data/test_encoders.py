@@ -1,3 +1,4 @@
+import shutil
 import socket
 from pathlib import Path
 
@@ -63,6 +64,28 @@ def test_a_home_keeps_its_revision_when_another_program_fetches_a_newer_one(monk
     assert locate(mine, home="another").revision == new
     assert locate(embedding(f'encoder = "a/b@{new}"')).revision == new
     assert locate(mine).revision == old
+
+
+def test_a_download_takes_no_code_and_goes_on_after_an_interruption(monkeypatch, tmp_path):
+    hub, snapshot = write_encoder(Path("hub")), tmp_path / "models--a--b" / "snapshots" / ("1" * 40)
+    wanted = {file.name for file in hub.iterdir()}
+    listed = [*wanted, "own.py", "pytorch_model.bin", "model/old.safetensors"]
+    info = hf_api.ModelInfo(id="a/b", siblings=[{"rfilename": name} for name in listed])
+    broken = {"tokenizer_config.json"}
+
+    def download(name, file, revision):
+        if file in broken:
+            raise ConnectionError(broken.pop())
+        snapshot.mkdir(parents=True, exist_ok=True)
+        return shutil.copy(hub / file, snapshot)
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.model_info", lambda *_, **__: info)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    mine = embedding(f'encoder = "a/b@{snapshot.name}"')
+    with pytest.raises(InputUnavailableError, match="ConnectionError"):
+        locate(mine)
+    assert {file.name for file in locate(mine).folder.iterdir()} == wanted
 
 
 def test_a_hub_that_never_answers_is_given_up(monkeypatch, tmp_path):
