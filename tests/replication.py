@@ -16,7 +16,7 @@ GRIDS = TRIALS.query("sampler == 'grid'")
 MAIN = GRIDS.query("max_epochs == @CAP and seed == 0")
 LONG = GRIDS.query("max_epochs == @LONG_CAP")
 TWO_SEEDS = GRIDS[GRIDS.groupby(["dataset", "model", "max_epochs"])["seed"].transform("any")]
-FIVE_SEEDS = [RESULTS / "sick2014"]
+FIVE_SEEDS = [RESULTS / "sick2014", RESULTS / "transformer"]
 
 # The thesis's tables 5.1 to 5.4 and its section 5.6.
 THESIS_RANGES = {  # the mean with fastText, and over its three embeddings
