@@ -45,6 +45,11 @@ def test_each_folder_of_results_quotes_its_trials(table, folder):
     assert f"\n{markdown(table)}\n\n" in (RESULTS / folder / "README.md").read_text("utf-8")
 
 
+def test_the_readme_quotes_the_five_seeds():
+    rows = markdown(five_seeds).split("\n", 1)[1]
+    assert f"\n{rows}\n\n" in (RESULTS.parents[1] / "README.md").read_text("utf-8")
+
+
 # Study, hidden size, and the tolerances in any epoch's training loss and in test accuracy.
 # Rounding grows fastest in cnn, so its cell is a short one. In the others it has hardly grown.
 REPEATED = [

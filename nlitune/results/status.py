@@ -186,9 +186,12 @@ class StudyStatus:
     @cached_property
     def epochs_left(self) -> dict[int, float]:
         """The fewest epochs that each unfinished cell has yet to train."""
-        protocol = self.study.settings.protocol
+        spec = self.study.settings
+        # A cell that has not started has no parameters yet, and they may set its length.
+        protocols = map(spec.protocol.overridden_by, spec.space.probes())
+        shortest = min(protocols, key=lambda each: each.least_epochs, default=spec.protocol)
         left = [cell for cell in self.cells if cell.state in ("running", "waiting")]
-        return {cell.index: cell.epochs_left(protocol) for cell in left}
+        return {cell.index: cell.epochs_left(shortest) for cell in left}
 
     @property
     def fraction_done(self) -> float:

@@ -1,6 +1,7 @@
 """Claims, one transaction at a time, with workers that are only rows."""
 
 from contextlib import closing
+from pathlib import Path
 
 import optuna
 import pytest
@@ -239,6 +240,15 @@ def test_time_left_follows_this_attempts_pace_and_not_the_checkpoints(floor):
     a = floor.worker()
     floor.report(a, floor.claim(a), 2, seconds=1000.0, pace=10.0, best_epoch=2)
     assert floor.status().seconds_left == 9 * 4 * 10
+
+
+def test_cells_that_have_not_started_take_their_length_from_the_space(project):
+    with Path("nlitune.toml").open("a") as config:
+        config.write("\n[spaces.brief]\ntrain_epochs = [1, 2]\nhidden_size = 2\n")
+    choices = Choices(space="brief", protocol="finetune")
+    run = prepare(Request([STUDY], choices), RunOptions())
+    with closing(run.database):
+        assert read_status(run.database).studies[0].epochs_left == {0: 1, 1: 1}
 
 
 def test_a_study_that_has_not_started_is_timed_by_its_like(floor):
