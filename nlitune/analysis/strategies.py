@@ -20,6 +20,7 @@ BUDGETS = np.arange(1, 51) / 50  # shares of the whole grid's epochs
 # By default the seeds share a fixed amount of work, so that a report takes about the same time
 # for any number of studies and yet never depends on the clock.
 REPLAYED_CELLS = 1800
+EPOCHS_OF_A_CELL = 10_000  # a longer curve counts as several cells
 MOST_SEEDS = 50
 
 Outcome = dict[str, float | Floats]
@@ -27,7 +28,8 @@ Outcome = dict[str, float | Floats]
 
 def default_seeds(setups: list[Setup]) -> int:
     """How many times to replay each study."""
-    cells = sum(len(setup.complete) for setup in setups if setup.sampler == "grid")
+    lengths = (setup.complete["epochs"].fillna(0) for setup in setups if setup.sampler == "grid")
+    cells = sum(int(np.maximum(1, epochs // EPOCHS_OF_A_CELL).sum()) for epochs in lengths)
     return max(1, min(MOST_SEEDS, REPLAYED_CELLS // max(1, cells)))
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from nlitune.analysis.budget import expected_best
 from nlitune.analysis.replay import EVERY_EPOCH_UNTIL, Grid, by_tpe, in_order
+from nlitune.analysis.setups import split_setups
+from nlitune.analysis.strategies import default_seeds
 from nlitune.report.findings import across, search
 from nlitune.search.pruners import Pruner, Scoreboard
 from tests.analysis.simulation import (
@@ -13,6 +15,7 @@ from tests.analysis.simulation import (
     findings_in,
     grid_trials,
     noisy_trials,
+    realistic,
     rising,
     tables_of,
 )
@@ -136,3 +139,10 @@ def test_a_real_search_stands_beside_the_grid_with_its_protocol():
     assert (row.dev_loss, row.grid_dev_loss) == pytest.approx((0.39, 0.26))
     assert findings_in(across, tables_of(trials))["real_search"]["grid_epochs"] == 250
     assert tables_of(pd.concat([tpe, other]))["searches"].note.item() == "no comparable grid"
+
+
+@pytest.mark.parametrize(("epochs", "seeds"), [(None, 24), (600, 24), (100_000, 2)])
+def test_long_curves_are_replayed_fewer_times(epochs, seeds):
+    trials = realistic(models=["concat"], embeddings=["glove"], epochs=2).trials
+    trials["epochs"] = pd.Series(epochs, trials.index, "Int64")
+    assert default_seeds(split_setups(trials)) == seeds
