@@ -8,6 +8,7 @@ import base64
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,7 +75,7 @@ def is_drawn(epoch: int) -> bool:
 
 
 def _pack(epochs: Sequence[Sequence[float]]) -> str:
-    return base64.b64encode(np.asarray(epochs, "<f8").tobytes()).decode()
+    return base64.b64encode(np.fromiter(chain.from_iterable(epochs), "<f8").tobytes()).decode()
 
 
 def _join(blocks: Mapping[str, str]) -> Curve:

@@ -51,6 +51,7 @@ class TrialProgress:
         self.seconds = seconds  # its share of its cohorts' time
         self.copy = Copy(self.epochs, state, best_epoch, best_weights or {})
         self.trainer: Trainer | None = None  # None while `copy` is up to date
+        self._protocols: tuple[Protocol, Protocol] | None = None  # the study's, and its own
 
     @classmethod
     def fresh(cls, task: Task, key: int, parameters: Parameters) -> "TrialProgress":
@@ -93,7 +94,9 @@ class TrialProgress:
 
     def stop_reason(self, protocol: Protocol) -> str | None:
         """`diverged`, `patience`, `train_loss`, `max_epochs` or `schedule`; None to train on."""
-        protocol = protocol.overridden_by(self.parameters).in_evaluations()
+        if not self._protocols or self._protocols[0] is not protocol:
+            self._protocols = protocol, protocol.overridden_by(self.parameters).in_evaluations()
+        protocol = self._protocols[1]
         if self.curve and self.curve[-1].diverged:
             return "diverged"
         if self.epochs >= protocol.min_epochs and self._has_stalled(protocol):
