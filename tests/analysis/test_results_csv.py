@@ -274,3 +274,35 @@ def test_epochs_are_fractions_where_an_epoch_has_several_evaluations():
     found = read_results(runs(lr=[1], best_epoch=0.5, epochs=2), curves=curves)
     assert (found.trials.best_epoch[0], found.trials.epochs.dtype) == (0.5, "Int64")
     assert list(found.curves.epoch) == [0.5, 1]
+
+
+CURVES = "study,trial,epoch,train_loss,dev_loss,dev_accuracy\nNA,0,1,,0.5,0.25\nNA,0,2,1,0.4,0.5\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CURVES.replace(",", ";"),
+        CURVES.replace("\nNA", "\n\nNA"),
+        CURVES.replace("\nNA", "\n , ,,,,\nNA"),
+        CURVES.replace("NA", '"NA"'),
+        CURVES.replace("0.5\n", "0.5,\n"),
+        CURVES.rstrip() + "\x1a",
+        CURVES + CURVES,
+        CURVES + "\ufeff" + CURVES,
+    ],
+)
+def test_edited_curves_read_as_those_that_nlitune_wrote(content):
+    Path("ours.csv").write_text(CURVES)
+    Path("edited.csv").write_text(content)
+    ours, edited = (
+        read_results(runs(lr=[1]), curves=f"{n}.csv").curves for n in ("ours", "edited")
+    )
+    assert ours[["study", "dev_loss"]].to_numpy().tolist() == [["NA", 0.5], ["NA", 0.4]]
+    pd.testing.assert_frame_equal(edited, ours)
+
+
+def test_a_wrong_cell_in_our_own_curves_is_named_by_its_line():
+    Path("curves.csv").write_text(CURVES.replace("0.4", "low"))
+    with pytest.raises(NlituneError, match='line 3: dev_loss "low" is not a number'):
+        read_results(runs(lr=[1]), curves="curves.csv")
