@@ -154,7 +154,7 @@ def _read_in_bulk(reading: "_SheetReading") -> pd.DataFrame | None:
             ),
         ).to_pandas()
     except pyarrow.ArrowInvalid:
-        return None
+        return None  # also a line past the limit, which overruns two of Arrow's 1 MiB blocks
     if {cell.strip() for cell in cells[names[1]].unique()} & {"", names[1]}:
         return None  # a blank row, or the header again
     reading.adopt(names, 1)

@@ -306,3 +306,9 @@ def test_a_wrong_cell_in_our_own_curves_is_named_by_its_line():
     Path("curves.csv").write_text(CURVES.replace("0.4", "low"))
     with pytest.raises(NlituneError, match='line 3: dev_loss "low" is not a number'):
         read_results(runs(lr=[1]), curves="curves.csv")
+
+
+def test_the_limit_on_a_line_holds_for_our_own_curves():
+    Path("curves.csv").write_text(CURVES.replace("NA", "x" * 2**21, 1))
+    with pytest.raises(NlituneError, match="line 2: over the limit of 2,097,152 characters"):
+        read_results(runs(lr=[1]), curves="curves.csv")
