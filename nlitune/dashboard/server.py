@@ -92,7 +92,7 @@ def open_dashboard(
         # The default database may be watched before its first study. One given by name must exist.
         database = stack.enter_context(closing(open_database(storage, create=storage is None)))
         database.patience = OUTAGE_SECONDS
-        optuna_storage = database.optuna_storage()
+        optuna_storage = database.optuna_storage(pooled=True)
         stack.callback(optuna_storage.engine.dispose)
         watcher = Watcher(config)
         with suppress(NlituneError):  # the pages will say what is wrong

@@ -102,7 +102,6 @@ def _create_tables(database: Database) -> int:
         if database.is_sqlite and not network_file_system(Path(str(database.url.database))):
             with engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-        engine.dispose()
 
     def our_tables(connection: Connection) -> int:
         if (version := _schema_version(connection)) is not None:

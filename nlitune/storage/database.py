@@ -72,10 +72,16 @@ class Database:
         """
         return self._transact({"writes": True}, lambda conn: work(conn, *args, **kwargs))
 
-    def optuna_storage(self) -> RDBStorage:
-        """The same database for Optuna's own API. This creates Optuna's tables if need be."""
+    def optuna_storage(self, *, pooled: bool = False) -> RDBStorage:
+        """The same database for Optuna's own API. This creates Optuna's tables if need be.
+
+        Nobody closes an Optuna study, and while a connection is open SQLite leaves new results in
+        its log, where a copy of the file misses them. So none stays open, unless `pooled`: the
+        caller must then dispose of the engine.
+        """
+        pool = {"pool_pre_ping": True} if pooled else {"poolclass": sql.NullPool}
         try:
-            return _OptunaStorage(self)
+            return _OptunaStorage(self, self._optuna_options | pool)
         except RuntimeError as error:
             raise NlituneError(f"Optuna cannot use {self.label}: {error}") from None
 
@@ -134,9 +140,9 @@ class Database:
 
 
 class _OptunaStorage(RDBStorage):
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, options: dict[str, Any]) -> None:
         url = database.url.render_as_string(hide_password=False)
-        super().__init__(url, engine_kwargs=database._optuna_options | {"pool_pre_ping": True})
+        super().__init__(url, engine_kwargs=options)
         self._database = database
 
     def delete_study(self, study_id: int) -> None:

@@ -45,7 +45,7 @@ def test_workers_and_optuna_go_through_pgbouncer(postgres, require, project, mon
         assert sorted(nlitune.load_trials()["cell"]) == list(range(9))
         for _ in range(2):  # as the dashboard, twice started
             with closing(open_database()) as database:
-                storage = database.optuna_storage()
+                storage = database.optuna_storage(pooled=True)
                 assert all(optuna.get_all_study_names(storage) == [STUDY] for _ in range(12))
                 storage.engine.dispose()
 

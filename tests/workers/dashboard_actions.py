@@ -13,12 +13,7 @@ from nlitune.storage.connecting import open_database
 @contextmanager
 def optuna_storage():
     with closing(open_database()) as database:
-        storage = database.optuna_storage()
-        try:
-            yield storage
-        finally:
-            storage.remove_session()
-            storage.engine.dispose()
+        yield database.optuna_storage()
 
 
 def request(study, method="GET", action="", body=None):

@@ -1,12 +1,15 @@
 """Pairs and spaces that are given in Python."""
 
 import pickle
+import shutil
 
 import pandas as pd
+import psycopg
 import pytest
 from optuna.distributions import IntDistribution
 
 import nlitune
+from tests.processes import wait_until
 from tests.toy import STUDY
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -70,3 +73,33 @@ def test_optunas_study_stands_for_its_name_and_anything_else_is_refused():
     for call in (*calls, nlitune.load_trials, lambda study: nlitune.export(study, out="model")):
         with pytest.raises(nlitune.NlituneError, match=r"run\.study, and no Optimization"):
             call(run)
+
+
+def study_of_the_run(**options):
+    return nlitune.optimize(STUDY, max_epochs=1, trials=1, **options).study
+
+
+def study_of_a_callback(**options):
+    seen = []
+    callbacks = [lambda study, _: seen.append(study)]
+    nlitune.optimize(STUDY, max_epochs=1, trials=1, callbacks=callbacks, **options)
+    return seen[0]
+
+
+@pytest.mark.parametrize("get", [study_of_the_run, study_of_a_callback])
+class TestAStudyThatTheNotebookKeeps:
+    def test_leaves_every_result_in_the_one_sqlite_file(self, get):
+        study = get()
+        nlitune.optimize(study, trials=3)
+        assert len(study.trials) == 3
+        shutil.copy("home/studies.db", "copy.db")
+        assert len(nlitune.load_trials(storage="sqlite:///copy.db")) == 3
+
+    @pytest.mark.postgres
+    def test_takes_none_of_a_servers_connections(self, postgres, get):
+        url = postgres.new_database()
+        study = get(storage=url)
+        assert len(study.trials) == 1
+        sessions = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+        with psycopg.connect(url, autocommit=True) as own:
+            wait_until(lambda: own.execute(sessions).fetchone() == (1,), 10)
