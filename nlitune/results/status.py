@@ -263,8 +263,10 @@ class Status:
         """What the live workers need for their studies that have been timed; None if none has."""
         active = [study for study in self.studies if study.state in ("running", "queued")]
         work = [study.work_left or 0 for study in active if study.seconds_left is not None]
-        heard = sum(worker.state == "live" for worker in self.workers)
-        return sum(work) / heard if work and heard else None
+        # A GPU's worker trains several studies side by side, each at the pace that was timed.
+        held = Counter(worker for study in active for worker in study.workers)
+        at_once = sum(held[each.lease.id] or 1 for each in self.workers if each.state == "live")
+        return sum(work) / at_once if work and at_once else None
 
     def held_by(self, worker: Worker) -> list[StudyStatus]:
         """The studies of which a worker is training cells."""

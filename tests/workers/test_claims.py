@@ -47,10 +47,10 @@ class Floor:
         search = Search(self.settings[study], SearchObjects())
         return self.database.write(claim_cells, study, me, search, request)
 
-    def report(self, me, claims, epochs, sent=0, **attributes):
+    def report(self, me, claims, epochs, sent=0, study=None, **attributes):
         curve = [(1.0, 1 / epoch, 0.5) for epoch in range(1, epochs + 1)]
         updates = [Update(claim, curve, attributes, sent=sent) for claim in claims]
-        return self.database.write(record, self.first, me, updates)
+        return self.database.write(record, study or self.first, me, updates)
 
     def status(self):
         return read_status(self.database, [self.first]).studies[0]
@@ -240,6 +240,14 @@ def test_time_left_follows_this_attempts_pace_and_not_the_checkpoints(floor):
     a = floor.worker()
     floor.report(a, floor.claim(a), 2, seconds=1000.0, pace=10.0, best_epoch=2)
     assert floor.status().seconds_left == 9 * 4 * 10
+
+
+def test_studies_that_one_worker_trains_side_by_side_take_no_longer_than_one(floor):
+    a = floor.worker()
+    for study in (floor.first, floor.second):
+        floor.report(a, floor.claim(a, study), 2, study=study, seconds=20.0, best_epoch=2)
+    status = read_status(floor.database)
+    assert [each.seconds_left for each in (status, *status.studies)] == [9 * 4 * 10] * 3
 
 
 def test_cells_that_have_not_started_take_their_length_from_the_space(project):
