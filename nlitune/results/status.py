@@ -146,7 +146,7 @@ class StudyStatus:
         scored = [c for c in self.cells if c.dev_loss is not None and c.state != "failed"]
         return min(scored, key=lambda cell: cell.dev_loss or 0.0, default=None)
 
-    @property
+    @cached_property
     def workers(self) -> set[str | None]:
         return {cell.worker for cell in self.cells if cell.state == "running"}
 
@@ -264,8 +264,7 @@ class Status:
         active = [study for study in self.studies if study.state in ("running", "queued")]
         work = [study.work_left or 0 for study in active if study.seconds_left is not None]
         # A GPU's worker trains several studies side by side, each at the pace that was timed.
-        held = Counter(worker for study in active for worker in study.workers)
-        at_once = sum(held[each.lease.id] or 1 for each in self.workers if each.state == "live")
+        at_once = sum(len(self.held_by(each)) or 1 for each in self.workers if each.state == "live")
         return sum(work) / at_once if work and at_once else None
 
     def held_by(self, worker: Worker) -> list[StudyStatus]:
