@@ -32,7 +32,8 @@ from nlitune.storage.studies import ANSWERS, Study, read_studies, select
 
 _WHOLE = ("max_epochs", "best_epoch", "epochs")
 _FRACTIONS = (
-    *("train_accuracy", "dev_loss", "dev_accuracy", "test_accuracy", "test_f1"),
+    *("train_accuracy", "dev_loss", "dev_accuracy", "dev_f1", "dev_mcc"),
+    *("test_accuracy", "test_f1"),
     *("seconds", "mean_vector_length"),
 )
 
@@ -163,6 +164,7 @@ def _about(study: Study) -> dict[str, Any]:
         "space": settings.space.name,
         "protocol": settings.protocol.name,
         "pruner": settings.pruner,
+        "metric": "loss",
         "max_epochs": settings.protocol.max_epochs,
         "seed": settings.seed,
         "tag": settings.tag,
@@ -200,7 +202,8 @@ def _curves(connection: Connection, studies: Sequence[Study], shown: Shown) -> p
         epochs / evaluations if (evaluations > 1).any() else epochs,
         *np.concatenate(curves).T,
     )
-    return pd.DataFrame(dict(zip(CURVE_COLUMNS, columns, strict=True)))
+    table = pd.DataFrame(dict(zip(CURVE_COLUMNS, columns, strict=False)))
+    return table.reindex(columns=CURVE_COLUMNS)
 
 
 def _predictions(connection: Connection, studies: Sequence[Study], shown: Shown) -> pd.DataFrame:

@@ -31,7 +31,7 @@ PAIRS = tuple(name for name in COLUMNS if name.endswith("_pairs"))
 WHOLE = ("max_epochs", "seed", "trial", "cell", "planned", "weights", "evaluations", *PAIRS)
 EPOCHS = ("best_epoch", "epochs", "epoch")  # fractions, where an epoch has several evaluations
 FRACTIONS = tuple(name for name in COLUMNS if name.endswith(("_accuracy", "_f1")))
-REAL = ("dev_loss", "sampled_from", "seconds", "mean_vector_length")
+REAL = ("dev_loss", "dev_mcc", "sampled_from", "seconds", "mean_vector_length")
 FLAGS = ("converged", "premises")
 TEXTS = tuple(name for name in COLUMNS if name not in (*WHOLE, *EPOCHS, *FRACTIONS, *REAL, *FLAGS))
 

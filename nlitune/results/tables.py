@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nlitune.metrics import BY_COLUMN
+
 # One row for each trial. A column for each parameter follows `state`.
 SETTING_COLUMNS = (
     "study",  # the name in the database, which a user may have changed
@@ -17,6 +19,7 @@ SETTING_COLUMNS = (
     "space",
     "protocol",
     "pruner",
+    "metric",  # the objective: a key of `METRICS`
     "max_epochs",  # missing where there is no cap
     "seed",
     "tag",  # "" where there is none
@@ -32,8 +35,7 @@ SCORE_COLUMNS = (
     "stop_reason",
     "converged",
     "train_accuracy",
-    "dev_loss",
-    "dev_accuracy",
+    *BY_COLUMN,
     "test_accuracy",
     "test_f1",
 )
@@ -67,7 +69,8 @@ ADDED_COLUMNS = (
     "leaked_dev_pairs",  # those that are also training pairs; missing in study format 1
     "cautions",
 )
-CURVE_COLUMNS = ("study", "trial", "epoch", "train_loss", "dev_loss", "dev_accuracy")
+# Every curve has the dev loss and accuracy, and another metric only if that chooses its epoch.
+CURVE_COLUMNS = ("study", "trial", "epoch", "train_loss", *BY_COLUMN)
 # `system` is a trial's number as text, "majority" or "hypothesis_only"; see `pack_flags`.
 PREDICTION_COLUMNS = ("study", "system", "test_correct")
 

@@ -1,0 +1,88 @@
+"""The metrics that score a model. Any of them can be a study's objective.
+
+A new metric is one function and its line in `METRICS`.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Labels = NDArray[np.int64]
+LogProbabilities = NDArray[np.float32]
+"""(pairs, classes)"""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A score with its direction."""
+
+    name: str  # as `--metric` takes it
+    noun: str  # as a sentence has it
+    compute: Callable[[LogProbabilities, Labels], float]
+    maximize: bool = True
+    form: str = ".1%"
+
+    @property
+    def column(self) -> str:
+        """Its name on the dev split, in a curve and in the table of trials."""
+        return f"dev_{self.name}"
+
+    @property
+    def title(self) -> str:
+        return f"dev {self.noun}"
+
+    @property
+    def superlative(self) -> str:
+        return "highest" if self.maximize else "lowest"
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes a lower value the better one."""
+        return -1 if self.maximize else 1
+
+    def cost(self, value: float | None) -> float:
+        """A value on a scale where lower is better, and where no value at all is worst."""
+        return math.inf if value is None or not math.isfinite(value) else self.sign * value
+
+    def text(self, value: float | None) -> str:
+        return "" if value is None else format(value, self.form)
+
+
+def loss(outputs: LogProbabilities, gold: Labels) -> float:
+    """The mean negative log-likelihood."""
+    return -float(outputs[np.arange(len(gold)), gold].mean(dtype=np.float64))
+
+
+def accuracy(outputs: LogProbabilities, gold: Labels) -> float:
+    return float((outputs.argmax(1) == gold).mean())
+
+
+def macro_f1(outputs: LogProbabilities, gold: Labels) -> float:
+    """The mean F1 over the classes that occur among the gold or the predicted labels."""
+    from sklearn.metrics import f1_score  # it takes a second to import
+
+    return float(f1_score(gold, outputs.argmax(1), average="macro", zero_division=0))
+
+
+def mcc(outputs: LogProbabilities, gold: Labels) -> float:
+    """Matthews's correlation coefficient: 1 for perfect answers, and 0 for constant ones."""
+    from sklearn.metrics import matthews_corrcoef
+
+    predicted = outputs.argmax(1)
+    return float(matthews_corrcoef(gold, predicted)) if np.ptp(predicted) else 0.0
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("loss", "loss", loss, maximize=False, form=".4f"),
+        Metric("accuracy", "accuracy", accuracy),
+        Metric("f1", "macro F1", macro_f1),
+        Metric("mcc", "MCC", mcc, form=".3f"),
+    )
+}
+BY_COLUMN = {metric.column: metric for metric in METRICS.values()}
+LOSS = METRICS["loss"]
