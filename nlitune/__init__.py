@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from nlitune.report.result import Analysis
     from nlitune.reporting import analyze
     from nlitune.results.loading import load_trials
-    from nlitune.serving.exporting import export, retrain
+    from nlitune.serving.exporting import export
     from nlitune.serving.model import TrainedModel, load_model
+    from nlitune.serving.retraining import retrain
 
 __all__ = [
     "Analysis",
@@ -57,7 +58,7 @@ _MODULES = {
     "load_model": "serving.model",
     "load_trials": "results.loading",
     "optimize": "api",
-    "retrain": "serving.exporting",
+    "retrain": "serving.retraining",
 }
 
 

@@ -3,7 +3,6 @@
 import html
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,8 +16,9 @@ from sqlalchemy import Connection
 from nlitune.data.frames import store_frames
 from nlitune.errors import NlituneError
 from nlitune.home import Home
+from nlitune.metrics import METRICS
 from nlitune.results.loading import results_of
-from nlitune.results.progress import showing_progress
+from nlitune.results.ranking import ranked
 from nlitune.search.distributions import inline_space
 from nlitune.search.objects import SearchObjects, split_choice
 from nlitune.specs.datasets import DatasetSpec
@@ -29,7 +29,7 @@ from nlitune.storage.database import Database
 from nlitune.storage.studies import read_by_uuid
 from nlitune.workers.callbacks import Callback, check_callbacks
 from nlitune.workers.options import RunOptions
-from nlitune.workers.run import Run, prepare
+from nlitune.workers.run import Progress, Run, requested_run
 from nlitune.workers.selection import Request
 
 
@@ -50,10 +50,10 @@ class Optimization:
 
     @property
     def winners(self) -> pd.DataFrame:
-        """Each study's finished trial with the lowest dev loss."""
+        """Each study's best finished trial, by the study's objective."""
         finished = self.trials[self.trials["state"].isin(["COMPLETE", "PRUNED"])]
-        best = finished.groupby("study", sort=False)["dev_loss"].idxmin()
-        return finished.loc[best].reset_index(drop=True)
+        best = ranked(finished).drop_duplicates("study").index
+        return finished[finished.index.isin(best)].reset_index(drop=True)
 
     @cached_property
     def studies(self) -> dict[str, optuna.Study]:
@@ -81,10 +81,13 @@ class Optimization:
     def _repr_html_(self) -> str:
         winners = self.winners
         searched = dict.fromkeys(" ".join(winners["parameters"]).split())
-        columns = ["study", *searched, "best_epoch", "dev_loss", "dev_accuracy", "test_accuracy"]
+        objectives = [METRICS[name] for name in winners["metric"].unique()]
+        scores = dict.fromkeys([*(each.column for each in objectives), "dev_accuracy"])
+        columns = ["study", *searched, "best_epoch", *scores, "test_accuracy"]
+        rule = " or ".join(f"{each.superlative} {each.title}" for each in objectives) or "winner"
         state = f"{len(self.trials)} trials" + ("" if self.complete else ", not complete")
         skipped = "".join(f" Skipped {name}: {why}" for name, why in self.skipped.items())
-        caption = html.escape(f"{state}. The lowest dev loss of each study:{skipped}")
+        caption = html.escape(f"{state}. The {rule} of each study:{skipped}")
         return f"<p>{caption}</p>{winners[columns].to_html(index=False, na_rep='')}"
 
 
@@ -95,6 +98,7 @@ def optimize(
     sampler: str | BaseSampler | None = None,
     trials: int | None = None,
     pruner: str | BasePruner | None = None,
+    metric: str | None = None,
     protocol: str | None = None,
     space: str | Mapping[str, Any] | None = None,
     max_epochs: int | None = None,
@@ -104,7 +108,7 @@ def optimize(
     precision: str | None = None,
     warm_start: Patterns = None,
     callbacks: Sequence[Callback] | None = None,
-    progress: bool = True,
+    progress: Progress = True,
     device: str = "auto",
     engine: str = "auto",
     workers: int = 1,
@@ -127,6 +131,7 @@ def optimize(
             of `train`, `dev` and `test` frames, with an optional `language`; or a `DatasetDict`.
         sampler: A name, or any Optuna sampler.
         pruner: A name, or any Optuna pruner.
+        metric: The objective on the dev split: "loss" (the default), "accuracy", "f1" or "mcc".
         space: A name, or for each parameter an Optuna distribution, a list or a value.
         callbacks: Called with (study, trial) for each trial that finishes, as by Optuna.
         progress: Whether to show progress in a notebook or on a terminal.
@@ -136,32 +141,35 @@ def optimize(
     pruner_name, pruner_object = split_choice("pruner", pruner, BasePruner)
     searched = space if space is None or isinstance(space, str) else inline_space(space)
     choices = Choices(
-        sampler_name, searched, protocol, pruner_name, max_epochs, seed, tag, precision
+        sampler=sampler_name,
+        space=searched,
+        protocol=protocol,
+        pruner=pruner_name,
+        metric=metric,
+        precision=precision,
+        max_epochs=max_epochs,
+        seed=seed,
+        tag=tag,
     )
     if isinstance(studies, pd.DataFrame):
         raise NlituneError(
             'studies takes a name, as in "mine-cnn-glove". Pairs go in datasets={"mine": frame}.'
         )
     sources = names_of(warm_start, "warm_start")
-    run = prepare(
-        Request(names_of(studies), choices, trials, seeds, sources, _store(datasets)),
-        RunOptions(
-            device=device,
-            engine=engine,
-            workers=workers,
-            threads=threads,
-            parallel=parallel,
-            lease_seconds=lease_seconds,
-            checkpoint_seconds=checkpoint_seconds,
-            retry_failed=retry_failed,
-        ),
-        objects=SearchObjects(sampler_object, pruner_object),
-        storage=storage,
-        config=config,
+    request = Request(names_of(studies), choices, trials, seeds, sources, _store(datasets))
+    options = RunOptions(
+        device=device,
+        engine=engine,
+        workers=workers,
+        threads=threads,
+        parallel=parallel,
+        lease_seconds=lease_seconds,
+        checkpoint_seconds=checkpoint_seconds,
+        retry_failed=retry_failed,
     )
-    with closing(run.database):
-        with showing_progress(run.database, run.studies) if progress else nullcontext():
-            run.execute(functions)
+    objects = SearchObjects(sampler_object, pruner_object)
+    with requested_run(request, options, objects=objects, storage=storage, config=config) as run:
+        run.execute(functions, progress)
         return run.database.read(_outcome, run)
 
 

@@ -30,6 +30,11 @@ class Home:
         return self.root / "studies.db"
 
     @property
+    def retrainings(self) -> Path:
+        """The database of the retrainings that have not ended yet."""
+        return self.root / "retrainings.db"
+
+    @property
     def checkpoints(self) -> Path:
         return self.root / "checkpoints"
 

@@ -6,6 +6,7 @@ A new metric is one function and its line in `METRICS`.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +34,10 @@ class Metric:
     @property
     def title(self) -> str:
         return f"dev {self.noun}"
+
+    @property
+    def direction(self) -> Literal["maximize", "minimize"]:
+        return "maximize" if self.maximize else "minimize"
 
     @property
     def superlative(self) -> str:
@@ -86,3 +91,13 @@ METRICS = {
 }
 BY_COLUMN = {metric.column: metric for metric in METRICS.values()}
 LOSS = METRICS["loss"]
+
+
+def shown_with(objective: Metric) -> list[Metric]:
+    """What a reader sees of a trial: its objective, and its accuracy in any case."""
+    return list(dict.fromkeys([objective, METRICS["accuracy"]]))
+
+
+def describe(objective: Metric, score: Callable[[str], float | None]) -> str:
+    """`dev loss 0.5147, dev accuracy 73.0%`, from a function that gives a column's value."""
+    return ", ".join(f"{m.title} {m.text(score(m.column))}" for m in shown_with(objective))

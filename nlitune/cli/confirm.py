@@ -23,19 +23,25 @@ def confirm(
     storage: Storage = None,
 ) -> None:
     """Train a study's winning parameters under new seeds, and give the mean ± SD."""
-    from nlitune.cli.progress import showing_progress
-    from nlitune.evaluation.confirmation import repeat_winner
-    from nlitune.workers.options import RunOptions
+    import nlitune
+    from nlitune.cli.progress import STOPPED, showing_progress
 
-    options = RunOptions(
-        device=device, engine=engine, workers=workers, threads=threads, retry_failed=retry_failed
-    )
     try:
-        confirmation = repeat_winner(
-            study, seeds, baseline, options, showing_progress, storage=storage, config=config
+        confirmation = nlitune.confirm(
+            study,
+            seeds=seeds,
+            baseline=baseline,
+            progress=showing_progress,
+            device=device,
+            engine=engine,
+            workers=workers,
+            threads=threads,
+            retry_failed=retry_failed,
+            storage=storage,
+            config=config,
         )
     except (KeyboardInterrupt, SystemExit):
-        err.print("\nStopped. The same command goes on from the last checkpoints.")
+        err.print(STOPPED)
         raise
     print_result(confirmation, style)
     if confirmation.failed:

@@ -4,14 +4,12 @@ import os
 import shlex
 import shutil
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from nlitune.cli.console import err, out
-from nlitune.cli.optimize import carry_out
 
 SEARCH = """
 [spaces.small]
@@ -34,13 +32,15 @@ def demo(
 ) -> None:
     """Run real studies on small generated corpora, offline, and write their report."""
     from nlitune import analyze
+    from nlitune.cli.progress import showing_progress_and_summary
     from nlitune.data.synthetic import write_demo_inputs
     from nlitune.home import Home
+    from nlitune.results.watching import read_status
     from nlitune.specs.loading import BUILT_IN
     from nlitune.specs.names import Choices
     from nlitune.storage.url import sqlite_url
     from nlitune.workers.options import RunOptions
-    from nlitune.workers.run import prepare
+    from nlitune.workers.run import requested_run
     from nlitune.workers.selection import Request
 
     err.print(
@@ -59,9 +59,9 @@ def demo(
     ]
     for patterns, choices, trials in searches:
         request = Request(patterns, choices, trials)
-        run = prepare(request, RunOptions(), storage=storage, config=config, home=home)
-        with closing(run.database):
-            if not carry_out(run):
+        with requested_run(request, RunOptions(), storage=storage, config=config, home=home) as run:
+            run.execute(progress=showing_progress_and_summary)
+            if not all(each.is_complete for each in read_status(run.database, run.studies).studies):
                 raise typer.Exit(1)
     analyze(storage=storage, config=config, out=folder / "report")
 

@@ -37,10 +37,10 @@ def export(
     storage: Storage = None,
 ) -> None:
     """Save a study's winner, as it is, in a self-contained model folder."""
-    from nlitune.serving import exporting
+    import nlitune
 
     _summarise(
-        exporting.export(
+        nlitune.export(
             study,
             out=folder,
             trial=trial,
@@ -74,10 +74,11 @@ def retrain(
     storage: Storage = None,
 ) -> None:
     """Train a study's winning parameters again, on its dataset or another, and save the model."""
-    from nlitune.serving import exporting
+    import nlitune
+    from nlitune.cli.progress import showing_progress
 
     _summarise(
-        exporting.retrain(
+        nlitune.retrain(
             study,
             out=folder,
             trial=trial,
@@ -86,6 +87,7 @@ def retrain(
             max_epochs=max_epochs,
             seed=seed,
             precision=precision,
+            progress=showing_progress,
             device=device,
             engine=engine,
             threads=threads,
@@ -98,13 +100,15 @@ def retrain(
 
 
 def _summarise(model: "TrainedModel") -> None:
+    from nlitune.metrics import METRICS, describe
+
     origin, results = model.provenance, model.provenance["results"]
     how = f", trained again on {origin['dataset']}," if origin["command"] == "retrain" else ""
     out.print(f"Saved trial {origin['trial']} of {origin['study']}{how} in {model.folder}")
     out.print(f"  {phrases.point(model.parameters)}")
     out.print(
         f"  epoch {phrases.epoch(results['best_epoch'])} of {phrases.epoch(results['epochs'])}: "
-        f"dev loss {results['dev_loss']:.4f}, dev accuracy {results['dev_accuracy']:.1%}, "
+        f"{describe(METRICS[origin['metric']], results.get)}, "
         f"test accuracy {results['test_accuracy']:.1%}"
     )
     out.print(f"Use it: nlitune predict {shlex.quote(str(model.folder))} FILE")

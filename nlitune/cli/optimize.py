@@ -1,14 +1,13 @@
 """`nlitune optimize`."""
 
 import shlex
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
-from nlitune.cli.console import Config, Storage, Studies, err, out
-from nlitune.errors import NlituneError
+from nlitune.cli.console import Config, Storage, Studies, err
 
 if TYPE_CHECKING:
     from nlitune.workers.run import Run
@@ -39,6 +38,13 @@ def optimize(
         str | None,
         Option(
             help="none, median, halving or hyperband. Default: median under TPE, else none.",
+            rich_help_panel=STUDY,
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        Option(
+            help="The objective on dev: loss (the default), accuracy, f1 (macro) or mcc.",
             rich_help_panel=STUDY,
         ),
     ] = None,
@@ -93,12 +99,31 @@ def optimize(
     storage: Storage = None,
 ) -> None:
     """Run studies, or join the workers that are running them."""
-    from nlitune.specs.names import Choices
-    from nlitune.workers.options import RunOptions
-    from nlitune.workers.run import prepare
-    from nlitune.workers.selection import Request
+    import nlitune
 
-    options = RunOptions(
+    def reporting(run: "Run") -> AbstractContextManager[None]:
+        from nlitune.cli.progress import showing_progress_and_summary
+
+        where = f" --storage {shlex.quote(run.database.label)}" if storage else ""
+        err.print(f"Results go to {run.database.label}. Watch them with: nlitune dashboard{where}")
+        _mention_quick(run, {"--config": config, "--storage": storage and run.database.label})
+        return showing_progress_and_summary(run)
+
+    optimization = nlitune.optimize(
+        studies or [],
+        sampler=sampler,
+        space=space,
+        protocol=protocol,
+        pruner=pruner,
+        metric=metric,
+        max_epochs=max_epochs,
+        seed=seed,
+        tag=tag,
+        precision=precision,
+        warm_start=warm_start,
+        trials=trials,
+        seeds=seeds,
+        progress=reporting,
         device=device,
         engine=engine,
         workers=workers,
@@ -107,50 +132,20 @@ def optimize(
         lease_seconds=lease_seconds,
         checkpoint_seconds=checkpoint_seconds,
         retry_failed=retry_failed,
+        storage=storage,
+        config=config,
     )
-    choices = Choices(sampler, space, protocol, pruner, max_epochs, seed, tag, precision)
-    request = Request(studies or [], choices, trials, seeds, warm_start or ())
-    run = prepare(request, options, storage=storage, config=config)
-    with closing(run.database):
-        where = f" --storage {shlex.quote(run.database.label)}" if storage else ""
-        err.print(f"Results go to {run.database.label}. Watch them with: nlitune dashboard{where}")
-        _mention_quick(run, {"--config": config, "--storage": storage and run.database.label})
-        if not carry_out(run):
-            raise typer.Exit(1)
-
-
-def carry_out(run: "Run") -> bool:
-    """Execute a run with its progress and its summary. Returns whether it is complete."""
-    from nlitune.cli.progress import showing_progress
-    from nlitune.cli.summary import print_cells, print_summary
-    from nlitune.results.watching import read_status
-
-    try:
-        with showing_progress(run):
-            run.execute()
-    except (KeyboardInterrupt, SystemExit):
-        with suppress(NlituneError):  # the database may be away
-            studies = read_status(run.database, run.studies).studies
-            for study in studies:
-                print_cells(study, "waiting")
-            print_summary(studies)
-        err.print("\nStopped. The same command goes on from the last checkpoints.")
-        raise
-    studies = read_status(run.database, run.studies).studies
-    print_summary(studies)
-    if run.skipped:
-        out.print(f"Skipped for want of their inputs: {', '.join(run.skipped)}")
-    if deleted := len(run.studies) - len(studies):
-        out.print(f"{deleted} of the studies were deleted from the database during the run.")
-    return not run.skipped and not deleted and all(study.is_complete for study in studies)
+    if not optimization.complete:
+        raise typer.Exit(1)
 
 
 def _mention_quick(run: "Run", places: dict[str, object]) -> None:
-    longest = max(run.studies.values(), key=lambda settings: settings.protocol.least_epochs)
-    if (epochs := longest.protocol.least_epochs) >= LONG_PROTOCOL:
+    specs = (opened.study.settings for opened in run.studies.values())
+    longest = max(specs, key=lambda spec: spec.base.least_epochs)
+    if (epochs := longest.base.least_epochs) >= LONG_PROTOCOL:
         command = ["nlitune", "optimize", "--study", longest.base_name, "--protocol", "quick"]
         command += [str(word) for option in places.items() if option[1] for word in option]
         err.print(
-            f'Under protocol "{longest.protocol.name}" an unpruned trial runs at least {epochs} '
+            f'Under protocol "{longest.protocol}" an unpruned trial runs at least {epochs} '
             f"epochs, which can take hours on a CPU. For a first look:\n  {shlex.join(command)}"
         )

@@ -2,14 +2,18 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
 from nlitune import phrases
-from nlitune.cli.console import err
+from nlitune.cli.console import err, out
+from nlitune.cli.summary import print_cells, print_summary
+from nlitune.errors import NlituneError
 from nlitune.results.progress import figures, following, live_table, overall
 from nlitune.results.status import Status
+from nlitune.results.watching import read_status
 from nlitune.workers.run import Run
 
+STOPPED = "\nStopped. The same command goes on from the last checkpoints."
 LOG_SECONDS = (10, 600)
 """In a log, lines start this far apart and thin out to this, so that days of them stay short."""
 ANNOUNCED_SECONDS = 600
@@ -24,6 +28,27 @@ def showing_progress(run: Run) -> Iterator[None]:
         following(run.database, run.studies, log.announce_time, show),
     ):
         yield
+
+
+@contextmanager
+def showing_progress_and_summary(run: Run) -> Iterator[None]:
+    try:
+        with showing_progress(run):
+            yield
+    except (KeyboardInterrupt, SystemExit):
+        with suppress(NlituneError):  # the database may be away
+            studies = read_status(run.database, run.studies).studies
+            for study in studies:
+                print_cells(study, "waiting")
+            print_summary(studies)
+        err.print(STOPPED)
+        raise
+    studies = read_status(run.database, run.studies).studies
+    print_summary(studies)
+    if run.skipped:
+        out.print(f"Skipped for want of their inputs: {', '.join(run.skipped)}")
+    if deleted := len(run.studies) - len(studies):
+        out.print(f"{deleted} of the studies were deleted from the database during the run.")
 
 
 class _Log:
@@ -42,7 +67,7 @@ class _Log:
         if unpruned and (status.seconds_left or 0) > ANNOUNCED_SECONDS:
             what = f"the {len(left)} studies take" if left[1:] else f"{left[0].study.name} takes"
             time_left = phrases.duration(status.seconds_left)
-            err.print(f"At this pace {what} {time_left} more, if no dev loss improves again.")
+            err.print(f"At this pace {what} {time_left} more, if no dev score improves again.")
 
     def write(self, status: Status) -> None:
         now = time.monotonic()

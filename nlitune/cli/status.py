@@ -25,14 +25,15 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
         found = database.read(
             lambda link: status_of(link, select(read_studies(link), studies, catalog), config)
         )
+    objectives = " or ".join(dict.fromkeys(study.metric.title for study in found.studies))
     print_named_rows(
-        ("study", *STATES, "dev loss", "dev", "state", "time left"),
+        ("study", *STATES, objectives, "dev", "state", "time left"),
         (
             (
                 study.study.name,
                 *(study.counts[state] for state in STATES),  # type: ignore[index]
-                phrases.loss(best.dev_loss) if (best := study.best) else "",
-                phrases.percent(best.dev_accuracy) if best else "",
+                study.metric.text(best.value) if (best := study.best) else "",
+                phrases.percent(best.get("dev_accuracy")) if best else "",
                 study.state,
                 _time_left(study),
             )
@@ -59,7 +60,7 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
         untimed = sum(study.work_left is None and not study.command for study in found.studies)
         rest = f", and {phrases.count(untimed, 'study')} not yet timed" if untimed else ""
         left = phrases.duration(found.seconds_left)
-        out.print(f"Time left, if no dev loss improves again: {left}{rest}")
+        out.print(f"Time left, if no dev score improves again: {left}{rest}")
     if any(study.guess and _time_left(study) for study in found.studies):
         out.print("~ marks a study that has not started, whose time is judged from a like one.")
 

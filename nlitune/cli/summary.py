@@ -6,8 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from nlitune import phrases
 from nlitune.cli.console import out, print_named_rows, print_table
+from nlitune.metrics import shown_with
 from nlitune.report import advice
-from nlitune.results.status import CellStatus, StudyStatus
+from nlitune.results.ranking import standing
+from nlitune.results.rows import TrialRow
+from nlitune.results.status import StudyStatus
 from nlitune.storage.cells import CellState
 
 MOST_IN_FULL = 3
@@ -15,14 +18,15 @@ MOST_IN_FULL = 3
 
 
 def print_summary(studies: Sequence[StudyStatus]) -> None:
-    """Each study's winner by dev loss, beside the majority baseline, and what limits it."""
+    """Each study's winner, beside the majority baseline, and what limits it."""
     if len(studies) <= MOST_IN_FULL:
         for study in studies:
             _print_study(study)
     else:
         out.print()
+        objectives = " or ".join(dict.fromkeys(study.metric.title for study in studies))
         print_named_rows(
-            ("study", "done", "winner by dev loss", "dev", "test", "majority"),
+            ("study", "done", f"winner by {objectives}", "dev", "test", "majority"),
             map(_row, studies),
         )
     won = [study for study in studies if study.best and not study.study.settings.confirms]
@@ -37,18 +41,18 @@ def print_cells(study: StudyStatus, state: CellState) -> None:
     """The best so far of each started cell in this state."""
     cells = [cell for cell in study.cells if cell.state == state and cell.epochs]
     if cells:
+        metrics = shown_with(study.metric)
         out.print(f"\n{study.study.name}: {state} cells, best so far")
         print_table(
-            ("trial", "parameters", "epochs", "best", "dev loss", "dev"),
+            ("trial", "parameters", "epochs", "best", *(metric.title for metric in metrics)),
             (
                 (
                     cell.trial,
                     phrases.point(_varying(study, cell)),
                     *map(phrases.epoch, (cell.epochs, cell.best_epoch)),
-                    phrases.loss(cell.dev_loss),
-                    phrases.percent(cell.dev_accuracy),
+                    *(metric.text(cell.get(metric.column)) for metric in metrics),
                 )
-                for cell in sorted(cells, key=lambda cell: cell.dev_loss or float("inf"))
+                for cell in sorted(cells, key=standing)
             ),
         )
 
@@ -59,7 +63,9 @@ def print_failures(studies: Sequence[StudyStatus]) -> None:
     for study in studies:
         for cell in study.cells:
             if cell.state == "failed":
-                failed[cell.error].append(f"{study.study.name}: {phrases.point(cell.parameters)}")
+                failed[cell.get("error")].append(
+                    f"{study.study.name}: {phrases.point(cell.parameters)}"
+                )
     for error, cells in failed.items():
         out.print("\n  ".join([f"\nFailed: {error}", *cells]))
     if failed:
@@ -78,20 +84,20 @@ def _print_study(study: StudyStatus) -> None:
     if best is None:
         return
     majority = study.study.record.baselines["majority"]
-    title = "Winner by dev loss" if study.is_complete else "Best so far by dev loss"
-    out.print(f"  {title}: trial {best.trial}, {phrases.point(best.parameters)}")
+    title, metric = "Winner" if study.is_complete else "Best so far", study.metric
+    out.print(f"  {title} by {metric.title}: trial {best.trial}, {phrases.point(best.parameters)}")
     at, epochs = map(phrases.epoch, (best.best_epoch, best.epochs))
-    out.print(f"  dev loss {phrases.loss(best.dev_loss)} at epoch {at} of {epochs}")
-    for split, score in (("dev", best.dev_accuracy), ("test", best.test_accuracy)):
-        if score is not None:
+    out.print(f"  {metric.title} {metric.text(best.value)} at epoch {at} of {epochs}")
+    for split in ("dev", "test"):
+        if (score := best.get(f"{split}_accuracy")) is not None:
             out.print(f"  {split} accuracy {score:.1%} (majority class {majority[split]:.1%})")
-    if best.stop_reason == "max_epochs" and not best.converged:
+    if best.stop_reason == "max_epochs" and not best.get("converged"):
         why = "its last epoch was its best" if at == epochs else "the cap came soon after its best"
         out.print(f"  It may not have converged: {why}. Try a higher --max-epochs.")
 
 
 def _leak(study: StudyStatus) -> str:
-    record, dataset = study.study.record, study.study.settings.dataset
+    record, dataset = study.study.record, study.study.settings.base.dataset
     leaked = (record.leaks or {}).get("dev")
     leak = advice.leak(dataset, record.pairs["test"], leaked, record.pairs["dev"])
     return advice.leak_warning(dataset, *leak) if leak else ""
@@ -103,15 +109,18 @@ def _extensions(studies: Sequence[StudyStatus]) -> Iterator[str]:
     for study in studies:
         spec, best = study.study.settings, study.best
         if best and study.is_complete and spec.sampler == "grid":
-            kinds[spec.fingerprint, spec.pruner, spec.tag, spec.precision].append((best, spec))
-    for alike in kinds.values():
+            alike = spec.fingerprint, spec.pruner, spec.metric, spec.base.tag, spec.base.precision
+            kinds[alike].append(best)
+    for rows in kinds.values():
         winners = {
-            spec.dataset: (spec.base_name, best.parameters, spec.space.grid())
-            for best, spec in sorted(alike, key=lambda both: -(both[0].dev_loss or 0))
+            spec.base.dataset: (spec.base_name, row.parameters, spec.space.grid())
+            for row in sorted(rows, key=standing, reverse=True)
+            for spec in [row.study.settings]
         }
-        like, seeds = alike[0][1], {spec.seed for _, spec in alike}
-        options = like.model_dump(include={"pruner", "tag", "precision"})
-        options |= {"protocol": like.protocol.name, "max-epochs": like.protocol.max_epochs}
+        like, seeds = rows[0].study.settings, {row.study.settings.base.seed for row in rows}
+        options = {"pruner": like.pruner, "metric": like.choices.get("metric")}
+        options |= like.base.model_dump(include={"tag", "precision"})
+        options |= {"protocol": like.protocol, "max-epochs": like.base.max_epochs}
         options |= {"seed": min(seeds), "seeds": len(seeds)}
         if text := advice.wider_grid(
             like.space.name, winners.values(), options, studies[0].options
@@ -125,12 +134,12 @@ def _row(study: StudyStatus) -> tuple[str, ...]:
         study.study.name,
         f"{study.counts['done']}/{len(study.cells)}",
         phrases.point(_varying(study, best)) if best else "",
-        phrases.percent(best.dev_accuracy) if best else "",
-        phrases.percent(best.test_accuracy) if best else "",
+        phrases.percent(best.get("dev_accuracy")) if best else "",
+        phrases.percent(best.get("test_accuracy")) if best else "",
         phrases.percent(study.study.record.baselines["majority"]["test"]),
     )
 
 
-def _varying(study: StudyStatus, cell: CellStatus) -> dict[str, object]:
+def _varying(study: StudyStatus, cell: TrialRow) -> dict[str, object]:
     """The cell's parameters, less those that the space fixes."""
     return {name: value for name, value in cell.parameters.items() if name in study.varied}

@@ -32,7 +32,7 @@ def trials(
     config: Config = None,
     storage: Storage = None,
 ) -> None:
-    """List trials: a table by dev loss, or CSV or JSON for other programs."""
+    """List trials: a table with the best first, or CSV or JSON for other programs."""
     from nlitune.results.loading import load_results
     from nlitune.spreadsheet import write_csv
 
@@ -60,21 +60,24 @@ def trials(
 
 
 def _print_study(table: "pd.DataFrame") -> None:
+    from nlitune.metrics import METRICS, shown_with
+    from nlitune.results.ranking import ranked
+
     names = sorted(table["parameters"].iloc[0].split(), key=by_thesis_order)
+    metrics, scored = shown_with(METRICS[table["metric"].iloc[0]]), ranked(table).index
     print_table(
-        ("trial", "state", *names, "epoch", "dev loss", "dev", "test", "stopped by"),
+        ("trial", "state", *names, "epoch", *(m.title for m in metrics), "test", "stopped by"),
         (
             (
                 row["trial"],
                 row["state"],
                 *(phrases.value(row[name]) for name in names),
                 "/".join(_epoch(row[key]) for key in ("best_epoch", "epochs")),
-                phrases.loss(row["dev_loss"]),
-                phrases.percent(row["dev_accuracy"]),
+                *(metric.text(row[metric.column]) for metric in metrics),
                 phrases.percent(row["test_accuracy"]),
                 _stopped_by(row),
             )
-            for row in records(table.sort_values("dev_loss", kind="stable"))
+            for row in records(table.loc[scored.append(table.index.difference(scored))])
         ),
     )
 

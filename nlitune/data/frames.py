@@ -27,7 +27,11 @@ logger = logging.getLogger(__name__)
 FOLDER = Path("datasets")
 """Where the files lie in the home."""
 
-_OPTIONS = DatasetSpec.model_fields.keys() - {"name", "file", "encoding", "split_column", *SPLITS}
+_OPTIONS = (
+    DatasetSpec.model_fields.keys()
+    - {"name", "file", "like", "encoding", "split_column"}
+    - {*SPLITS}
+)
 _FORMS = (
     "Give a DataFrame with the columns premise, hypothesis and label, a Hugging Face DatasetDict, "
     'or {"train": frame, "dev": frame, "test": frame, "language": "pt"}.'
@@ -58,7 +62,9 @@ def store_frames(name: str, given: object, home: Home) -> DatasetSpec:
             remedy = f'dict(list(frame.groupby("{columns[0]}")))'
             logger.warning("%s is split at random. To follow its column, give %s.", where, remedy)
         files[split] = _stored(file, f"{name}-{split}", home)
-    return DatasetSpec.model_validate(dataset.model_dump(exclude={"columns"}) | files)
+    return DatasetSpec.model_validate(
+        dataset.model_dump(exclude={"columns"}, exclude_unset=True) | files
+    )
 
 
 def frame_pairs(table: Any, where: str = "The DataFrame", **options: Any) -> PairFile:

@@ -1,13 +1,12 @@
 """`nlitune.confirm`: a study's winning parameters, trained again under new seeds."""
 
+import itertools
 import json
 import logging
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from sqlalchemy import Connection
@@ -16,17 +15,19 @@ from nlitune import phrases
 from nlitune.errors import NlituneError
 from nlitune.evaluation.display import Table, Tabulated, mean_and_sd, points, span
 from nlitune.evaluation.statistics import Difference, Estimate, PackedAnswers, paired_test
+from nlitune.home import Home
 from nlitune.results.loading import results_of
-from nlitune.results.progress import showing_progress
-from nlitune.results.winner import Winner, find_winner
+from nlitune.results.rows import TrialRow
+from nlitune.results.winner import find_winner
+from nlitune.specs.loading import Catalog, load_catalog
 from nlitune.specs.patterns import OptunaStudy, name_of
-from nlitune.specs.spaces import Space
-from nlitune.specs.spec import Parameters, digest
-from nlitune.specs.study import StudySpec
-from nlitune.storage.connecting import open_database
+from nlitune.specs.spec import Parameters
 from nlitune.storage.studies import read_by_uuid
 from nlitune.workers.options import RunOptions
-from nlitune.workers.run import Run, prepare_specs
+from nlitune.workers.run import Progress, Run, new_run
+
+if TYPE_CHECKING:
+    from nlitune.workers.local import LocalStudy
 
 logger = logging.getLogger(__name__)
 
@@ -107,7 +108,7 @@ def confirm(
     *,
     seeds: int = 5,
     baseline: bool = True,
-    progress: bool = True,
+    progress: Progress = True,
     device: str = "auto",
     engine: str = "auto",
     workers: int = 1,
@@ -116,76 +117,57 @@ def confirm(
     storage: str | None = None,
     config: str | os.PathLike[str] | None = None,
 ) -> Confirmation:
-    """Train the parameters of a study's lowest dev loss under new seeds, and sum up the scores.
+    """Train the parameters of a study's winner under new seeds, and sum up the scores.
 
     Each seed is an ordinary study, so only what is missing is trained. `baseline` also trains the
     network without premises. The other keywords are those of `optimize`.
     """
-
-    def watch(run: Run) -> AbstractContextManager[None]:
-        return showing_progress(run.database, run.studies) if progress else nullcontext()
-
+    if not isinstance(seeds, Integral) or not 1 <= seeds <= MOST_SEEDS:
+        raise NlituneError(f"--seeds takes a count from 1 to {MOST_SEEDS:,}, not {seeds!r}.")
     options = RunOptions(
         device=device, engine=engine, workers=workers, threads=threads, retry_failed=retry_failed
     )
-    name = name_of(study)
-    return repeat_winner(name, seeds, baseline, options, watch, storage=storage, config=config)
-
-
-def repeat_winner(
-    study: str,
-    seeds: int,
-    baseline: bool,
-    options: RunOptions,
-    watch: Callable[[Run], AbstractContextManager[None]],
-    *,
-    storage: str | None,
-    config: str | os.PathLike[str] | None,
-) -> Confirmation:
-    """`confirm`, with the training inside the context that `watch` gives."""
-    if not isinstance(seeds, Integral) or not 1 <= seeds <= MOST_SEEDS:
-        raise NlituneError(f"--seeds takes a count from 1 to {MOST_SEEDS:,}, not {seeds!r}.")
-    with closing(open_database(storage)) as database:
-        winner = find_winner(database, study)
+    winner = find_winner(storage, name := name_of(study))
     if source := winner.study.settings.confirms:
-        raise NlituneError(f'"{study}" is one seed of a confirmation. Confirm "{source}".')
-    if winner.unfinished_cells:
-        logger.warning('"%s" is unfinished, so its winner may still change.', study)
-    specs = _specs(winner, seeds, baseline)
-    run = prepare_specs(
-        specs, options, same_data_as=winner.study.record, storage=storage, config=config
-    )
-    with closing(run.database):
-        with watch(run):
-            run.execute()
+        raise NlituneError(f'"{name}" is one seed of a confirmation. Confirm "{source}".')
+    networks = _networks(winner, baseline, load_catalog(config))
+    unused = [s for s in range(FIRST_SEED, FIRST_SEED + seeds + 1) if s != winner.config.seed]
+    with new_run(storage, Home.locate(), options) as run:
+        for local, seed in itertools.product(networks, unused[:seeds]):
+            # The name follows the winner, so that a new winner never meets an old one's studies.
+            label = f"{name}.confirm-{winner.config.key[1:7]}.seed{seed}"
+            label += "" if local.spec.base.premises else ".no-premise"
+            spec = local.spec.but(name=label, base=local.spec.base.but(seed=seed), confirms=name)
+            run.add(label, replace(local, spec=spec))
+        run.execute(progress=progress)
         return run.database.read(_summarise, run, winner)
 
 
-def _specs(winner: Winner, seeds: int, baseline: bool) -> list[StudySpec]:
-    source = winner.study.settings
-    # The name follows the winner, so that a new winner never meets an old one's studies.
-    mark = digest([winner.study.training_key, winner.parameters])
-    shared: dict[str, Any] = {"sampler": "grid", "pruner": "none"}
-    shared |= {"warm_start": "", "first_points": ()}
-    shared |= {"space": Space.from_python(winner.parameters), "confirms": winner.study.name}
-    unused = [seed for seed in range(FIRST_SEED, FIRST_SEED + seeds + 1) if seed != source.seed]
-    networks = {"": True, ".no-premise": False} if baseline else {"": True}
-    return [
-        source.model_copy(
-            update=shared
-            | {"name": f"{winner.study.name}.confirm-{mark}.seed{seed}{suffix}"}
-            | {"seed": seed, "premises": premises}
-        )
-        for suffix, premises in networks.items()
-        for seed in unused[:seeds]
-    ]
+def _networks(winner: TrialRow, baseline: bool, catalog: Catalog) -> list["LocalStudy"]:
+    """The winner's own, and for the baseline the same without premises."""
+    from nlitune.workers.local import ChangedError
+    from nlitune.workers.resolving import locate, require_same_class, with_data
+
+    spec, home = winner.study.settings.at(winner.parameters), Home.locate()
+    try:
+        whole = locate(spec, catalog, home, heed_toml=False)
+        require_same_class(spec)
+    except ChangedError as change:
+        raise NlituneError(
+            f'Since "{winner.study.name}" was run, {change}. Put that back.'
+        ) from None
+    if not baseline:
+        return [whole]
+    blind = spec.but(base=spec.base.but(premises=False))
+    return [whole, with_data(blind, whole.dataset, catalog, home)]
 
 
-def _summarise(connection: Connection, run: Run, winner: Winner) -> Confirmation:
+def _summarise(connection: Connection, run: Run, winner: TrialRow) -> Confirmation:
     results = results_of(connection, read_by_uuid(connection, run.studies), predictions=True)
     scored = results.trials.query("state == 'COMPLETE'").drop_duplicates("study")
     whole, blind = scored[scored["premises"]], scored[~scored["premises"]]
-    failed = tuple(s.name for s in run.studies.values() if s.name not in set(scored["study"]))
+    names = (opened.study.name for opened in run.studies.values())
+    failed = tuple(name for name in names if name not in set(scored["study"]))
     if whole.empty:
         raise NlituneError(f"No seed has a result. See why: nlitune trials --study {failed[0]}")
     if failed:

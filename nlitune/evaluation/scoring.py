@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from nlitune.evaluation.display import Table, Tabulated, points
 from nlitune.home import Home
 from nlitune.serving.model import TrainedModel, load_model
 from nlitune.serving.pair_files import labelled_pairs, read_new_pairs
-from nlitune.specs.loading import Catalog, load_catalog
+from nlitune.specs.loading import Catalog, Section, load_catalog
 from nlitune.storage.connecting import open_database
 from nlitune.storage.studies import read_by_uuid
 
@@ -142,7 +142,7 @@ def evaluate(
     catalog = load_catalog(config)
     if not isinstance(model, TrainedModel):
         model = load_model(model, device=device, trust_code=trust_code, config=config)
-    catalog = _with_own_frames(catalog, model, storage)
+    catalog = _with_own_dataset(catalog, model, storage)
     renamed = _renaming(model, map or {})
     manifest = model.manifest
     if isinstance(data, str) and not Path(data).expanduser().is_file():
@@ -167,14 +167,23 @@ def evaluate(
     return evaluation
 
 
-def _with_own_frames(catalog: Catalog, model: TrainedModel, storage: str | None) -> Catalog:
-    """Add the model's dataset if it was given as DataFrames, which only its study knows of."""
-    if (name := model.provenance["dataset"]) not in catalog.datasets:
+def _with_own_dataset(catalog: Catalog, model: TrainedModel, storage: str | None) -> Catalog:
+    """The catalog, in which the model's training data is divided as it was for the model.
+
+    A dataset that was given as DataFrames is known only to its study.
+    """
+    config, home = model.manifest.config, Home.locate()
+    if config.dataset not in catalog.datasets:
         with suppress(NlituneError), closing(open_database(storage)) as database:
             for study in database.read(read_by_uuid, [model.provenance["study_uuid"]]):
                 if frames := study.settings.frames:
-                    return catalog.with_frames({name: frames}, Home.locate())
-    return catalog
+                    catalog = catalog.with_frames({config.dataset: frames}, home)
+    if not (today := catalog.datasets.get(config.dataset)):
+        return catalog
+    stored = model.manifest.dataset_settings
+    as_trained = {key: stored[key] for key in stored.keys() - {"columns", "encoding", "premises"}}
+    datasets = Section("dataset", catalog.datasets | {today.name: today.under(as_trained)})
+    return replace(catalog, datasets=datasets)
 
 
 def _renaming(model: TrainedModel, given: Mapping[str, str]) -> dict[str, str]:

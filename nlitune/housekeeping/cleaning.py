@@ -139,8 +139,9 @@ def _beside_last(cells: Sequence[Cell], files: Sequence[Path]) -> Iterator[Path]
 
 
 def _stale_files(home: Home) -> Iterator[Path]:
+    """Ours end in `.partial`, and those of safetensors begin with `.tmp`."""
     for folder in (home.checkpoints, home.cache):
-        for path in sorted(folder.rglob("*.partial")):
+        for path in sorted([*folder.rglob("*.partial"), *folder.rglob(".tmp*")]):
             with suppress(FileNotFoundError):
                 if time.time() - path.stat().st_mtime > STALE_SECONDS:
                     yield path

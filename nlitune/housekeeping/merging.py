@@ -153,11 +153,12 @@ def _same_search(connection: Connection, theirs: _Contents) -> _Contents | None:
 
     It is locked. Its name does not matter, but a namesake comes first.
     """
-    spec, record = theirs.study.settings, theirs.study.record
+    spec = theirs.study.settings
     for study in sorted(read_studies(connection), key=lambda s: s.name != theirs.study.name):
         if (
             study.settings.base_name == spec.base_name
-            and study.record.data_fingerprint == record.data_fingerprint
+            and study.settings.data_fingerprint == spec.data_fingerprint
+            and study.settings.base.source == spec.base.source
             and study.settings.first_points == spec.first_points
             and not study.settings.differences(spec)
         ):
@@ -169,7 +170,7 @@ def _same_search(connection: Connection, theirs: _Contents) -> _Contents | None:
 
 def _progress(cell: Cell) -> tuple[bool, int]:
     """A result outranks any number of epochs, and no result outranks another."""
-    return (True, 0) if cell.is_done else (False, cell.latest("epochs", 0))
+    return (True, 0) if cell.is_done else (False, cell.latest("steps", 0))
 
 
 def _create(connection: Connection, incoming: _Incoming) -> Study:
@@ -178,7 +179,8 @@ def _create(connection: Connection, incoming: _Incoming) -> Study:
     taken = {taken for _, taken, _ in optuna_tables.read_studies(connection, ())}
     numbered = (f"{name}.merged{number}" for number in itertools.count(2))
     free = next(n for n in itertools.chain([name, f"{name}.merged"], numbered) if n not in taken)
-    optuna_tables.create_study(connection, free, "dev_loss", incoming.attributes | {UUID: new_uuid})
+    objective = incoming.contents.study.settings.objective
+    optuna_tables.create_study(connection, free, objective, incoming.attributes | {UUID: new_uuid})
     return read_one(connection, new_uuid)
 
 
@@ -189,11 +191,10 @@ def _copy_checkpoints(
     copied = scored = with_weights = 0
     for index, cell in theirs.cells.items():
         own = ours.cells.get(index, Cell(index))
-        if any(own.latest(key) != cell.latest(key) for key in ("worker", "epochs", "checkpoint")):
+        if any(own.latest(key) != cell.latest(key) for key in ("worker", "steps", "checkpoint")):
             continue
         if not cell.is_done:  # its folder may be ahead of its trial
-            key = theirs.study.trial_key(theirs.points[index])
-            paths = files.saved_checkpoints(their_home, theirs.study.uuid, index, key)[:1]
+            paths = files.saved_checkpoints(their_home, theirs.study.uuid, index)[:1]
         elif name := cell.latest("checkpoint"):
             paths = [files.checkpoint_path(their_home, theirs.study.uuid, name)]
         else:
@@ -202,7 +203,7 @@ def _copy_checkpoints(
         copied += sum(map(_copy, paths, targets))
         scored += cell.has_score
         with_weights += cell.has_score and any(map(Path.exists, targets))
-    kept = min(scored, theirs.study.settings.model.keep_weights or scored)
+    kept = min(scored, theirs.study.settings.keep_weights or scored)
     return replace(merged, checkpoints=copied, weightless=max(0, kept - with_weights))
 
 

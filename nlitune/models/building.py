@@ -1,9 +1,7 @@
-"""From a model's spec and a trial's parameters to a module, and from that to a network."""
+"""From a trial's configuration to a module, and from that to a network."""
 
-import importlib
 import inspect
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,19 +13,12 @@ from torch.nn import functional
 
 from nlitune.data.encoded import BLANK, Texts, TokenIds
 from nlitune.errors import NlituneError, suggest
+from nlitune.models.classes import model_class
 from nlitune.models.contract import Network, Sentences
-from nlitune.specs.models import ModelSpec
-from nlitune.specs.protocols import OVERRIDABLE, Protocol
-from nlitune.specs.spec import Parameters
-
-TRAINING_PARAMETERS = OVERRIDABLE | {"learning_rate", "l2"}
-"""The parameters that every model has, because training reads them and the module does not."""
+from nlitune.specs.study import SEARCHABLE
+from nlitune.specs.trial import TrialConfig
 
 MOST_WEIGHTS = 10**9
-_NEEDS_PROTOCOL = {
-    "weight_decay": 'It needs a protocol with optimizer = "adamw". Under Adam, search l2.',
-    **dict.fromkeys(("warmup_ratio", "train_epochs"), "It needs a protocol with a schedule."),
-}
 
 WordIds = tuple[Tensor, Tensor]
 """Padded word ids (batch, time) and their lengths (batch,)."""
@@ -86,47 +77,27 @@ class TextClassifier(Network):
         return self.model(batch.premises, batch.hypotheses).float().log_softmax(-1)
 
 
-def model_class(spec: ModelSpec) -> type[nn.Module]:
-    """Import the class that a `[models.NAME]` table names."""
-    module, name = spec.import_path.split(":")
-    if spec.folder and not module.startswith("nlitune.") and str(spec.folder) not in sys.path:
-        sys.path.append(str(spec.folder))
-    try:
-        found = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, SyntaxError) as error:
-        raise NlituneError(
-            f'[models.{spec.name}] class = "{spec.import_path}" cannot be imported: {error}.'
-        ) from error
-    if not (isinstance(found, type) and issubclass(found, nn.Module)):
-        raise NlituneError(f'[models.{spec.name}] "{spec.import_path}" is no torch.nn.Module.')
-    return found
-
-
-def build_model(
-    spec: ModelSpec, parameters: Parameters, protocol: Protocol | None = None, **given: object
-) -> nn.Module:
+def build_model(config: TrialConfig, **given: object) -> nn.Module:
     """A fresh module. Its weights come from torch's generator, which the caller seeds.
 
-    `given` are its family's arguments. It gets none of the parameters that `protocol` takes.
+    `given` are its family's arguments.
     """
-    cls = model_class(spec)
-    training = TRAINING_PARAMETERS.union(protocol.searchable if protocol else ())
-    searched = {key: parameters[key] for key in parameters.keys() - training}
+    cls = model_class(config)
     accepted = inspect.signature(cls).parameters
     if not any(argument.kind is argument.VAR_KEYWORD for argument in accepted.values()):
-        known = (accepted.keys() - given.keys()) | training
-        for key in sorted((searched | spec.options).keys() - known):
-            hint = _NEEDS_PROTOCOL.get(key) or suggest(key, known)
-            raise NlituneError(f'Model "{spec.name}" has no parameter "{key}". {hint}')
+        own = accepted.keys() - given.keys()
+        for key in sorted(config.arguments.keys() - own):
+            hint = suggest(key, own | SEARCHABLE.keys())
+            raise NlituneError(f'Model "{config.model}" has no parameter "{key}". {hint}')
     try:
         with _size_limit():
-            return cls(**given, **(spec.options | searched))
+            return cls(**given, **config.arguments)
     except (TypeError, ValueError, RuntimeError, MemoryError) as error:
         cause = f"{error}\n".splitlines()[0].rstrip(".")
         if isinstance(error, MemoryError) or re.search("allocate|overflow", cause, re.I):
             cause = "its weights do not fit in memory"
         raise NlituneError(
-            f'Model "{spec.name}" cannot be built with {searched}: {cause}.'
+            f'Model "{config.model}" cannot be built with {config.arguments}: {cause}.'
         ) from error
 
 

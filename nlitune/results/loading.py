@@ -1,4 +1,4 @@
-"""Reading trials back as tables, in a few queries however many there are."""
+"""The table of trials as DataFrames, with the curves and the test answers."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import Connection
 
+from nlitune.metrics import BY_COLUMN
+from nlitune.results.rows import TrialRow, read_rows
 from nlitune.results.tables import (
     ADDED_COLUMNS,
     CURVE_COLUMNS,
@@ -17,27 +19,26 @@ from nlitune.results.tables import (
     SCORE_COLUMNS,
     SETTING_COLUMNS,
     Results,
+    column_of,
     pack_flags,
 )
 from nlitune.specs.axes import THESIS_AXES, by_thesis_order
 from nlitune.specs.loading import load_catalog
 from nlitune.specs.patterns import Patterns, names_of
 from nlitune.storage import optuna_tables
-from nlitune.storage.cells import Cell, read_cells
 from nlitune.storage.connecting import open_database
 from nlitune.storage.curves import read_curves
-from nlitune.storage.optuna_tables import Trial
 from nlitune.storage.packing import PREDICTIONS, unpack_labels
 from nlitune.storage.studies import ANSWERS, Study, read_studies, select
 
-_WHOLE = ("max_epochs", "best_epoch", "epochs")
 _FRACTIONS = (
-    *("train_accuracy", "dev_loss", "dev_accuracy", "dev_f1", "dev_mcc"),
-    *("test_accuracy", "test_f1"),
-    *("seconds", "mean_vector_length"),
+    "train_accuracy",
+    *BY_COLUMN,
+    "test_accuracy",
+    "test_f1",
+    "seconds",
+    "mean_vector_length",
 )
-
-Shown = list[tuple[Study, Trial]]
 
 
 def load_trials(
@@ -97,89 +98,75 @@ def results_of(
     all_attempts: bool = False,
 ) -> Results:
     """The results of some studies, on one snapshot of the database."""
-    cells = read_cells(connection, studies, keys=None)
-    shown = [
-        (study, trial)
-        for study in studies
-        for trial in sorted(_attempts(cells[study.id], all_attempts), key=lambda t: t.number)
-    ]
+    by_study = read_rows(connection, studies, all_attempts=all_attempts)
+    rows = [row for study in studies for row in _started(by_study[study.id], all_attempts)]
     return Results(
-        _trials(connection, studies, shown),
-        _curves(connection, studies, shown) if curves else None,
-        _predictions(connection, studies, shown) if predictions else None,
+        _trials(studies, rows),
+        _curves(connection, studies, rows) if curves else None,
+        _predictions(connection, studies, rows) if predictions else None,
     )
 
 
-def _attempts(cells: Iterable[Cell], all_attempts: bool) -> list[Trial]:
-    if all_attempts:
-        return [trial for cell in cells if not cell.is_enqueued for trial in cell.attempts]
-    last = [(cell, cell.attempts[-1]) for cell in cells if cell.attempts]
-    return [t for cell, t in last if cell.is_done or cell.has_failed or t.state == "RUNNING"]
+def _started(rows: Iterable[TrialRow], waiting_too: bool) -> list[TrialRow]:
+    started = (row for row in rows if row.cell.attempts)
+    shown = (row for row in started if waiting_too or row.cell.has_ended or row.cell.holder)
+    return sorted(shown, key=lambda row: row.trial or 0)
 
 
-def _trials(connection: Connection, studies: Sequence[Study], shown: Shown) -> pd.DataFrame:
-    points = optuna_tables.read_parameters(connection, [study.id for study in studies])
+def _trials(studies: Sequence[Study], rows: Sequence[TrialRow]) -> pd.DataFrame:
     about = {study.id: _about(study) for study in studies}
-    rows = [
+    records = [
         {"stop_reason": "", "error": "", "epochs": 0, "reused_from": "", "precision": "float32"}
-        | _attributes(study, trial)
-        | about[study.id]
-        | {"trial": trial.number, "state": trial.state}
-        | {"trial_key": study.trial_key(points[trial.id])}
-        | points[trial.id]
-        for study, trial in shown
+        | row.attempt.attributes
+        | about[row.study.id]
+        | {"trial": row.trial, "state": row.attempt.state}
+        | {column_of(name): value for name, value in row.parameters.items()}
+        for row in rows
+        if row.attempt
     ]
-    searched = {name for study in studies for name in study.settings.space.axes}
+    searched = {column_of(name) for study in studies for name in study.settings.space.axes}
     parameters = sorted({*THESIS_AXES, *searched}, key=by_thesis_order)
     added = [name for name in ADDED_COLUMNS if name not in searched]
     columns = [*SETTING_COLUMNS, *parameters, *SCORE_COLUMNS, *DETAIL_COLUMNS, *added]
-    table = pd.DataFrame(rows, columns=columns)
+    table = pd.DataFrame(records, columns=columns)
     for name in parameters:
         # A whole number stays whole where other studies leave its column empty.
-        if table[name].hasnans and all(type(row.get(name, 0)) is int for row in rows):
+        if table[name].hasnans and all(type(record.get(name, 0)) is int for record in records):
             table[name] = table[name].astype("Int64")
-    types = dict.fromkeys(_WHOLE, "Int64") | dict.fromkeys(_FRACTIONS, "float64")
-    if any(study.settings.protocol.evaluations > 1 for study in studies):
-        types |= dict.fromkeys(("best_epoch", "epochs"), "Float64")
+    types = dict.fromkeys(_FRACTIONS, "float64") | {"converged": "boolean", "max_epochs": "Int64"}
     types |= {name: "Int64" for name in ("weights", "leaked_dev_pairs") if name in added}
-    return table.astype(types | {"converged": "boolean"})
-
-
-def _attributes(study: Study, trial: Trial) -> dict[str, Any]:
-    """The trial's, with its counts of evaluations as epochs."""
-    found = {key: value for key, value in trial.attributes.items() if value is not None}
-    if (evaluations := study.settings.protocol.evaluations) > 1:
-        found |= {key: found[key] / evaluations for key in found.keys() & {"best_epoch", "epochs"}}
-    return found
+    epochs = table[["best_epoch", "epochs"]].astype(float)
+    types |= dict.fromkeys(epochs, "Float64" if (epochs % 1 > 0).any(axis=None) else "Int64")
+    return table.astype(types)
 
 
 def _about(study: Study) -> dict[str, Any]:
-    settings, record = study.settings, study.record
+    settings, base, record = study.settings, study.settings.base, study.record
     return {
         "study": study.name,
-        "dataset": settings.dataset,
-        "model": settings.model.name,
+        "dataset": base.dataset,
+        "model": base.model,
         "embedding": settings.embedding,
         "sampler": settings.sampler,
         "space": settings.space.name,
-        "protocol": settings.protocol.name,
+        "protocol": settings.protocol,
         "pruner": settings.pruner,
-        "metric": "loss",
-        "max_epochs": settings.protocol.max_epochs,
-        "seed": settings.seed,
-        "tag": settings.tag,
-        "data_fingerprint": record.data_fingerprint,
-        "parameters": " ".join(settings.space.axes),
+        "metric": settings.metric,
+        "max_epochs": base.max_epochs,
+        "seed": base.seed,
+        "tag": base.tag,
+        "data_fingerprint": settings.data_fingerprint,
+        "parameters": " ".join(map(column_of, settings.space.axes)),
         "settings_fingerprint": settings.fingerprint,
         "planned": study.planned,
-        "language": settings.language,
+        "language": record.language,
         "mean_vector_length": record.mean_vector_length or None,
         "test_pairs": record.pairs["test"],
         "dev_pairs": record.pairs["dev"],
         "leaked_dev_pairs": record.leaks and record.leaks["dev"],
-        "evaluations": settings.protocol.evaluations,
+        "evaluations": base.evaluations,
         "confirms": settings.confirms,
-        "premises": settings.premises,
+        "premises": base.premises,
         "cautions": " ".join(record.cautions),
     } | {
         f"{baseline}_{split}_accuracy": accuracy
@@ -188,38 +175,44 @@ def _about(study: Study) -> dict[str, Any]:
     }
 
 
-def _curves(connection: Connection, studies: Sequence[Study], shown: Shown) -> pd.DataFrame:
+def _curves(
+    connection: Connection, studies: Sequence[Study], rows: Sequence[TrialRow]
+) -> pd.DataFrame:
     stored = read_curves(connection, [study.id for study in studies])
-    curves = [stored.get(trial.id, np.empty((0, 3))) for _, trial in shown]
+    curves = {
+        row: stored[row.attempt.id] for row in rows if row.attempt and row.attempt.id in stored
+    }
     if not curves:
         return pd.DataFrame(columns=CURVE_COLUMNS)
-    lengths = [len(curve) for curve in curves]
-    epochs = np.concatenate([np.arange(1, length + 1) for length in lengths])
-    evaluations = np.repeat([study.settings.protocol.evaluations for study, _ in shown], lengths)
-    columns = (
-        np.repeat(np.array([study.name for study, _ in shown], object), lengths),
-        np.repeat([trial.number for _, trial in shown], lengths),
-        epochs / evaluations if (evaluations > 1).any() else epochs,
-        *np.concatenate(curves).T,
-    )
-    table = pd.DataFrame(dict(zip(CURVE_COLUMNS, columns, strict=False)))
-    return table.reindex(columns=CURVE_COLUMNS)
+    lengths = list(map(len, curves.values()))
+    columns = {
+        "study": np.repeat(np.array([row.study.name for row in curves], object), lengths),
+        "trial": np.repeat([row.trial or 0 for row in curves], lengths),
+    }
+    for name in CURVE_COLUMNS[len(columns) :]:
+        parts = [c.columns.get(name) or np.full(len(c), np.nan) for c in curves.values()]
+        columns[name] = np.concatenate(parts)
+    if not (columns["epoch"] % 1).any():
+        columns["epoch"] = columns["epoch"].astype(int)
+    return pd.DataFrame(columns)
 
 
-def _predictions(connection: Connection, studies: Sequence[Study], shown: Shown) -> pd.DataFrame:
+def _predictions(
+    connection: Connection, studies: Sequence[Study], rows: Sequence[TrialRow]
+) -> pd.DataFrame:
     answers = {id_: found for id_, _, found in optuna_tables.read_studies(connection, [ANSWERS])}
     stored = optuna_tables.read_hidden(connection, [study.id for study in studies], PREDICTIONS)
     packed = {trial_id: by_split for trial_id, _, by_split in stored}
     systems = {study.id: dict(answers[study.id].get(ANSWERS, {})) for study in studies}
-    for study, trial in shown:
-        if trial.id in packed:
-            systems[study.id][str(trial.number)] = packed[trial.id]
-    rows = []
+    for row in rows:
+        if row.attempt and row.attempt.id in packed:
+            systems[row.study.id][str(row.trial)] = packed[row.attempt.id]
+    flags = []
     for study in studies:
         if "gold" in systems[study.id]:  # it is not while the dashboard is copying the study
             gold = unpack_labels(systems[study.id].pop("gold")["test"])
-            rows += [
+            flags += [
                 (study.name, system, pack_flags(unpack_labels(by_split["test"]) == gold))
                 for system, by_split in systems[study.id].items()
             ]
-    return pd.DataFrame(rows, columns=PREDICTION_COLUMNS)
+    return pd.DataFrame(flags, columns=PREDICTION_COLUMNS)

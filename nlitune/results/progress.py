@@ -13,6 +13,7 @@ from rich.text import Text
 
 from nlitune import phrases
 from nlitune.errors import NlituneError
+from nlitune.metrics import describe
 from nlitune.results.status import Status, StudyStatus
 from nlitune.results.watching import Watcher, read_status
 from nlitune.storage.database import Database
@@ -99,10 +100,8 @@ def figures(study: StudyStatus) -> tuple[str, str, str, str]:
     best = study.best
     return (
         study.tally,
-        f"epoch {study.epoch}",
-        f"best dev {phrases.loss(best.dev_loss)}, {phrases.percent(best.dev_accuracy)}"
-        if best
-        else "",
+        f"epoch {phrases.epoch(study.epoch)}",
+        f"best {describe(study.metric, best.get)}" if best else "",
         "" if study.seconds_left is None else f"{phrases.duration(study.seconds_left)} left",
     )
 

@@ -9,10 +9,12 @@ from statistics import fmean
 from typing import Literal
 
 from nlitune import phrases
+from nlitune.metrics import Metric
+from nlitune.results.ranking import best
+from nlitune.results.rows import TrialRow
 from nlitune.specs.axes import by_thesis_order
-from nlitune.specs.protocols import Protocol
-from nlitune.specs.spec import Parameters
-from nlitune.storage.cells import CellState
+from nlitune.specs.protocols import TrainingKeys
+from nlitune.storage.cells import CellState, is_complete
 from nlitune.storage.leases import Worker
 from nlitune.storage.studies import Study
 
@@ -20,44 +22,25 @@ StudyState = Literal["running", "stalled", "failed", "stopped", "done", "queued"
 """In the order in which the live page lists them."""
 
 
-@dataclass(frozen=True)
-class CellStatus:
-    """A cell's last attempt. Its scores are those of its best epoch so far."""
-
-    index: int
-    state: CellState
-    trial: int | None
-    parameters: Parameters
-    worker: str | None
-    epochs: float  # whole, unless the protocol evaluates within an epoch
-    best_epoch: float
-    dev_loss: float | None
-    dev_accuracy: float | None
-    test_accuracy: float | None
-    stop_reason: str | None
-    converged: bool | None
-    seconds: float
-    pace: float  # of this attempt's own epochs, which a checkpoint's may not have had
-    error: str | None
-    is_abandoned: bool  # its worker went away without releasing it
-    continued: int  # its interrupted trials that another took over, as in studies of format 1
-
-    def epochs_left(self, protocol: Protocol) -> float:
-        """The fewest that it has yet to train under a protocol."""
-        protocol = protocol.overridden_by(self.parameters)
-        waits_until = self.best_epoch + protocol.patience if protocol.stop == "patience" else 0
-        last = max(protocol.least_epochs, waits_until, self.epochs + 1 / protocol.evaluations)
-        return max(0, min(last, protocol.max_epochs or last) - self.epochs)
+def epochs_left(row: TrialRow, keys: TrainingKeys) -> float:
+    """The fewest that a cell has yet to train under some keys."""
+    waits_until = row.best_epoch + keys.patience if keys.stop == "patience" else 0
+    last = max(keys.least_epochs, waits_until, row.epochs + 1 / keys.evaluations)
+    return max(0, min(last, keys.max_epochs or last) - row.epochs)
 
 
 @dataclass(frozen=True)
 class StudyStatus:
     study: Study
-    cells: list[CellStatus]
-    is_complete: bool  # it has a winner, and nothing left to do
+    cells: list[TrialRow]
     crew: Sequence[Worker] = ()  # those that were asked to run it, the last heard from first
     options: Sequence[str] = ()  # by which a command finds this database and configuration
     guess: float | None = None  # of `work_left`, from a like study, until this one is timed
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether it has a winner, and nothing left to do."""
+        return is_complete(self.study, [row.cell for row in self.cells])
 
     @cached_property
     def state(self) -> StudyState:
@@ -69,12 +52,17 @@ class StudyStatus:
             return "queued"
         if last := self._last_worker:
             return "stalled" if last.state == "died" else "stopped"
-        return "stalled" if any(cell.is_abandoned for cell in self.cells) else "stopped"
+        return "stalled" if self._deserters else "stopped"
+
+    @property
+    def _deserters(self) -> set[str]:
+        """The workers that went away without releasing a cell."""
+        return {row.cell.holder for row in self.cells if row.cell.holder and row.state == "waiting"}
 
     @property
     def _last_worker(self) -> Worker | None:
         """One that died while it held a cell, or else the one that was last heard from."""
-        holders = {cell.worker for cell in self.cells if cell.is_abandoned}
+        holders = self._deserters
         dead = [each for each in self.crew if each.state == "died" and each.lease.id in holders]
         return next(iter([*dead, *self.crew]), None)
 
@@ -108,7 +96,7 @@ class StudyStatus:
                 return f"{_named(last)} was stopped, or had ended."
             case "stopped":
                 return "No worker is on it."
-            case "failed" if errors := [c.error for c in self.cells if c.state == "failed"]:
+            case "failed" if errors := [c.get("error") for c in self.cells if c.state == "failed"]:
                 return f"{phrases.count(len(errors), 'cell')} failed: {errors[0]}".rstrip(".") + "."
             case "failed":
                 return "No cell has a score: each diverged at once. Try lower learning rates."
@@ -130,25 +118,24 @@ class StudyStatus:
         return sum(cell.stop_reason == "pruned" for cell in self.cells)
 
     @property
-    def continued(self) -> int:
-        return sum(cell.continued for cell in self.cells)
-
-    @property
     def tally(self) -> str:
         """`12 of 20 done (5 pruned), 4 running, 1 failed`."""
         pruned = f" ({self.pruned} pruned)" if self.pruned else ""
         rest = [f"{n} {state}" for state in ("running", "failed") if (n := self.counts[state])]
         return ", ".join([f"{self.counts['done']} of {len(self.cells)} done{pruned}", *rest])
 
+    @property
+    def metric(self) -> Metric:
+        return self.study.settings.objective
+
     @cached_property
-    def best(self) -> CellStatus | None:
-        """The cell with the lowest dev loss so far, finished or not."""
-        scored = [c for c in self.cells if c.dev_loss is not None and c.state != "failed"]
-        return min(scored, key=lambda cell: cell.dev_loss or 0.0, default=None)
+    def best(self) -> TrialRow | None:
+        """The best cell so far, finished or not."""
+        return best(self.cells)
 
     @cached_property
     def workers(self) -> set[str | None]:
-        return {cell.worker for cell in self.cells if cell.state == "running"}
+        return {cell.get("worker") for cell in self.cells if cell.state == "running"}
 
     @cached_property
     def varied(self) -> list[str]:
@@ -165,7 +152,11 @@ class StudyStatus:
     @cached_property
     def pace(self) -> dict[int, float]:
         """The seconds that an epoch takes, for each cell that has had one."""
-        return {c.index: c.pace or c.seconds / c.epochs for c in self.cells if c.epochs}
+        return {
+            row.cell.index: row.get("pace") or row.get("seconds", 0) / row.epochs
+            for row in self.cells
+            if row.epochs
+        }
 
     @cached_property
     def pace_per_pair(self) -> float:
@@ -173,7 +164,7 @@ class StudyStatus:
 
     @cached_property
     def work_left(self) -> float | None:
-        """The seconds that one worker needs if no dev loss improves again and nothing is pruned.
+        """The seconds that one worker needs if no score improves again and nothing is pruned.
 
         It is `guess` until an epoch has been timed.
         """
@@ -188,18 +179,22 @@ class StudyStatus:
         """The fewest epochs that each unfinished cell has yet to train."""
         spec = self.study.settings
         # A cell that has not started has no parameters yet, and they may set its length.
-        protocols = map(spec.protocol.overridden_by, spec.space.probes())
-        shortest = min(protocols, key=lambda each: each.least_epochs, default=spec.protocol)
-        left = [cell for cell in self.cells if cell.state in ("running", "waiting")]
-        return {cell.index: cell.epochs_left(shortest) for cell in left}
+        lengths = map(spec.training_keys, spec.space.probes() or [{}])
+        shortest = min(lengths, key=lambda keys: keys.least_epochs)
+        return {
+            row.cell.index: epochs_left(
+                row, spec.training_keys(row.parameters) if row.parameters else shortest
+            )
+            for row in self.cells
+            if row.state in ("running", "waiting")
+        }
 
     @property
     def fraction_done(self) -> float:
         """The mean over its cells, where an unfinished one counts by its share of its epochs."""
         left = self.epochs_left
-        done = sum(
-            c.epochs / (c.epochs + left[c.index]) if left.get(c.index) else 1 for c in self.cells
-        )
+        epochs = {row.cell.index: row.epochs for row in self.cells}
+        done = sum(n / (n + left[cell]) if left.get(cell) else 1 for cell, n in epochs.items())
         return done / max(1, len(self.cells))
 
     @property

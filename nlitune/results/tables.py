@@ -66,7 +66,7 @@ ADDED_COLUMNS = (
     "premises",  # false where it was trained without them
     "evaluations",  # in each epoch
     "dev_pairs",
-    "leaked_dev_pairs",  # those that are also training pairs; missing in study format 1
+    "leaked_dev_pairs",  # those that are also training pairs, if they were counted
     "cautions",
 )
 # Every curve has the dev loss and accuracy, and another metric only if that chooses its epoch.
@@ -82,6 +82,12 @@ class Results:
     trials: pd.DataFrame
     curves: pd.DataFrame | None = None
     predictions: pd.DataFrame | None = None
+
+
+def column_of(parameter: str) -> str:
+    """A parameter's column, which has Optuna's prefix where a column of ours has its name."""
+    is_taken = parameter in (*SETTING_COLUMNS, *SCORE_COLUMNS, *DETAIL_COLUMNS)
+    return f"params_{parameter}" if is_taken else parameter
 
 
 def pack_flags(flags: NDArray[np.bool_]) -> str:

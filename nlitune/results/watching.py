@@ -8,19 +8,20 @@ from statistics import fmean
 
 from sqlalchemy import Connection
 
-from nlitune.results.status import CellStatus, Status, StudyStatus
-from nlitune.specs.spec import Parameters
-from nlitune.storage.cells import CLAIM_ATTRIBUTES, Cell, is_complete, read_cells
+from nlitune.metrics import BY_COLUMN
+from nlitune.results.rows import TrialRow, read_rows
+from nlitune.results.status import Status, StudyStatus, epochs_left
+from nlitune.storage.cells import CLAIM_ATTRIBUTES
 from nlitune.storage.database import Database
 from nlitune.storage.leases import Worker, read_workers
-from nlitune.storage.optuna_tables import read_parameters
 from nlitune.storage.polling import read_marks
 from nlitune.storage.studies import Study, read_by_uuid, read_studies
 from nlitune.storage.url import label, storage_url
 
 _ATTRIBUTES = (
     *CLAIM_ATTRIBUTES,
-    *("best_epoch", "dev_loss", "dev_accuracy", "test_accuracy", "converged", "seconds", "pace"),
+    *BY_COLUMN,
+    *("epochs", "best_epoch", "test_accuracy", "converged", "seconds", "pace"),
 )
 _UNFINISHED = (None, "interrupted", "max_epochs")
 """The stop reasons of a cell that a higher cap trains further."""
@@ -32,7 +33,7 @@ class Watcher:
     def __init__(self, config: str | os.PathLike[str] | None = None) -> None:
         """`config` is the file that the user named, for the commands that go on."""
         self._options = ["--config", os.fspath(config)] if config else []
-        self._known: dict[int, tuple[object, list[CellStatus], bool]] = {}
+        self._known: dict[int, tuple[object, list[TrialRow]]] = {}
 
     def read(self, connection: Connection, uuids: Collection[str] | None = None) -> Status:
         """The status of the studies with these UUIDs, or of all."""
@@ -66,7 +67,7 @@ class Watcher:
             for uuid in worker.lease.studies:
                 crews[uuid].append(worker)
         options = self._options
-        if (database := label(connection.engine.url)) != label(storage_url(None)):
+        if (database := connection.get_execution_options()["label"]) != label(storage_url(None)):
             options = [*options, "--storage", database]
 
         trials = read_marks(connection, [study.id for study in studies])
@@ -76,13 +77,10 @@ class Watcher:
         }
         known = dict(self._known)  # other threads share it
         changed = [s for s in studies if s.id not in known or known[s.id][0] != marks[s.id]]
-        cells = read_cells(connection, changed, _ATTRIBUTES)
-        points = read_parameters(connection, list(cells))
-        for study in changed:
-            described = [_describe(study, cell, live, points) for cell in cells[study.id]]
-            known[study.id] = marks[study.id], described, is_complete(study, cells[study.id])
+        for study_id, rows in read_rows(connection, changed, live, keys=_ATTRIBUTES).items():
+            known[study_id] = marks[study_id], rows
         self._known = known
-        return [StudyStatus(s, *known[s.id][1:], crews[s.uuid], options) for s in studies]
+        return [StudyStatus(s, known[s.id][1], crews[s.uuid], options) for s in studies]
 
 
 def read_status(database: Database, uuids: Collection[str] | None = None) -> Status:
@@ -105,7 +103,10 @@ def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:
 
     def likeness(other: StudyStatus) -> tuple[bool, bool]:
         theirs = other.study.settings
-        return theirs.protocol == settings.protocol, theirs.model.name == settings.model.name
+        return (
+            theirs.base.training_keys == settings.base.training_keys,
+            theirs.base.model == settings.base.model,
+        )
 
     if not (alike := [each for each in timed if each.study.settings.space == settings.space]):
         return None
@@ -113,38 +114,9 @@ def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:
     pace = fmean(each.pace_per_pair for each in alike if likeness(each) == nearest)
     epochs = dict(status.epochs_left)
     for earlier in (each for each in timed if study.continues(each.study)):
-        for cell in (cell for cell in earlier.cells if cell.index in epochs):
-            left = cell.epochs_left(settings.protocol) * (cell.stop_reason in _UNFINISHED)
-            epochs[cell.index] = min(epochs[cell.index], left)
+        for row in (row for row in earlier.cells if row.cell.index in epochs):
+            left = epochs_left(row, settings.training_keys(row.parameters))
+            epochs[row.cell.index] = min(
+                epochs[row.cell.index], left * (row.stop_reason in _UNFINISHED)
+            )
     return pace * study.record.pairs["train"] * sum(epochs.values())
-
-
-def _describe(
-    study: Study, cell: Cell, live: Collection[str], points: dict[int, Parameters]
-) -> CellStatus:
-    last = cell.attempts[-1] if cell.attempts else cell.enqueued
-    state, per_epoch = cell.state(live), study.settings.protocol.evaluations
-
-    def in_epochs(key: str) -> float:
-        evaluations = cell.latest(key, 0)
-        return evaluations if per_epoch == 1 else round(evaluations / per_epoch, 2)
-
-    return CellStatus(
-        index=cell.index,
-        state=state,
-        trial=last.number if last else None,
-        parameters=points[last.id] if last else {},
-        worker=cell.latest("worker"),
-        epochs=in_epochs("epochs"),
-        best_epoch=in_epochs("best_epoch"),
-        dev_loss=cell.latest("dev_loss"),
-        dev_accuracy=cell.latest("dev_accuracy"),
-        test_accuracy=cell.latest("test_accuracy"),
-        stop_reason=cell.latest("stop_reason"),
-        converged=cell.latest("converged"),
-        seconds=cell.latest("seconds", 0.0),
-        pace=(cell.latest("pace") or 0) * per_epoch,
-        error=cell.latest("error"),
-        is_abandoned=state == "waiting" and cell.holder is not None,
-        continued=sum(t.attributes.get("stop_reason") == "interrupted" for t in cell.attempts[:-1]),
-    )

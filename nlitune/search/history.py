@@ -1,6 +1,6 @@
 """What a sampler or a pruner is told about a study's cells."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -19,39 +19,44 @@ class Observation:
     cell: int
     parameters: Parameters
     state: str = "RUNNING"  # Optuna's; FAIL only once the cell will not be tried again
-    dev_loss: float | None = None
-    epochs: int = 0
+    value: float | None = None  # its objective, once it has a result
+    steps: int = 0
     enqueued: Parameters | None = None  # the values that the user or a warm start fixed
     sampled_from: int = 0  # how many results its proposal had seen
     ended_after: int = 0  # how many results came before its own
-    new_losses: Sequence[float] = ()  # its last dev losses, as far as they were not known
+    new_values: Sequence[float] = ()  # the objective at its last steps, as far as it was not known
+
+    @property
+    def new_steps(self) -> Iterator[tuple[int, float]]:
+        return enumerate(self.new_values, self.steps - len(self.new_values) + 1)
 
 
 def read_history(
-    connection: Connection, uuid: str, known_epochs: Mapping[int, int] | None
+    connection: Connection, uuid: str, known_steps: Mapping[int, int] | None
 ) -> list[Observation]:
-    """Each started cell, with its dev losses past `known_epochs` unless that is None."""
+    """Each started cell, with its objective past `known_steps` unless that is None."""
     study = read_one(connection, uuid)
-    keys = (*CLAIM_ATTRIBUTES, "dev_loss", "sampled_from", "ended_after")
+    column = study.settings.objective.column
+    keys = (*CLAIM_ATTRIBUTES, column, "sampled_from", "ended_after")
     points = read_parameters(connection, [study.id])
     history = []
     for cell in read_cells(connection, [study], keys)[study.id]:
         if not cell.attempts:
             continue
-        trial, epochs = cell.attempts[-1], cell.latest("epochs", 0)
-        known = epochs if known_epochs is None else known_epochs.get(cell.index, 0)
-        losses = read_curve(connection, trial.id, known, epochs)[:, 1] if known < epochs else ()
+        trial, steps = cell.attempts[-1], cell.latest("steps", 0)
+        known = steps if known_steps is None else known_steps.get(cell.index, 0)
+        values = read_curve(connection, trial.id, known, steps)[column] if known < steps else ()
         history.append(
             Observation(
                 cell=cell.index,
                 parameters=points[trial.id],
                 state=trial.state if cell.has_ended else "RUNNING",
-                dev_loss=cell.latest("dev_loss") if cell.has_score else None,
-                epochs=epochs,
+                value=cell.latest(column) if cell.has_score else None,
+                steps=steps,
                 enqueued=cell.latest("enqueued"),
                 sampled_from=cell.latest("sampled_from", 0),
                 ended_after=cell.latest("ended_after", 0),
-                new_losses=list(map(float, losses)),
+                new_values=list(values),
             )
         )
     return history

@@ -41,7 +41,7 @@ def draw(
     fixed: Parameters | None = None,
 ) -> Proposal:
     """A cell's point under TPE or random search. It depends on nothing but these arguments."""
-    seed = int(np.random.SeedSequence([spec.seed, cell]).generate_state(1)[0])
+    seed = int(np.random.SeedSequence([spec.base.seed, cell]).generate_state(1)[0])
     history = [seen for seen in history if seen.state != "FAIL"]
     learns = spec.sampler == "tpe" and cell >= STARTUP_TRIALS
     results = sum(seen.state != "RUNNING" for seen in history) if learns else 0
@@ -49,7 +49,7 @@ def draw(
         if results:
             # The constant liar steers away from the points that are still running.
             tpe = optuna.samplers.TPESampler(n_startup_trials=1, constant_liar=True, seed=seed)
-            study = optuna.create_study(sampler=tpe)
+            study = optuna.create_study(sampler=tpe, direction=spec.objective.direction)
             study.add_trials([_frozen(seen, distributions) for seen in history])
         else:
             study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
@@ -70,10 +70,10 @@ def quiet_optuna() -> Iterator[None]:
 def _frozen(seen: Observation, distributions: Distributions) -> FrozenTrial:
     return optuna.trial.create_trial(
         state=TrialState[seen.state],
-        value=seen.dev_loss,
+        value=seen.value,
         params=seen.parameters,
         distributions=dict(holding(distributions, seen.parameters)),
-        intermediate_values={} if seen.dev_loss is None else {seen.epochs: seen.dev_loss},
+        intermediate_values={} if seen.value is None else {seen.steps: seen.value},
     )
 
 

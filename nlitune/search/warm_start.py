@@ -23,7 +23,7 @@ Axis = tuple[Value, ...] | Range
 def first_points(trials: pd.DataFrame, space: Space, *, grid: bool) -> list[Parameters]:
     """The points to try first, best first: every cell of a grid, or a few for a sampler.
 
-    Each study among `trials` ranks its own trials by dev loss, so that no study's scale matters.
+    Each study among `trials` ranks its own by their `dev_score`, so that no study's scale matters.
     It gives a point of `space` the rank of its nearest trial. A point's ranks are averaged within
     each dataset, and then over the datasets.
     """
@@ -51,15 +51,15 @@ def _sources(trials: pd.DataFrame, searched: dict[str, Axis]) -> list[pd.DataFra
     """Each study's scored trials, with those of their parameters that the new space searches."""
     if "confirms" in trials:
         trials = trials[trials["confirms"].fillna("") == ""]
-    finished = trials["state"].isin(["COMPLETE", "PRUNED"]) & trials["dev_loss"].notna()
+    finished = trials["state"].isin(["COMPLETE", "PRUNED"]) & trials["dev_score"].notna()
     if not finished.any():
         raise NlituneError("--warm-start names no search that has a finished trial.")
-    scored = trials.assign(dev_loss=trials["dev_loss"].where(finished, np.inf))
+    scored = trials.assign(dev_score=trials["dev_score"].where(finished, np.inf))
     sources = []
     for _, rows in scored[finished | (trials["stop_reason"] == "diverged")].groupby("study"):
         shared = [name for name in searched if name in rows["parameters"].iloc[0].split()]
         if shared or not searched:
-            sources.append(rows[["dataset", "dev_loss", *shared]])
+            sources.append(rows[["dataset", "dev_score", *shared]])
     if not sources:
         raise NlituneError(
             "No study of --warm-start has any of the parameters that are to be searched: "
@@ -76,8 +76,8 @@ def _votes(source: pd.DataFrame, candidates: pd.DataFrame, axes: dict[str, Axis]
     )
     # Trials that differ only in other parameters share a place, and the best speaks for it.
     places, place_of = np.unique(tried, axis=0, return_inverse=True)
-    losses = source["dev_loss"].groupby(place_of.ravel()).min()
-    ranks = ((losses.rank() - 0.5) / len(losses)).to_numpy()
+    scores = source["dev_score"].groupby(place_of.ravel()).min()
+    ranks = ((scores.rank() - 0.5) / len(scores)).to_numpy()
     distance, nearest = KDTree(places).query(wanted)
     votes = {"point": candidates.index, "rank": ranks[nearest], "distance": distance}
     return pd.DataFrame(votes).assign(dataset=source["dataset"].iloc[0])

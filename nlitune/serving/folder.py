@@ -44,6 +44,14 @@ class Destination:
     origin: tuple[str, str, str]  # command, study, dataset
     overwrite: bool
 
+    @classmethod
+    def checked(
+        cls, out: str | os.PathLike[str], origin: tuple[str, str, str], overwrite: bool
+    ) -> "Destination":
+        destination = cls(Path(out).expanduser().resolve(), origin, overwrite)
+        destination.check()
+        return destination
+
     def check(self) -> None:
         """Refuse a place that cannot be written, or that holds anything but an earlier version."""
         nearest = _nearest_existing(self.folder)
@@ -106,7 +114,7 @@ def read_folder(folder: Path) -> Contents:
 
     needed = {"vectors": {WORDS, VECTORS, WEIGHTS}, "tokens": {"config.json"}, "text": {WEIGHTS}}
     try:
-        for name in sorted(needed[manifest.model.reads].union(manifest.sha256)):
+        for name in sorted(needed[manifest.config.reads].union(manifest.sha256)):
             path = folder / Path(name).name
             if not path.is_file():
                 raise NlituneError(f"{path} is missing. Copy the whole model folder again.")
@@ -145,7 +153,7 @@ def _write_files(folder: Path, contents: Contents) -> list[str]:
         vectors = {"corpus": vocabulary.corpus_vectors, "pretrained": vocabulary.pretrained_vectors}
         (folder / WORDS).write_text(json.dumps(words, ensure_ascii=False), encoding="utf-8")
         safetensors.numpy.save_file(vectors, folder / VECTORS)
-    if contents.manifest.model.reads != "tokens":
+    if contents.manifest.config.reads != "tokens":
         weights = {name: each.cpu().clone().contiguous() for name, each in contents.weights.items()}
         safetensors.torch.save_file(weights, folder / WEIGHTS)
     if contents.code is not None:
@@ -153,7 +161,7 @@ def _write_files(folder: Path, contents: Contents) -> list[str]:
 
     sha256 = {path.name: file_sha256(path) for path in sorted(folder.iterdir())}
     manifest = contents.manifest.model_copy(update={"sha256": sha256})
-    text = manifest.model_dump_json(indent=2, by_alias=True)
+    text = manifest.model_dump_json(indent=2)
     (folder / MANIFEST).write_text(f"{text}\n", encoding="utf-8")
     for path in folder.iterdir():
         shutil.copymode(folder / MANIFEST, path)  # safetensors makes its files private

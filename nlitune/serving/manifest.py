@@ -7,12 +7,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from nlitune.errors import NlituneError
+from nlitune.migrations import FORMAT, upgrade_model
+from nlitune.migrations.stored import StoredModel
 from nlitune.specs.datasets import Columns, TextSettings
-from nlitune.specs.models import ModelSpec
-from nlitune.specs.spec import Parameters
+from nlitune.specs.spec import Parameters, Table
+from nlitune.specs.trial import TrialConfig
 
-FORMAT = 2
-"""Format 2 adds the families other than word vectors, and models that read no premises."""
 KIND = "nlitune model"
 MANIFEST = "model.json"
 
@@ -27,6 +27,7 @@ class Provenance(BaseModel):
     study: str
     study_uuid: str
     trial: int  # whose parameters these are
+    metric: str = "loss"  # by which that trial won
     dataset: str  # the one that these weights were trained on
     language: str
     embedding: str
@@ -45,17 +46,33 @@ class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     kind: str = KIND
-    format: int
-    model: ModelSpec
+    format: int = FORMAT
+    config: TrialConfig
     parameters: Parameters
     label_names: tuple[str, ...]  # in the order of the model's outputs
-    text: TextSettings
     # How the training data was read, so that more files like it are read the same way.
-    columns: Columns
-    label_map: dict[str, str]
-    premises: bool = True  # False: it was trained on hypotheses alone, and reads no premise
+    dataset_settings: Table
     provenance: Provenance
     sha256: dict[str, str] = {}  # of each of the other files
+
+    @property
+    def text(self) -> TextSettings:
+        return TextSettings(
+            **{key: self.dataset_settings[key] for key in TextSettings.model_fields}
+        )
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(**self.dataset_settings["columns"])
+
+    @property
+    def label_map(self) -> dict[str, str]:
+        return self.dataset_settings["labels"]
+
+    @property
+    def premises(self) -> bool:
+        """False if it was trained on hypotheses alone, and so reads no premise."""
+        return self.dataset_settings["premises"]
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -72,14 +89,12 @@ def read_manifest(folder: Path) -> Manifest:
         raise NlituneError(f"Cannot read {path}: {error}.") from None
     if not isinstance(stored, dict) or stored.get("kind") != KIND:
         raise NlituneError(f"{path} was not written by nlitune.")
-    if isinstance(stored.get("format"), int) and stored["format"] > FORMAT:
-        raise NlituneError(
-            f"{folder} is a model of format {stored['format']}, and this nlitune reads up to "
-            f"{FORMAT}. Upgrade nlitune."
-        )
     try:
+        upgrade_model(StoredModel(folder, stored))
         return Manifest.model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise NlituneError(f"{path} is damaged at {where}: {first['msg']}.") from None
+    except (OSError, LookupError, TypeError, ValueError) as error:
+        raise NlituneError(f"The model in {folder} is damaged: {error!r}.") from None

@@ -14,8 +14,8 @@ from nlitune.errors import NlituneError
 from nlitune.serving.folder import Contents, read_folder
 from nlitune.serving.pair_files import gold_labels, read_new_pairs
 from nlitune.serving.predictors import WordPredictor, load_predictor
-from nlitune.serving.trust import spec_of_folder
-from nlitune.specs.models import ModelSpec
+from nlitune.serving.trust import importable_config
+from nlitune.specs.trial import TrialConfig
 from nlitune.training.engines import choose_device
 
 
@@ -27,7 +27,7 @@ class TrainedModel:
     """
 
     def __init__(
-        self, folder: Path, contents: Contents, spec: ModelSpec, device: torch.device
+        self, folder: Path, contents: Contents, config: TrialConfig, device: torch.device
     ) -> None:
         manifest = contents.manifest
         self.folder = folder
@@ -35,7 +35,7 @@ class TrainedModel:
         self.parameters = dict(manifest.parameters)
         self.provenance: dict[str, Any] = manifest.provenance.model_dump()
         self.manifest = manifest
-        self._predictor = load_predictor(folder, contents, spec, device)
+        self._predictor = load_predictor(folder, contents, config, device)
 
     def __repr__(self) -> str:
         return f"<TrainedModel of {self.provenance['study']} in {self.folder}>"
@@ -87,7 +87,7 @@ class TrainedModel:
         weights = predictor.attention(texts) if isinstance(predictor, WordPredictor) else None
         if weights is None:
             raise NlituneError(
-                f'The model "{self.manifest.model.name}" has no attention to show. ebim, '
+                f'The model "{self.manifest.config.model}" has no attention to show. ebim, '
                 "ebim_weighted, calypso and its ablations have."
             )
         return weights
@@ -128,8 +128,8 @@ def load_model(
     path = Path(folder).expanduser()
     chosen = choose_device(device)
     contents = read_folder(path)
-    spec = spec_of_folder(path, contents, trust_code=trust_code, config=config)
-    return TrainedModel(path, contents, spec, chosen)
+    importable = importable_config(path, contents, trust_code=trust_code, config=config)
+    return TrainedModel(path, contents, importable, chosen)
 
 
 def _sentences(given: str | Iterable[str], name: str) -> list[str]:

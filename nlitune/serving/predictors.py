@@ -22,10 +22,9 @@ from nlitune.models.transformer import Transformer
 from nlitune.serving.folder import Contents
 from nlitune.serving.manifest import Manifest
 from nlitune.serving.vocabulary import Vocabulary
-from nlitune.specs.models import ModelSpec
-from nlitune.specs.protocols import Protocol
+from nlitune.specs.trial import TrialConfig
+from nlitune.training.randomness import seeded_torch
 from nlitune.training.reference import predict_pairs
-from nlitune.training.task import seeded_torch
 
 logger = logging.getLogger(__name__)
 
@@ -123,28 +122,27 @@ class WordPredictor:
 
 
 def load_predictor(
-    folder: Path, contents: Contents, spec: ModelSpec, device: torch.device
+    folder: Path, contents: Contents, config: TrialConfig, device: torch.device
 ) -> TextPredictor | WordPredictor:
     """Build a folder's model, with its weights, on a device."""
     manifest, vocabulary = contents.manifest, contents.vocabulary
-    classes, parameters = len(manifest.label_names), manifest.parameters
-    protocol = Protocol.model_validate(manifest.provenance.protocol)
+    classes = len(manifest.label_names)
     given: dict[str, object] = {"classes": classes}
     if vocabulary:
         given["embedding_size"] = vocabulary.width
-    elif spec.reads == "tokens":
+    elif config.reads == "tokens":
         given = {"encoder": Pretrained(folder, classes)}
-    elif manifest.provenance.encoder:
+    elif config.encoder:
         given["encoder"] = str(folder)
     with seeded_torch(0, torch.device("cpu")):  # leaves the caller's random stream alone
-        module = build_model(spec, parameters, protocol, **given)
+        module = build_model(config, **given)
     if isinstance(module, Transformer):
         return TextPredictor(module.to(device))
     try:
         module.load_state_dict(contents.weights)
     except RuntimeError as error:
         raise NlituneError(
-            f'The weights do not fit the class "{manifest.model.import_path}", which may '
+            f'The weights do not fit the class "{manifest.config.import_path}", which may '
             f"have changed since they were trained. {error}"
         ) from None
     module.to(device).eval()

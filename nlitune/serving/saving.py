@@ -5,22 +5,33 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
 
+from nlitune.data.embedding import first_rows
+from nlitune.data.encoded import EncodedData
 from nlitune.data.vectors.scan import Vectors
+from nlitune.errors import NlituneError
+from nlitune.metrics import BY_COLUMN
+from nlitune.models.source import source_hash
 from nlitune.models.transformer import Transformer
-from nlitune.results.winner import Winner
+from nlitune.results.rows import TrialRow
 from nlitune.serving.folder import Contents, Destination
-from nlitune.serving.manifest import FORMAT, Manifest, Provenance
+from nlitune.serving.manifest import Manifest, Provenance
 from nlitune.serving.model import TrainedModel
 from nlitune.serving.trust import source_of
 from nlitune.serving.vocabulary import Vocabulary
-from nlitune.specs.datasets import DatasetSpec
 from nlitune.training.engine import Weights
-from nlitune.training.task import Task
+from nlitune.training.networks import build_network
+from nlitune.workers.local import LocalStudy
+
+DEFAULT_VOCABULARY = 100_000
+_RESULTS = (
+    *("best_epoch", "epochs", "stop_reason", "converged", "train_accuracy", *BY_COLUMN),
+    *("test_accuracy", "test_f1", "seconds", "engine", "device"),
+)
 
 
 @dataclass(frozen=True)
@@ -28,50 +39,63 @@ class Trained:
     """Weights, and how they came about."""
 
     command: Literal["export", "retrain"]
-    task: Task
-    dataset: DatasetSpec
+    row: TrialRow  # the trial that trained them
+    local: LocalStudy
     weights: Weights  # a `Network`'s
-    results: dict[str, Any]
+
+    @property
+    def data(self) -> EncodedData:
+        return self.local.data(self.row.config)
+
+
+def row_count(vocabulary: object) -> int | None:
+    """What `--vocabulary` asks for; None for all."""
+    if vocabulary == "all":
+        return None
+    if isinstance(vocabulary, bool) or not isinstance(vocabulary, int) or vocabulary < 0:
+        raise NlituneError(f'--vocabulary takes a number of rows or "all", not {vocabulary!r}.')
+    return vocabulary
+
+
+def first_vectors(local: LocalStudy, count: int | None) -> Vectors | None:
+    """The rows of a one-trial study's vector file that a folder keeps beside the corpus's own."""
+    (embedding,) = local.embeddings.values()
+    if count == 0 or embedding.kind != "vectors":
+        return None
+    return first_rows(embedding, local.dataset.language, local.home, count)
 
 
 def save_model(
-    destination: Destination, winner: Winner, trained: Trained, rows: Vectors | None
+    destination: Destination, winner: TrialRow, trained: Trained, rows: Vectors | None
 ) -> TrainedModel:
-    """Write the folder. `rows` are the vectors that it keeps beside the corpus's own."""
-    task, dataset, data = trained.task, trained.dataset, trained.task.data
-    results = dict(trained.results)
-    if task.protocol.evaluations > 1:  # a curve counts evaluations
-        results |= {
-            key: results[key] / task.protocol.evaluations for key in ("best_epoch", "epochs")
-        }
+    """Write the folder. `winner` is the trial whose parameters the weights were trained with."""
+    row, dataset, data = trained.row, trained.local.dataset, trained.data
+    config = row.config.but(source=source_hash(row.config))
+    results = {key: row.get(key) for key in _RESULTS if row.get(key) is not None}
     libraries = ("nlitune", "torch", "numpy", "transformers" if data.encoder else "nltk")
     provenance = Provenance(
         command=trained.command,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         study=winner.study.name,
         study_uuid=winner.study.uuid,
-        trial=winner.trial,
-        dataset=dataset.name,
+        trial=winner.trial or 0,
+        metric=row.study.settings.metric,
+        dataset=config.dataset,
         language=dataset.language,
-        embedding=task.embedding,
-        encoder=data.encoder.label if data.encoder else "",
-        corpus_fingerprint=data.corpus_fingerprint,
-        vectors_fingerprint=data.vectors_fingerprint,
-        protocol=task.protocol.overridden_by(winner.parameters).model_dump(),
-        seed=task.seed,
+        embedding=config.embedding,
+        encoder=config.encoder,
+        corpus_fingerprint=config.corpus,
+        vectors_fingerprint=config.vectors,
+        protocol={"name": row.study.settings.protocol} | config.training_keys,
+        seed=config.seed,
         results=results,
         versions={library: version(library) for library in libraries},
     )
     manifest = Manifest(
-        # The lowest format that can hold it, so that earlier releases read what they can run.
-        format=1 if task.model.reads == "vectors" and dataset.premises else FORMAT,
-        model=task.model,
-        parameters=winner.parameters,
+        config=config,
+        parameters=row.parameters,
         label_names=data.label_names,
-        text=dataset.text_settings,
-        columns=dataset.columns,
-        label_map=dataset.labels,
-        premises=dataset.premises,
+        dataset_settings=dataset.settings,
         provenance=provenance,
     )
     weights = {
@@ -79,28 +103,28 @@ def save_model(
         for name, weight in trained.weights.items()
         if name != "vectors"
     }
-    vocabulary = _vocabulary(trained, rows) if task.model.reads == "vectors" else None
-    contents = Contents(manifest, weights, vocabulary, source_of(task.model))
-    destination.write(contents, lambda folder: _write_encoder(trained, winner, folder))
-    return TrainedModel(destination.folder, contents, task.model, torch.device("cpu"))
+    vocabulary = _vocabulary(trained, rows) if config.reads == "vectors" else None
+    contents = Contents(manifest, weights, vocabulary, source_of(config))
+    destination.write(contents, lambda folder: _write_encoder(trained, folder))
+    return TrainedModel(destination.folder, contents, config, torch.device("cpu"))
 
 
 def _vocabulary(trained: Trained, rows: Vectors | None) -> Vocabulary:
-    data, tuned = trained.task.data, trained.weights.get("vectors")
+    data, tuned = trained.data, trained.weights.get("vectors")
     return Vocabulary(
         corpus_words=data.words,
         corpus_vectors=data.vectors if tuned is None else np.ascontiguousarray(tuned.cpu()),
         pretrained_words=rows.words if rows else [],
         pretrained_vectors=rows.matrix if rows else data.vectors[:0],
-        substitutions=trained.dataset.substitutions,
+        substitutions=trained.local.dataset.substitutions,
     )
 
 
-def _write_encoder(trained: Trained, winner: Winner, folder: Path) -> None:
+def _write_encoder(trained: Trained, folder: Path) -> None:
     """A transformer as it was trained, or the encoder that a user's class is built from."""
-    data = trained.task.data
-    if trained.task.model.reads == "tokens":
-        network = trained.task.build(winner.parameters)
+    config, data = trained.row.config, trained.data
+    if config.reads == "tokens":
+        network = build_network(config, data)
         assert isinstance(network, Transformer)
         network.load_state_dict(trained.weights)
         network.encoder.save(network.standalone(), folder, data.label_names, network.max_length)

@@ -56,6 +56,7 @@ class DatasetSpec(TextSettings):
 
     name: str
     language: str
+    like: str | None = None  # the dataset whose keys it has, unless it gives its own
     file: Source | None = None
     train: Source | None = None
     dev: Source | None = None
@@ -74,6 +75,16 @@ class DatasetSpec(TextSettings):
     def sources(self) -> dict[str, Source]:
         """The files, by the key that names each."""
         return {key: source for key in ("file", *SPLITS) if (source := getattr(self, key))}
+
+    @property
+    def settings(self) -> Table:
+        """How its pairs are read, divided and split into words: all but where they are."""
+        return self.model_dump(mode="json", exclude={"name", "like", "file", *SPLITS})
+
+    def under(self, settings: Table) -> "DatasetSpec":
+        """The same files, under some other settings."""
+        table = self.model_dump() | settings
+        return self.model_validate(table if self.file else table | {"split_column": None})
 
     @property
     def text_settings(self) -> TextSettings:
@@ -106,10 +117,7 @@ class DatasetSpec(TextSettings):
 
     @classmethod
     def overlay(cls, below: Table, table: Table, folder: Path) -> Table:
-        replaced: set[str] = set()
-        is_whole = "language" in table and table.keys() & {"file", "train"}
-        if "like" in table or ("like" in below and is_whole):
-            replaced |= below.keys()  # the user's own dataset of that name
+        replaced = set(below) if "like" in table else set()
         if "file" in table:
             replaced |= {*SPLITS}
         if table.keys() & {*SPLITS}:
@@ -138,4 +146,4 @@ def inherited(table: Table, datasets: Mapping[str, Table]) -> Table:
     if like not in datasets:
         raise ValueError(f'like = "{like}" names no dataset. {suggest(like, datasets)}')
     others = {name: other for name, other in datasets.items() if other is not table}
-    return DatasetSpec.overlay(inherited(datasets[like], others), own, Path())
+    return DatasetSpec.overlay(inherited(datasets[like], others), own, Path()) | {"like": like}

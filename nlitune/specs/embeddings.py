@@ -100,8 +100,11 @@ class EmbeddingSpec(Spec):
         if "encoder" in table:
             given = table["encoder"]
             names = given if isinstance(given, dict) else {"other": given}
-            return table | {"encoder": {key: _encoder(names[key], folder) for key in names}}
-        # Word vectors take the place of a built-in encoder of the same name.
+            encoders = {key: _encoder(names[key], folder) for key in names}
+            # One encoder for every language replaces them all; a table, only those that it names.
+            kept = below.get("encoder", {}) if isinstance(given, dict) else {}
+            return table | {"encoder": kept | encoders}
+        # An embedding is of one kind, so word vectors take the place of a built-in encoder.
         return table if below.keys() & {"encoder", "raw"} else below | table
 
 

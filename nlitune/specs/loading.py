@@ -19,7 +19,7 @@ from nlitune.specs.models import ModelSpec
 from nlitune.specs.protocols import Protocol
 from nlitune.specs.spaces import Space
 from nlitune.specs.spec import Spec, Table, complaint
-from nlitune.specs.suffixes import FIRST_RELEASE, reserved_kind
+from nlitune.specs.suffixes import reserved_kind
 
 T = TypeVar("T")
 
@@ -63,13 +63,21 @@ class Catalog:
     spaces: Section[Space]
     protocols: Section[Protocol]
     groups: Section[Group]
-    yielding: frozenset[str] = frozenset()  # built-in spaces and protocols that a tag may shadow
+    own: Mapping[tuple[str, str], Table] = field(default_factory=dict)  # the user's tables
     frames: Mapping[str, DatasetSpec] = field(default_factory=dict)  # see `StudySpec.frames`
 
     def with_frames(self, frames: Mapping[str, DatasetSpec], home: Home) -> "Catalog":
         """This catalog with some datasets that were given in Python."""
         anchored = {name: dataset.anchored(home.root) for name, dataset in frames.items()}
-        return replace(self, datasets=Section("dataset", self.datasets | anchored), frames=frames)
+        own = {("datasets", name): frames[name].model_dump(exclude_unset=True) for name in frames}
+        datasets = Section("dataset", self.datasets | anchored)
+        return replace(self, datasets=datasets, frames=frames, own={**self.own, **own})
+
+    def own_keys(self, section: str, name: str) -> set[str]:
+        """The keys of an entry that the user has set, there or in a dataset that it is like."""
+        keys = set(self.own.get((section, name), ()))
+        like = self.datasets[name].like if section == "datasets" else None
+        return keys | self.own_keys(section, like) if like else keys
 
 
 _SPECS: dict[str, type[Spec]] = {
@@ -97,16 +105,15 @@ def load_catalog(config: str | os.PathLike[str] | None = None) -> Catalog:
 
     tables: dict[str, dict[str, Table]] = {section: {} for section in _SPECS}
     origins: dict[tuple[str, str], tuple[Path, str]] = {}
+    own: dict[tuple[str, str], Table] = {}
     for file in files:
         text = _read(file)
         for (section, name), table in _tables(file, text).items():
-            overlay, folder = _SPECS[section].overlay, file.absolute().parent
-            alone = overlay({}, table, folder)
-            if name not in FIRST_RELEASE[section] and _is_valid(section, name, alone):
-                tables[section][name] = alone  # it may have been written before the built-in
-            else:
-                tables[section][name] = overlay(tables[section].get(name, {}), table, folder)
+            below = tables[section].get(name, {})
+            tables[section][name] = _SPECS[section].overlay(below, table, file.absolute().parent)
             origins[section, name] = file, text
+            if file.parent != BUILT_IN:
+                own[section, name] = table
     entries: dict[str, dict[str, Any]] = {section: {} for section in _SPECS}
     for (section, name), origin in origins.items():
         table = tables[section][name]
@@ -115,14 +122,8 @@ def load_catalog(config: str | os.PathLike[str] | None = None) -> Catalog:
             entries[section][name] = _validate(section, name, table)
         except ValueError as error:
             raise NlituneError(_explain(error, *origin, f"{section}.{name}")) from None
-    yielding = frozenset(
-        name
-        for (section, name), (file, _) in origins.items()
-        if section in ("spaces", "protocols")
-        if file.parent == BUILT_IN and name not in FIRST_RELEASE[section]
-    )
     sections: Any = {key: Section(key.removesuffix("s"), entries[key]) for key in entries}
-    return Catalog(**sections, yielding=yielding)
+    return Catalog(**sections, own=own)
 
 
 def _read(file: Path) -> str:
@@ -160,14 +161,6 @@ def _validate(section: str, name: str, table: Table) -> Spec:
     if section == "spaces":
         return Space.from_table(name, table)
     return _SPECS[section].model_validate(table | {"name": name})
-
-
-def _is_valid(section: str, name: str, table: Table) -> bool:
-    try:
-        _validate(section, name, table)
-    except ValueError:
-        return False
-    return True
 
 
 def _explain(error: ValueError, file: Path, text: str, heading: str) -> str:

@@ -2,31 +2,26 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
 from nlitune.specs.embeddings import EmbeddingSpec
-from nlitune.specs.sparse import SparseSpec
-from nlitune.specs.spec import Count, Table
+from nlitune.specs.spec import Count, Spec, Table
+from nlitune.specs.trial import Family
 
 
-class ModelSpec(SparseSpec):
+class ModelSpec(Spec):
     """A `[models.NAME]` table: a class, and the space and protocol that it runs by default."""
-
-    SPARSE = ("reads", "keep_weights")
 
     name: str
     import_path: Annotated[str, Field(alias="class")]
     options: dict[str, Any] = Field(default_factory=dict)  # fixed arguments of the class
     space: str = "thesis"
     protocol: str = "thesis"
-    # Its family: word vectors, an encoder's tokens (the built-in transformer), or plain strings.
-    reads: Literal["vectors", "tokens", "text"] = "vectors"
+    reads: Family = "vectors"
     keep_weights: Count | None = None  # of this many of a study's best trials; None keeps all
-    # A module beside the file that names it is importable. That is a fact about one machine,
-    # so it is no part of a study's stored settings.
-    folder: Annotated[Path | None, Field(exclude=True)] = None
+    folder: Path | None = None  # of the file that names the class; a module there is importable
 
     def mismatch(self, embedding: EmbeddingSpec) -> str | None:
         """Why this model cannot work on that embedding, or None if it can."""

@@ -1,34 +1,25 @@
-"""Protocols: how a trial trains, stops and chooses its epoch."""
+"""The training keys: how a trial trains, stops and chooses its epoch. A protocol names a set."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, field_validator, model_validator
 
-from nlitune.specs.sparse import SparseSpec
-from nlitune.specs.spec import Count, Parameters, Table
+from nlitune.errors import suggest
+from nlitune.metrics import BY_COLUMN
+from nlitune.specs.spec import Count, Spec
 
-OVERRIDABLE = frozenset({"batch_size", "patience", "train_embeddings"})
-"""The keys that a space may set or search under any protocol."""
+Amount = Annotated[float, Field(strict=True, ge=0)]
 
 
-class Protocol(SparseSpec):
-    """A `[protocols.NAME]` table. The defaults are the thesis's."""
+class TrainingKeys(Spec):
+    """The defaults are the thesis's. They never change, since a trial key leaves them out."""
 
-    SPARSE = (
-        "optimizer",
-        "learning_rate",
-        "weight_decay",
-        "schedule",
-        "warmup_ratio",
-        "max_grad_norm",
-        "evaluations",
-    )
-
-    name: str
+    learning_rate: Amount = 1e-3
+    l2: Amount = 0.0  # so much of each weight is added to its gradient
     batch_size: Count = 64
     batching: Literal["shuffled", "buckets"] = "shuffled"
     train_embeddings: StrictBool = False
-    select: Literal["dev_loss", "dev_accuracy"] = "dev_loss"
+    select: str = "dev_loss"  # the column of the curve whose best value chooses the epoch
     # "patience": `patience` epochs pass without a better `select` score.
     # "train_loss": the training loss gains at most `min_gain` over `patience` epochs.
     stop: Literal["patience", "train_loss"] = "patience"
@@ -37,13 +28,19 @@ class Protocol(SparseSpec):
     min_epochs: Count = 1
     max_epochs: Count | None = None
     optimizer: Literal["adam", "adamw"] = "adam"
-    learning_rate: Annotated[float, Field(strict=True, gt=0)] = 1e-3  # where a space has none
-    weight_decay: Annotated[float, Field(strict=True, ge=0)] = 0.0  # AdamW's
-    # The learning rate rises from 0 for `warmup_ratio` of the steps, and is 0 again at the cap.
+    weight_decay: Amount = 0.0  # AdamW's
+    # The learning rate rises from 0 for `warmup_ratio` of the updates, and is 0 again at the cap.
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     warmup_ratio: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0
     max_grad_norm: Annotated[float, Field(strict=True, gt=0)] | None = None
-    evaluations: Annotated[int, Field(strict=True, ge=1, le=100)] = 1  # on dev, in each epoch
+    evaluations: Annotated[int, Field(strict=True, ge=1, le=100)] = 1  # a curve's steps an epoch
+
+    @field_validator("select")
+    @classmethod
+    def _known_metric(cls, column: str) -> str:
+        if column not in BY_COLUMN:
+            raise ValueError(f'select cannot be "{column}". {suggest(column, BY_COLUMN)}')
+        return column
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -56,31 +53,8 @@ class Protocol(SparseSpec):
         return self
 
     @property
-    def searchable(self) -> dict[str, str]:
-        """The parameters that override this protocol, each with the key that it sets.
-
-        Without AdamW or a schedule, their parameters' names are free for a user's model.
-        """
-        keys = {key: key for key in OVERRIDABLE}
-        if self.optimizer == "adamw":
-            keys["weight_decay"] = "weight_decay"
-        if self.schedule != "constant":
-            keys |= {"warmup_ratio": "warmup_ratio", "train_epochs": "max_epochs"}
-        return keys
-
-    def overridden_by(self, parameters: Parameters) -> "Protocol":
-        """This protocol with the values that a trial's parameters set."""
-        overrides: Table = {
-            key: parameters[name] for name, key in self.searchable.items() if name in parameters
-        }
-        return Protocol.model_validate(self.model_dump() | overrides) if overrides else self
-
-    def in_evaluations(self) -> "Protocol":
-        """This protocol with its lengths counted as a curve counts: in evaluations, not epochs."""
-        if self.evaluations == 1:
-            return self
-        lengths = {key: getattr(self, key) for key in ("patience", "min_epochs", "max_epochs")}
-        return self.model_copy(update={k: n and n * self.evaluations for k, n in lengths.items()})
+    def training_keys(self) -> dict[str, object]:
+        return {key: getattr(self, key) for key in TrainingKeys.model_fields}
 
     @property
     def continuable(self) -> bool:
@@ -88,12 +62,13 @@ class Protocol(SparseSpec):
         return self.schedule == "constant"
 
     @property
-    def is_plain_adam(self) -> bool:
-        """Whether it is Adam at a constant rate, unclipped, evaluated once an epoch."""
-        return not self.model_dump(include=set(self.SPARSE))
-
-    @property
     def least_epochs(self) -> int:
         """The fewest epochs that a trial runs, unless it is pruned or diverges."""
         least = max(self.min_epochs, self.patience + 1)
         return min(least, self.max_epochs or least)
+
+
+class Protocol(TrainingKeys):
+    """A `[protocols.NAME]` table."""
+
+    name: str

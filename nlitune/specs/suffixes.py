@@ -1,32 +1,28 @@
-"""The fixed words of a study's name, and which of them give way to a user's own."""
+"""The suffixes of a study's name."""
 
 import re
 
-SAMPLERS = ("grid", "tpe", "random", "gp", "cmaes", "qmc")
-PRUNERS = ("none", "median", "halving", "hyperband")
-PRECISIONS = ("float32", "tf32", "bfloat16")
+from nlitune.specs.spec import Table
+from nlitune.specs.study import PRUNERS, SAMPLERS
+
 EPOCH_CAP = re.compile(r"e([0-9]+)")
 SEED = re.compile(r"seed([0-9]+)")
-
-FIRST_RELEASE = {
-    "sampler": ("grid", "tpe", "random"),
-    "datasets": ("assin2", "sick", "sick2014", "rsnli", "snli"),
-    "embeddings": ("glove", "glove100", "word2vec", "fasttext", "trained"),
-    "models": (
-        *("simple", "cnn", "dual", "concat", "bow", "ebim", "ebim_weighted", "calypso"),
-        *("calypso_no_soft", "calypso_no_hard", "calypso_no_full", "calypso_no_maxpool"),
-    ),
-    "spaces": ("thesis", "bow", "ebim", "calypso", "bow_paper", "calypso_paper"),
-    "protocols": ("thesis", "quick", "calypso"),
-    "groups": ("thesis",),
+_FORMS = {
+    **dict.fromkeys(("sampler", "space", "protocol", "pruner", "metric", "precision"), "{}"),
+    **{"max_epochs": "e{}", "seed": "seed{}", "warm_start": "warm-{}", "tag": "{}"},
 }
-"""Any other built-in name may have been a user's own first, so the user's meaning wins."""
+
+
+def label(base_name: str, choices: Table) -> str:
+    """A study's name: its three parts, and a suffix for each departure from a default."""
+    suffixes = (form.format(choices[key]) for key, form in _FORMS.items() if choices.get(key))
+    return ".".join([base_name, *suffixes])
 
 
 def reserved_kind(word: str) -> str | None:
     """What `word` is always read as in a study's name, or None if it is free to use."""
     kinds = {
-        "a sampler": word in FIRST_RELEASE["sampler"],
+        "a sampler": word in SAMPLERS,
         "a pruner": word in PRUNERS,
         "an epoch cap": EPOCH_CAP.fullmatch(word),
         "a seed": SEED.fullmatch(word),

@@ -20,8 +20,8 @@ from nlitune.storage.studies import Study
 MAX_FAILURES = 3
 
 CLAIM_ATTRIBUTES = (
-    *("study_uuid", "cell", "enqueued", "worker", "host", "home", "cost"),
-    *("epochs", "checkpoint", "saved_on", "stop_reason", "failures", "faults", "error"),
+    *("study_uuid", "cell", "enqueued", "worker", "host", "cost"),
+    *("steps", "checkpoint", "saved_on", "stop_reason", "failures", "faults", "error"),
 )
 """The trial attributes that decide a cell's state, and who may take it."""
 
@@ -55,11 +55,6 @@ class Cell:
         return self.enqueued is not None
 
     @property
-    def was_released(self) -> bool:
-        """Whether its last worker gave it back, and did not die."""
-        return bool(self.latest("stop_reason") == "interrupted")
-
-    @property
     def is_done(self) -> bool:
         """Whether it has its result. Diverging is a result; a state set by hand is none."""
         ended = self.latest("stop_reason") not in (None, "interrupted", "error")
@@ -86,8 +81,8 @@ class Cell:
     @property
     def saved_on(self) -> dict[str, str]:
         """The `host` and the `home` of its last checkpoint; empty if it has none."""
-        saves = (t.attributes for t in reversed(self.attempts) if "checkpoint" in t.attributes)
-        return next((found.get("saved_on", found) for found in saves), {})
+        saves = (trial.attributes.get("saved_on") for trial in reversed(self.attempts))
+        return next(filter(None, saves), {})
 
     def after_failure(self) -> dict[str, Any]:
         """Its attributes once its present worker has failed it."""
@@ -153,9 +148,4 @@ def _lay_out(study: Study, trials: Sequence[Trial]) -> list[Cell]:
 
 def _is_own(study: Study, trial: Trial) -> bool:
     """False for a trial that another program added, or that `add_trials` brought from elsewhere."""
-    found = trial.attributes
-    if "study_uuid" in found or study.record.format > 1:
-        return found.get("study_uuid") == study.uuid and "cell" in found
-    # Format 1 has no mark, but its checkpoints are named after their trials' numbers.
-    own = f"{found.get('cell')}.{trial.number}."
-    return "worker" in found and "cell" in found and found.get("checkpoint", own).startswith(own)
+    return trial.attributes.get("study_uuid") == study.uuid and "cell" in trial.attributes

@@ -1,9 +1,8 @@
-"""Where checkpoints lie: `checkpoints/<study's UUID>/<cell>.<trial key>.<epoch>.safetensors`.
+"""Where checkpoints lie: `checkpoints/<study's UUID>/<cell>.<trial key>.<step>.safetensors`.
 
-Any checkpoint under a trial's key is as good as another of that epoch, so the furthest one wins.
+Any checkpoint under a trial's key is as good as another of that step, so the furthest one wins.
 The last one has `<trial key>-<worker>.final` in its name. It belongs to the scores that its
 worker recorded, so no other worker replaces or deletes it, not even one on a copy of the study.
-Files of study format 1 have a trial's number in place of the key.
 """
 
 import math
@@ -21,8 +20,8 @@ from nlitune.home import Home, atomic_write
 _NAME = re.compile(r"([0-9]+)\.([0-9a-z]+)(?:-[0-9a-z]+)?\.([0-9]+|final)\.safetensors")
 
 
-def checkpoint_name(cell: int, key: str, epoch: int) -> str:
-    return f"{cell}.{key}.{epoch}.safetensors"
+def checkpoint_name(cell: int, key: str, step: int) -> str:
+    return f"{cell}.{key}.{step}.safetensors"
 
 
 def final_name(cell: int, key: str, worker: str) -> str:
@@ -40,21 +39,21 @@ def checkpoint_path(home: Home, study_uuid: str, name: str) -> Path:
     return home.checkpoints / study_uuid / name
 
 
-def saved_checkpoints(home: Home, study_uuid: str, cell: int, key: str) -> list[Path]:
-    """A cell's whole files on this machine, furthest first."""
-    folder = checkpoint_path(home, study_uuid, checkpoint_name(cell, key, 0)).parent
-    epochs = _epochs(folder, cell, key)
-    whole = [file for file in epochs if _NAME.fullmatch(file.name)]
-    return sorted(whole, key=lambda file: (epochs[file], file.name), reverse=True)
+def saved_checkpoints(home: Home, study_uuid: str, cell: int) -> list[Path]:
+    """A cell's whole files on this machine, furthest first. Each says inside whose it is."""
+    folder = checkpoint_path(home, study_uuid, checkpoint_name(cell, "0", 0)).parent
+    whole = (file for file in folder.glob(f"{cell}.*") if _NAME.fullmatch(file.name))
+    return sorted(whole, key=lambda file: (_step(file), file.name), reverse=True)
 
 
-def discard_superseded(home: Home, study_uuid: str, cell: int, key: str) -> None:
-    """Delete the files, whole or half-written, that lie behind a cell's furthest one."""
-    if saved := saved_checkpoints(home, study_uuid, cell, key):
-        epochs = _epochs(saved[0].parent, cell, key)
-        for file in epochs:
-            if epochs[file] < epochs.get(saved[0], 0):
-                file.unlink(missing_ok=True)
+def discard_superseded(written: Path, resumed_from: Path | None) -> None:
+    """Delete a trial's files, whole or half-written, that lie behind its furthest one."""
+    stem = re.split(r"-|\.(?=\w+\.safetensors)", written.name)[0]
+    files = [file for file in written.parent.glob(f"{stem}[.-]*") if _NAME.match(file.name)]
+    furthest = max((_step(file) for file in files if _NAME.fullmatch(file.name)), default=0)
+    for file in filter(None, (*files, resumed_from)):
+        if _step(file) < furthest:
+            file.unlink(missing_ok=True)
 
 
 def share_file(source: Path, target: Path) -> None:
@@ -81,10 +80,6 @@ def folder_id(home: Home) -> str:
         raise NlituneError(f"Cannot write to {home.checkpoints}: {error.strerror}.") from None
 
 
-def _epochs(folder: Path, cell: int, key: str) -> dict[Path, float]:
-    named = ((file, _NAME.match(file.name)) for file in folder.glob(f"{cell}.*"))
-    return {
-        file: math.inf if found[3] == "final" else int(found[3])
-        for file, found in named
-        if found and (found[2] == key or found[2].isdecimal())
-    }
+def _step(file: Path) -> float:
+    step = file.name.split(".")[2]
+    return math.inf if step == "final" else int(step)

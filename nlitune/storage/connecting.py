@@ -1,16 +1,18 @@
-"""Opening a database: checking its version, and making its tables on the first start."""
+"""Opening a database: making its tables on the first start, and migrating an earlier release's."""
 
 import logging
 from pathlib import Path
 
 import sqlalchemy as sql
 from filelock import FileLock
-from sqlalchemy import Connection
+from sqlalchemy import URL, Connection
 
 from nlitune.errors import NlituneError
-from nlitune.storage import schema
-from nlitune.storage.database import BRIEF_PATIENCE, Database, require_writable
-from nlitune.storage.studies import read_studies
+from nlitune.storage import optuna_tables, schema
+from nlitune.storage.database import BRIEF_PATIENCE, Database, ReadOnlyError, require_writable
+from nlitune.storage.private_copy import private_copy
+from nlitune.storage.studies import RECORD
+from nlitune.storage.upgrading import is_outdated, upgrade
 from nlitune.storage.url import network_file_system, storage_url
 
 logger = logging.getLogger(__name__)
@@ -25,47 +27,58 @@ class NoStudiesError(NlituneError):
 def open_database(
     storage: str | None = None, *, create: bool = False, stall_seconds: float = 60
 ) -> Database:
-    """Connect, check the schema's version and, if `create`, make whatever tables are missing."""
+    """Connect, and bring the database to today's format. `create` makes it if it is missing.
+
+    Without `create`, one that would have to be written to and cannot is read through a copy.
+    """
     url = storage_url(storage)
     database = Database(url, patience=30 if create else BRIEF_PATIENCE, stall_seconds=stall_seconds)
+    try:
+        _make_current(database, create)
+    except BaseException as error:
+        database.close()
+        if isinstance(error, ReadOnlyError) and not create:
+            return private_copy(url)
+        raise
+    return database
+
+
+def open_unchanged(url: URL) -> Database:
+    """Open a database of nlitune's studies without changing a byte of it."""
+    database = Database(url, patience=30)
+    if database.is_sqlite or database.read(_needs_writing):
+        database.close()
+        database = private_copy(url)
+    schema.refuse_newer(database.label, database.read(schema.read_version))
+    if not database.read(_holds_studies):
+        database.close()
+        raise NoStudiesError(f"{database.label} has no studies of nlitune's.")
+    return database
+
+
+def _make_current(database: Database, create: bool) -> None:
     absent = NoStudiesError(
         f"There are no studies in {database.label} yet. Start one with `nlitune optimize`, or "
         "name another database with --storage."
     )
-    if database.is_sqlite:
-        path = Path(str(url.database))
-        if create:
-            _prepare_sqlite(path)
-        elif not path.exists():
-            raise absent
+    path = Path(str(database.url.database))
     version: int | None
     if database.is_sqlite and create:
+        _prepare_sqlite(path)
         # Held from the first look, because the switch to WAL needs the file to itself.
-        with FileLock(f"{url.database}.lock"):
-            version = database.read(_schema_version) or _create_tables(database)
-    else:
-        version = database.read(_schema_version)
-    if version is None:
+        with FileLock(f"{path}.lock"):
+            version = database.read(schema.read_version) or _create_tables(database)
+    elif database.is_sqlite and not path.exists():
+        raise absent
+    elif (version := database.read(schema.read_version)) is None:
         if not (create or database.read(_holds_studies)):
             raise absent
         version = _create_tables(database)
-    _refuse_newer(database, version)
-    return database
-
-
-def require_studies(database: Database) -> None:
-    """Check a database that must not be written to, not even to make our tables."""
-    _refuse_newer(database, database.read(_schema_version) or 0)
-    if not database.read(_holds_studies):
-        raise NoStudiesError(f"{database.label} has no studies of nlitune's.")
-
-
-def _refuse_newer(database: Database, version: int) -> None:
-    if version > schema.SCHEMA_VERSION:
-        raise NlituneError(
-            f"{database.label} has schema version {version}, and this nlitune knows up to "
-            f"{schema.SCHEMA_VERSION}. Upgrade nlitune; nothing was changed."
-        )
+    schema.refuse_newer(database.label, version)
+    if database.read(is_outdated):
+        if database.is_sqlite:
+            require_writable(path)
+        database.write(upgrade)
 
 
 def _prepare_sqlite(path: Path) -> None:
@@ -83,15 +96,15 @@ def _prepare_sqlite(path: Path) -> None:
         )
 
 
-def _schema_version(connection: Connection) -> int | None:
-    if not sql.inspect(connection).has_table(schema.schema.name):
-        return None
-    return connection.scalar(sql.select(schema.schema.c.version))
-
-
 def _holds_studies(connection: Connection) -> bool:
     """`optuna.copy_study` can bring a study of ours to a database that lacks our tables."""
-    return sql.inspect(connection).has_table("studies") and bool(read_studies(connection))
+    if not schema.has_optuna_tables(connection):
+        return False
+    return any(found for _, _, found in optuna_tables.read_studies(connection, [RECORD]))
+
+
+def _needs_writing(connection: Connection) -> bool:
+    return _holds_studies(connection) and is_outdated(connection)
 
 
 def _create_tables(database: Database) -> int:
@@ -103,21 +116,14 @@ def _create_tables(database: Database) -> int:
             with engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
-    def our_tables(connection: Connection) -> int:
-        if (version := _schema_version(connection)) is not None:
-            return version
-        schema.metadata.create_all(connection)
-        connection.execute(schema.schema.insert().values(version=schema.SCHEMA_VERSION))
-        return schema.SCHEMA_VERSION
-
     def under_advisory_lock(connection: Connection) -> int:
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '5min'")
         connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_CREATION_LOCK)))
-        if _schema_version(connection) is None:
+        if schema.read_version(connection) is None:
             optuna_tables()
-        return our_tables(connection)
+        return schema.create_tables(connection)
 
     if not database.is_sqlite:
         return database.write(under_advisory_lock)
     database.read(lambda _: optuna_tables())  # through `read` for its retries and its errors
-    return database.write(our_tables)
+    return database.write(schema.create_tables)

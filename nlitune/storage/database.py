@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sql
@@ -30,6 +31,10 @@ BRIEF_SILENCE = 5
 """How long a worker that has been asked to stop waits for one answer, in seconds."""
 
 
+class ReadOnlyError(NlituneError):
+    """The database cannot be written to."""
+
+
 class Database:
     """A database with Optuna's tables and ours."""
 
@@ -39,13 +44,14 @@ class Database:
         PostgreSQL ends a transaction of ours that stalls for `stall_seconds`, so that a paused
         worker cannot keep a lock. A server that is silent for half as long counts as an outage.
         """
-        self.url = url
+        self.url = self._connects_to = url
         self.label = label(url)
         self.patience = patience
         self.should_give_up: Callable[[], bool] = lambda: False  # cuts the patience to a moment
         self._unreachable_since: float | None = None
         self._final_failure: NlituneError | None = None
         self._stall_seconds = stall_seconds
+        self._copy: TemporaryDirectory[str] | None = None
         self.is_sqlite = url.get_backend_name() == "sqlite"
         if self.is_sqlite:
             self._engine = _sqlite(url)
@@ -70,6 +76,8 @@ class Database:
 
         If the answer to a commit is lost, `work` runs again, so it must be safe to repeat.
         """
+        if self._copy:
+            raise ReadOnlyError(f"{self.label} is read-only for you. Nothing was changed.")
         return self._transact({"writes": True}, lambda conn: work(conn, *args, **kwargs))
 
     def optuna_storage(self, *, pooled: bool = False) -> RDBStorage:
@@ -81,12 +89,20 @@ class Database:
         """
         pool = {"pool_pre_ping": True} if pooled else {"poolclass": sql.NullPool}
         try:
-            return _OptunaStorage(self, self._optuna_options | pool)
+            return _OptunaStorage(self, self._connects_to, self._optuna_options | pool)
         except RuntimeError as error:
             raise NlituneError(f"Optuna cannot use {self.label}: {error}") from None
 
+    def stand_in_for(self, original: URL, folder: "TemporaryDirectory[str]") -> None:
+        """Become a copy that is only read. Its folder goes when it is closed."""
+        self.url, self._copy = original, folder
+        file = self._connects_to.set(database=Path(str(self._connects_to.database)).as_uri())
+        self._connects_to = file.update_query_dict({"mode": "ro", "uri": "true"})
+
     def close(self) -> None:
         self._engine.dispose()
+        if self._copy:
+            self._copy.cleanup()
 
     def _longest_silence(self) -> float:
         if self.should_give_up():
@@ -95,7 +111,7 @@ class Database:
         return max(BRIEF_SILENCE, usual)
 
     def _transact(self, options: dict[str, Any], work: Callable[[Connection], T]) -> T:
-        conflicts = 0
+        conflicts, options = 0, options | {"label": self.label}
         started = time.monotonic()
         while self._final_failure is None:
             try:
@@ -120,7 +136,8 @@ class Database:
         up does not wait all over again.
         """
         cause = str(error.orig).strip().partition("\n")[0]
-        failure = NlituneError(f"Cannot use the database {self.label}: {cause}")
+        kind = ReadOnlyError if postgresql.forbids(error) else NlituneError
+        failure = kind(f"Cannot use the database {self.label}: {cause}")
         if not (_is_locked(error) if self.is_sqlite else postgresql.may_pass(error)):
             if self.is_sqlite:
                 require_writable(Path(str(self.url.database)))
@@ -140,9 +157,8 @@ class Database:
 
 
 class _OptunaStorage(RDBStorage):
-    def __init__(self, database: Database, options: dict[str, Any]) -> None:
-        url = database.url.render_as_string(hide_password=False)
-        super().__init__(url, engine_kwargs=options)
+    def __init__(self, database: Database, url: URL, options: dict[str, Any]) -> None:
+        super().__init__(url.render_as_string(hide_password=False), engine_kwargs=options)
         self._database = database
 
     def delete_study(self, study_id: int) -> None:
@@ -166,10 +182,9 @@ def require_writable(path: Path) -> None:
     """Refuse a SQLite file that cannot be written to, or whose folder cannot."""
     for place in (path.parent, path):
         if os.path.lexists(place) and not os.access(place, os.W_OK):
-            raise NlituneError(
-                f"{place} is read-only for you, and SQLite must write there even to read "
-                f"{path.name}. Set NLITUNE_HOME to a folder of your own; `nlitune merge "
-                f"{path.parent}` then copies these studies into it."
+            raise ReadOnlyError(
+                f"{place} is read-only for you. Set NLITUNE_HOME to a folder of your own; "
+                f"`nlitune merge {path.parent}` then copies these studies into it."
             )
 
 

@@ -1,7 +1,6 @@
 """Which workers are alive: each has a row with a lease, which a thread renews."""
 
 import functools
-import json
 import logging
 import os
 import socket
@@ -68,7 +67,7 @@ def live_workers(connection: Connection) -> dict[str, Lease]:
 def read_workers(connection: Connection) -> list[Worker]:
     """Every worker on record. The one that was heard from last comes first."""
     time = now(connection)
-    rows = sorted(_rows(connection), key=lambda row: -(row.get("heard") or row["expires"]))
+    rows = sorted(_rows(connection), key=lambda row: -(row["heard"] or row["expires"]))
     return [_worker(row, time) for row in rows]
 
 
@@ -78,7 +77,6 @@ def renew(connection: Connection, presence: Lease, lease_seconds: float) -> None
     What made a lease lapse (an outage, a machine asleep) may have cut off others too. So those
     that were alive at this worker's last renewal get half a lease to show that they still are.
     """
-    _add_missing_columns(connection)  # first: two that have read the table cannot both alter it
     time = now(connection)
     mine = workers.c.id == presence.id
     row = asdict(presence) | {"expires": time + lease_seconds, "heard": time}
@@ -138,21 +136,17 @@ def present(database: Database, presence: Lease, lease_seconds: float) -> Iterat
 
 
 def _rows(connection: Connection, *wanted: sql.ColumnElement[bool]) -> Sequence[RowMapping]:
-    """With whichever columns the table has, since a reader may have no right to add any."""
-    query = sql.select(sql.text("*")).select_from(workers).where(*wanted)
-    return connection.execute(query.order_by(workers.c.id)).mappings().all()
+    query = sql.select(workers).where(*wanted).order_by(workers.c.id)
+    return connection.execute(query).mappings().all()
 
 
 def _lease(row: RowMapping) -> Lease:
-    found = {column.name: row[column.name] for column in fields(Lease)}
-    if isinstance(found["studies"], str):  # SQLite's driver leaves JSON as text
-        found["studies"] = json.loads(found["studies"])
-    return Lease(**found)
+    return Lease(**{column.name: row[column.name] for column in fields(Lease)})
 
 
 def _worker(row: RowMapping, time: float) -> Worker:
-    quiet = max(0.0, time - row["heard"]) if row.get("heard") else None
-    left, ending = row["expires"] - time, row.get("ending")
+    quiet = max(0.0, time - row["heard"]) if row["heard"] else None
+    left, ending = row["expires"] - time, row["ending"]
     if ending == LEFT:
         return Worker(_lease(row), "left", quiet, 0)
     if ending or _is_gone(row):
@@ -165,7 +159,7 @@ def _worker(row: RowMapping, time: float) -> Worker:
 
 def _is_gone(row: RowMapping) -> bool:
     """Whether the worker ran on this machine, and its process has ended."""
-    if row.get("machine") != _machine():
+    if row["machine"] != _machine():
         return False
     try:
         return bool(psutil.Process(row["pid"]).status() == psutil.STATUS_ZOMBIE)
@@ -182,12 +176,3 @@ def _machine() -> str:
     except OSError:  # not Linux
         marks = f"{uuid.getnode()} {psutil.boot_time()}"
     return uuid.uuid5(uuid.NAMESPACE_OID, f"{socket.gethostname()} {marks}").hex
-
-
-def _add_missing_columns(connection: Connection) -> None:
-    known = {column["name"] for column in sql.inspect(connection).get_columns(workers.name)}
-    # On SQLite this transaction is the only writer; on PostgreSQL another may be just as far.
-    unless_there = "" if connection.dialect.name == "sqlite" else "IF NOT EXISTS"
-    for column in (column for column in workers.c if column.name not in known):
-        definition = sql.schema.CreateColumn(column).compile(connection)
-        connection.exec_driver_sql(f"ALTER TABLE {workers.name} ADD {unless_there} {definition}")

@@ -22,6 +22,7 @@ from optuna.storages._rdb import models
 from sqlalchemy import Connection, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
+from nlitune.metrics import Metric
 from nlitune.specs.spec import Parameters, Value
 
 _tables = models.BaseModel.metadata.tables
@@ -60,15 +61,16 @@ def grid_cells(grid: Mapping[str, Sequence[Value]]) -> list[tuple[Parameters, At
     ]
 
 
-def create_study(connection: Connection, name: str, metric: str, attributes: Attributes) -> None:
-    """Add a study that minimises `metric`."""
+def create_study(connection: Connection, name: str, metric: Metric, attributes: Attributes) -> None:
+    """Add a study whose objective is `metric`."""
     study_id = _insert_one(connection, _studies, {"study_name": name})
     directions, hidden = _tables["study_directions"], _tables["study_system_attributes"]
     _clear_leftovers(connection, "study_id", study_id, _trials, _study_attributes, hidden)
+    direction = metric.direction.upper()
     connection.execute(
-        directions.insert().values(study_id=study_id, direction="MINIMIZE", objective=0)
+        directions.insert().values(study_id=study_id, direction=direction, objective=0)
     )
-    _upsert(connection, hidden, "study_id", {study_id: {"study:metric_names": [metric]}})
+    _upsert(connection, hidden, "study_id", {study_id: {"study:metric_names": [metric.column]}})
     set_study_attributes(connection, study_id, attributes)
 
 
@@ -152,7 +154,7 @@ def set_state(connection: Connection, trial_id: int, state: str) -> None:
     """Make a trial RUNNING or WAITING. It keeps the time of its first start."""
     started = sql.func.coalesce(_trials.c.datetime_start, _utc())
     trial = _trials.update().where(_trials.c.trial_id == trial_id)
-    connection.execute(trial.values(state=state, datetime_start=started))
+    connection.execute(trial.values(state=state, datetime_start=started, datetime_complete=None))
 
 
 def end_trial(connection: Connection, trial_id: int, state: str, value: float | None) -> None:
@@ -230,6 +232,13 @@ def read_trials(
     return list(trials.values())
 
 
+def studies_with(connection: Connection, key: str, values: Collection[str]) -> set[int]:
+    """The ids of the studies in which a trial's user attribute has one of some texts."""
+    wanted = _among(_attributes.c.value_json, list(map(json.dumps, values)))
+    query = sql.select(_trials.c.study_id).distinct().join(_attributes)
+    return set(connection.scalars(query.where(_attributes.c.key == key, wanted)))
+
+
 def running_values(connection: Connection, key: str, study_key: str) -> set[str]:
     """The texts that a user attribute has among RUNNING trials of studies with `study_key`."""
     ours = sql.select(_study_attributes.c.study_id).where(_study_attributes.c.key == study_key)
@@ -293,7 +302,7 @@ def _insert_one(connection: Connection, table: Table, row: dict[str, Any]) -> in
     return int(key[0])
 
 
-def _among(column: sql.Column[int], ids: Collection[int]) -> sql.ColumnElement[bool]:
+def _among(column: sql.Column[Any], ids: Collection[Any]) -> sql.ColumnElement[bool]:
     """The ids go into the statement's text: SQLite before 3.32 binds at most 999 values."""
     return column.in_(sql.bindparam(None, list(ids), expanding=True, literal_execute=True))
 

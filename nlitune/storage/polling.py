@@ -16,7 +16,7 @@ _Trial, _Report = models.TrialModel, models.TrialIntermediateValueModel
 def read_marks(connection: Connection, study_ids: Collection[int]) -> dict[int, set[object]]:
     """For each study, a value that changes when a trial is added, claimed, trained on or ended."""
     attribute = models.TrialUserAttributeModel
-    telling = attribute.key.in_(["worker", "epochs", "failures"])
+    telling = attribute.key.in_(["worker", "steps", "failures"])
     query = (
         sql.select(_Trial.study_id, _Trial.state, sql.func.count())
         .add_columns(sql.func.aggregate_strings(attribute.value_json, " "))
@@ -33,7 +33,7 @@ def read_marks(connection: Connection, study_ids: Collection[int]) -> dict[int, 
 def read_outlines(
     connection: Connection, study_id: int, longest: int
 ) -> dict[int, dict[int, float]]:
-    """Enough of each trial's dev losses to draw them, by trial number and then by step.
+    """Enough of each trial's objective to draw it, by trial number and then by step.
 
     These are the first 64 steps, and 32 more for each doubling up to `longest`.
     """
@@ -44,9 +44,9 @@ def read_outlines(
         .where(_Trial.study_id == study_id, _Report.step.in_([s for s in steps if s <= longest]))
     )
     outlines: dict[int, dict[int, float]] = defaultdict(dict)
-    for number, step, loss in connection.execute(query):
-        if loss is not None and math.isfinite(loss):
-            outlines[number][step] = loss
+    for number, step, value in connection.execute(query):
+        if value is not None and math.isfinite(value):
+            outlines[number][step] = value
     return outlines
 
 

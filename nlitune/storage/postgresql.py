@@ -66,6 +66,11 @@ def may_pass(error: DBAPIError) -> bool:
     return isinstance(error, OperationalError | InterfaceError) and not is_refusal
 
 
+def forbids(error: DBAPIError) -> bool:
+    """Whether the role lacks a right, or the server is one that is only read."""
+    return getattr(error.orig, "sqlstate", None) in ("42501", "25006")
+
+
 def _limit_waits(connection: Any, longest_silence: Callable[[], float]) -> None:
     """Make a psycopg connection hang up on a server that does not answer.
 

@@ -1,8 +1,10 @@
 """The two tables that nlitune adds beside Optuna's. `storage/README.md` describes them."""
 
-from sqlalchemy import JSON, Column, Double, Integer, MetaData, String, Table, Text
+import sqlalchemy as sql
+from sqlalchemy import JSON, Column, Connection, Double, Integer, MetaData, String, Table, Text
 
-SCHEMA_VERSION = 1
+from nlitune.errors import NlituneError
+from nlitune.migrations.tables import VERSION
 
 metadata = MetaData()
 
@@ -18,8 +20,35 @@ workers = Table(
     Column("home", String(32), nullable=False),  # equal where workers see the same checkpoints
     Column("studies", JSON, nullable=False),  # the UUIDs of the studies that it was asked to run
     Column("expires", Double, nullable=False),  # Unix time, on the database's clock
-    # A database may lack these, until a worker adds them, and older workers leave them empty.
     Column("heard", Double),  # the time of its last renewal
     Column("machine", String(32)),  # equal where workers see the same process ids
     Column("ending", Text),  # "left", or why it ended otherwise; empty if it has not said
 )
+
+
+def read_version(connection: Connection) -> int | None:
+    """None if the database lacks our tables."""
+    if not sql.inspect(connection).has_table(schema.name):
+        return None
+    return connection.scalar(sql.select(schema.c.version))
+
+
+def has_optuna_tables(connection: Connection) -> bool:
+    return sql.inspect(connection).has_table("studies")
+
+
+def create_tables(connection: Connection) -> int:
+    """Make our tables unless they are there. Returns their version."""
+    if (version := read_version(connection)) is not None:
+        return version
+    metadata.create_all(connection)
+    connection.execute(schema.insert().values(version=VERSION))
+    return VERSION
+
+
+def refuse_newer(database: str, version: int | None) -> None:
+    if (version or 0) > VERSION:
+        raise NlituneError(
+            f"{database} has schema version {version}, and this nlitune knows up to {VERSION}. "
+            "Upgrade nlitune; nothing was changed."
+        )

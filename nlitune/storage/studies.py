@@ -2,7 +2,6 @@
 
 import functools
 import json
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +10,11 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import Connection
 
 from nlitune.errors import NlituneError
+from nlitune.migrations import FORMAT, refuse_newer
 from nlitune.specs.loading import Catalog
 from nlitune.specs.patterns import Named, Patterns, matching
-from nlitune.specs.spec import Parameters, digest
 from nlitune.specs.study import StudySpec
 from nlitune.storage import optuna_tables
-
-FORMAT = 2
 
 # User attributes, because optuna-dashboard's renaming copies those and no others.
 UUID = "nlitune:uuid"
@@ -37,20 +34,14 @@ class Record(BaseModel):
 
     format: int = FORMAT
     settings: StudySpec
-    corpus_fingerprint: str
-    vectors_fingerprint: str
+    language: str
     label_names: tuple[str, ...]
     pairs: dict[str, int]  # by split
     coverage: float
     mean_vector_length: float
     baselines: dict[str, dict[str, float]]  # accuracy by baseline, then by split
     leaks: dict[str, int] | None = None  # pairs that are also training pairs, by split
-    encoder: str = ""  # a pretrained one's hub id and revision
     cautions: tuple[str, ...] = ()
-
-    @property
-    def data_fingerprint(self) -> str:
-        return f"{self.corpus_fingerprint}-{self.vectors_fingerprint}"
 
 
 @dataclass(frozen=True)
@@ -67,22 +58,14 @@ class Study:
     def settings(self) -> StudySpec:
         return self.record.settings
 
-    @functools.cached_property
-    def training_key(self) -> str:
-        return self.settings.training_key(self.record.data_fingerprint)
-
-    def trial_key(self, parameters: Parameters) -> str:
-        """Trials with one key have one curve, whichever studies they are in."""
-        return "t" + digest([self.training_key, parameters], 15)
-
     def continues(self, other: "Study") -> bool:
         """Whether `other` has the same cells under a lower epoch cap."""
-        ours, theirs = (each.settings for each in (self, other))
+        ours, theirs = self.settings, other.settings
         return (
-            (theirs.protocol.max_epochs or math.inf) < (ours.protocol.max_epochs or math.inf)
-            and theirs.base_name == ours.base_name
-            and other.training_key == self.training_key
-            and (theirs.space, theirs.sampler) == (ours.space, ours.sampler)
+            theirs.base.max_steps < ours.base.max_steps
+            and (theirs.base_name, theirs.sampler) == (ours.base_name, ours.sampler)
+            and theirs.space == ours.space
+            and theirs.base.key == ours.base.key
         )
 
 
@@ -92,7 +75,8 @@ def read_studies(connection: Connection, study_id: int | None = None) -> list[St
     return [
         Study(id_, name, found[UUID], found[PLANNED], _record(name, found[RECORD]))
         for id_, name, found in optuna_tables.read_studies(connection, keys, study_id)
-        if found.keys() == keys
+        # One that was copied in from an older database waits for the next command to migrate it.
+        if found.keys() == keys and found[RECORD]["format"] >= FORMAT
     ]
 
 
@@ -125,11 +109,7 @@ def select(studies: Sequence[Study], patterns: Patterns, catalog: Catalog) -> li
 
 
 def _record(name: str, stored: dict[str, Any]) -> Record:
-    if stored["format"] > FORMAT:
-        raise NlituneError(
-            f'Study "{name}" has format {stored["format"]}, and this nlitune reads up to '
-            f"{FORMAT}. Upgrade nlitune; nothing was changed."
-        )
+    refuse_newer(stored, f'Study "{name}"')
     return _validate(json.dumps(stored))
 
 

@@ -1,21 +1,25 @@
 """Choosing the device and the engine."""
 
+import platform
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.metadata import version
 
 import torch
 from threadpoolctl import threadpool_limits
 
+from nlitune.data.encoded import EncodedData
 from nlitune.errors import NlituneError, suggest
-from nlitune.specs.spec import Parameters
+from nlitune.specs.trial import TrialConfig
 from nlitune.training.engine import Engine, TrialStart
-from nlitune.training.fused.architectures import find_obstacle
+from nlitune.training.fused import architectures
 from nlitune.training.fused.cuda import graphs
 from nlitune.training.fused.cuda.engine import CudaEngine
 from nlitune.training.fused.triton import support
+from nlitune.training.fused.triton.settings import Settings
 from nlitune.training.reference import ReferenceEngine
-from nlitune.training.task import Task
 
 ENGINES = ("auto", "reference", "fused", "triton")
 
@@ -54,9 +58,21 @@ class Backend:
 
     engine: str
     device: torch.device
-    fallback_reason: str | None = None  # why `auto` did not take the fused engine
-    precision: str = "float32"  # what the trials really have, whatever the task asks for
-    notes: tuple[str, ...] = ()  # for the user: what was wanted and cannot be had, and why
+    precision: str = "float32"  # what the trials really have, whatever they ask for
+    # For the user: why `auto` did not take the fused engine, and what else cannot be had.
+    fallback_reason: str | None = field(default=None, compare=False)
+    notes: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def provenance(self) -> dict[str, object]:
+        """What a trial records about where it ran."""
+        is_gpu = self.device.type == "cuda"
+        return {
+            "engine": self.engine,
+            "precision": self.precision,
+            "device": torch.cuda.get_device_name(self.device) if is_gpu else "cpu",
+            "versions": _versions(),
+        }
 
     def activate(self) -> None:
         """Set torch's process-wide state, which another study may have changed."""
@@ -67,27 +83,27 @@ class Backend:
             allowed = self.precision == "tf32"
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
-    def start(self, task: Task, starts: Mapping[int, TrialStart]) -> Engine:
+    def start(self, data: EncodedData, starts: Mapping[int, TrialStart]) -> Engine:
         self.activate()
         if self.engine == "reference":
-            return ReferenceEngine(task, starts, self.device)
+            return ReferenceEngine(data, starts, self.device)
         # Two engines are imported only here, because they load Triton or Numba.
         if self.engine == "triton":
             from nlitune.training.fused.triton.engine import TritonEngine
 
-            return TritonEngine(task, starts, support.Settings.on(self.device, self.precision))
+            return TritonEngine(data, starts, Settings.on(self.device, self.precision))
         if self.device.type == "cuda":
-            return CudaEngine(task, starts, self.device)
+            return CudaEngine(data, starts, self.device)
         from nlitune.training.fused.cpu.engine import CpuEngine
 
-        return CpuEngine(task, starts)
+        return CpuEngine(data, starts)
 
-    def is_narrow(self, task: Task, parameters: Parameters) -> bool:
-        """Whether this point trains more quickly in a cohort of narrow trials alone."""
+    def is_narrow(self, config: TrialConfig) -> bool:
+        """Whether this trial trains more quickly in a cohort of narrow trials alone."""
         if self.engine != "triton":
             return False
-        size = int((task.model.options | parameters)["hidden_size"])
-        return size <= support.Settings.on(self.device, self.precision).narrow_units
+        size = config.arguments["hidden_size"]
+        return size <= Settings.on(self.device, self.precision).narrow_units
 
     def has_room(self, studies: int) -> bool:
         """Whether a worker that has `studies` studies going should start this one beside them."""
@@ -101,15 +117,15 @@ class Backend:
 
 
 def choose_backend(
-    engine: str, device: torch.device, task: Task, points: Iterable[Parameters]
+    engine: str, device: torch.device, config: TrialConfig, data: EncodedData
 ) -> Backend:
-    """The backend that `--engine` names, for a study that will try points like these."""
+    """The backend that `--engine` names, for one trial. Each engine says what it cannot train."""
     if engine not in ENGINES:
         raise NlituneError(f'There is no engine "{engine}". {suggest(engine, ENGINES)}')
-    plain = _with_precision(Backend("reference", device), task.precision)
-    if engine == "reference" or (engine == "auto" and task.model.reads != "vectors"):
+    plain = _with_precision(Backend("reference", device), config.precision)
+    if engine == "reference" or (engine == "auto" and config.reads != "vectors"):
         return plain
-    if obstacle := find_obstacle(task, points):
+    if obstacle := architectures.find_obstacle(config):
         if engine == "auto":
             return replace(plain, fallback_reason=obstacle)
         raise NlituneError(
@@ -119,13 +135,19 @@ def choose_backend(
     if engine == "fused" or (engine == "auto" and device.type == "cpu"):
         return replace(plain, engine="fused")
     plain.activate()
-    obstacle = support.find_obstacle(task, support.Settings.on(device, plain.precision))
+    obstacle = support.find_obstacle(config, data, Settings.on(device, plain.precision))
     if obstacle is None:
         return replace(plain, engine="triton")
     if engine == "triton":
         raise NlituneError(f"--engine triton cannot run here: {obstacle}. Use --engine fused.")
     note = f"The triton engine cannot run here, so the slower fused engine trains: {obstacle}."
     return replace(plain, engine="fused", notes=(*plain.notes, note))
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("nlitune", "torch", "numpy", "optuna")}
+    return {"python": platform.python_version(), **libraries}
 
 
 def _with_precision(backend: Backend, precision: str) -> Backend:

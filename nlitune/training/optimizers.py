@@ -1,4 +1,4 @@
-"""A protocol's optimiser and schedule."""
+"""A trial's optimiser and schedule."""
 
 import math
 from collections.abc import Collection
@@ -6,31 +6,27 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from nlitune.specs.protocols import Protocol
-from nlitune.training.engine import TrialStart
+from nlitune.specs.trial import TrialConfig
 
 
-def build_optimizer(
-    weights: Collection[Tensor], protocol: Protocol, start: TrialStart
-) -> torch.optim.Optimizer:
+def build_optimizer(weights: Collection[Tensor], config: TrialConfig) -> torch.optim.Optimizer:
     """Adam, or AdamW that decays matrices but no bias and no norm, as BERT was trained."""
-    rate = float(start.parameters.get("learning_rate", protocol.learning_rate))
-    if protocol.optimizer == "adam":
-        return torch.optim.Adam(weights, rate, weight_decay=start.l2, fused=True)
+    if config.optimizer == "adam":
+        return torch.optim.Adam(weights, config.learning_rate, weight_decay=config.l2, fused=True)
     groups = [
-        {"params": [w for w in weights if w.ndim > 1], "weight_decay": protocol.weight_decay},
+        {"params": [w for w in weights if w.ndim > 1], "weight_decay": config.weight_decay},
         {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, rate, fused=True)
+    return torch.optim.AdamW(groups, config.learning_rate, fused=True)
 
 
-def rate_factor(protocol: Protocol, step: int, steps_per_epoch: int) -> float:
-    """The share of the learning rate at a step, counted from 0, as in transformers' schedules."""
-    if protocol.schedule == "constant" or not protocol.max_epochs:
+def rate_factor(config: TrialConfig, update: int, updates_per_epoch: int) -> float:
+    """The share of the learning rate at an update, counted from 0, as transformers has it."""
+    if config.schedule == "constant" or not config.max_epochs:
         return 1.0
-    steps = protocol.max_epochs * steps_per_epoch
-    warmup = math.ceil(protocol.warmup_ratio * steps)
-    if step < warmup:
-        return step / warmup
-    progress = min(1.0, (step - warmup) / max(1, steps - warmup))
-    return 1 - progress if protocol.schedule == "linear" else (1 + math.cos(math.pi * progress)) / 2
+    updates = config.max_epochs * updates_per_epoch
+    warmup = math.ceil(config.warmup_ratio * updates)
+    if update < warmup:
+        return update / warmup
+    progress = min(1.0, (update - warmup) / max(1, updates - warmup))
+    return 1 - progress if config.schedule == "linear" else (1 + math.cos(math.pi * progress)) / 2

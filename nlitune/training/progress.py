@@ -1,69 +1,69 @@
-"""One trial in training: its curve, its best epoch, and when its protocol stops it."""
+"""One trial in training: its curve, its best step, and when it stops."""
 
-import typing
+import math
 from dataclasses import dataclass
+from typing import Protocol
 
-from nlitune.specs.protocols import Protocol
-from nlitune.specs.spec import Parameters
-from nlitune.training.engine import Epoch, State, Weights
-from nlitune.training.task import Task
+from nlitune.curves import Curve, Scores
+from nlitune.data.encoded import EncodedData
+from nlitune.specs.trial import TrialConfig
+from nlitune.training.engine import State, Weights
+from nlitune.training.networks import build_network
 
 
 @dataclass(frozen=True)
-class Copy:
+class Snapshot:
     """A trial's tensors as they were last taken from its engine."""
 
-    epochs: int
+    steps: int
     state: State
-    best_epoch: int
+    best_step: int  # 0 until a step ends with finite losses
     best_weights: Weights
 
 
-class Trainer(typing.Protocol):
+class Trainer(Protocol):
     """The cohort whose engine holds a trial's newest tensors."""
 
     @property
-    def is_between_epochs(self) -> bool: ...
+    def is_between_steps(self) -> bool: ...
 
     def copy_out(self) -> None: ...
 
 
 class TrialProgress:
-    """A trial at the end of an epoch. It never holds half of one, so it can always be saved.
+    """A trial at the end of a step. It never holds half of one, so it can always be saved.
 
-    Its tensors stay in the engine until `state`, `best_weights` or `snapshot` asks for them.
+    Its tensors stay in the engine until `state`, `best_weights` or `savable` asks for them.
     """
 
     def __init__(
-        self,
-        key: int,
-        parameters: Parameters,
-        state: State,
-        curve: list[Epoch] | None = None,
-        best_epoch: int = 0,
-        best_weights: Weights | None = None,
-        seconds: float = 0.0,
+        self, key: int, config: TrialConfig, curve: Curve, snapshot: Snapshot, seconds: float = 0.0
     ) -> None:
-        self.key = key
-        self.parameters = parameters
-        self.curve = curve or []
-        self.best_epoch = best_epoch  # 0 until an epoch ends with finite losses
+        self.key = key  # by which its engine knows it
+        self.config = config
+        self.curve = curve
+        self.best_step = snapshot.best_step
         self.seconds = seconds  # its share of its cohorts' time
-        self.copy = Copy(self.epochs, state, best_epoch, best_weights or {})
-        self.trainer: Trainer | None = None  # None while `copy` is up to date
-        self._protocols: tuple[Protocol, Protocol] | None = None  # the study's, and its own
+        self.snapshot = snapshot
+        self.trainer: Trainer | None = None  # None while `snapshot` is up to date
 
     @classmethod
-    def fresh(cls, task: Task, key: int, parameters: Parameters) -> "TrialProgress":
-        return cls(key, parameters, State(dict(task.build(parameters).state_dict())))
+    def fresh(cls, key: int, config: TrialConfig, data: EncodedData) -> "TrialProgress":
+        state = State(dict(build_network(config, data).state_dict()))
+        return cls(key, config, Curve(), Snapshot(0, state, 0, {}))
 
     @property
-    def epochs(self) -> int:
+    def steps(self) -> int:
         return len(self.curve)
 
     @property
-    def best(self) -> Epoch | None:
-        return self.curve[self.best_epoch - 1] if self.best_epoch else None
+    def epochs(self) -> float:
+        return self.curve["epoch"][-1] if self.steps else 0
+
+    @property
+    def best(self) -> Scores:
+        """The scores of its best step; none if it has no such step."""
+        return self.curve.at(self.best_step) if self.best_step else {}
 
     @property
     def state(self) -> State:
@@ -73,59 +73,49 @@ class TrialProgress:
     def best_weights(self) -> Weights:
         return self._newest().best_weights
 
-    def snapshot(self) -> "TrialProgress":
-        """What a checkpoint can hold at once: the trial now or, during an epoch, a moment ago."""
-        copy = self._newest() if self.trainer and self.trainer.is_between_epochs else self.copy
-        return TrialProgress(
-            self.key,
-            self.parameters,
-            copy.state,
-            self.curve[: copy.epochs],
-            copy.best_epoch,
-            copy.best_weights,
-            self.seconds,
-        )
+    def savable(self) -> "TrialProgress":
+        """What a checkpoint can hold at once: the trial now or, during a step, a moment ago."""
+        taken = self._newest() if self.trainer and self.trainer.is_between_steps else self.snapshot
+        curve = self.curve.between(0, taken.steps)
+        return TrialProgress(self.key, self.config, curve, taken, self.seconds)
 
-    def record(self, epoch: Epoch, protocol: Protocol) -> None:
-        """Add an epoch to the curve. Of equally good epochs the first stays the best."""
-        self.curve.append(epoch)
-        if not epoch.diverged and (self.best is None or _beats(epoch, self.best, protocol)):
-            self.best_epoch = self.epochs
+    def record(self, scores: Scores) -> None:
+        """Add a step to the curve. Of equally good steps the first stays the best."""
+        self.curve.append({"epoch": (self.steps + 1) / self.config.evaluations, **scores})
+        metric = self.config.selector
+        values = self.curve[metric.column]
+        record = metric.cost(values[self.best_step - 1]) if self.best_step else math.inf
+        if not self._has_diverged() and metric.cost(values[-1]) < record:
+            self.best_step = self.steps
 
-    def stop_reason(self, protocol: Protocol) -> str | None:
+    def stop_reason(self) -> str | None:
         """`diverged`, `patience`, `train_loss`, `max_epochs` or `schedule`; None to train on."""
-        if not self._protocols or self._protocols[0] is not protocol:
-            self._protocols = protocol, protocol.overridden_by(self.parameters).in_evaluations()
-        protocol = self._protocols[1]
-        if self.curve and self.curve[-1].diverged:
+        config = self.config
+        if self.steps and self._has_diverged():
             return "diverged"
-        if self.epochs >= protocol.min_epochs and self._has_stalled(protocol):
-            return protocol.stop
-        if protocol.max_epochs and self.epochs >= protocol.max_epochs:
-            return "max_epochs" if protocol.continuable else "schedule"
+        if self.epochs >= config.min_epochs and self._has_stalled():
+            return config.stop
+        if self.steps >= config.max_steps:
+            return "max_epochs" if config.continuable else "schedule"
         return None
 
     def converged(self, stop_reason: str) -> bool:
         """Whether the stopping rule was met, or a capped run's last fifth brought no gain."""
         if stop_reason == "max_epochs":
-            return self.epochs - self.best_epoch >= max(3, self.epochs / 5)
+            return self.steps - self.best_step >= max(3, self.steps / 5)
         return stop_reason in ("patience", "train_loss", "schedule")
 
-    def _newest(self) -> Copy:
+    def _newest(self) -> Snapshot:
         if self.trainer:
             self.trainer.copy_out()
-        return self.copy
+        return self.snapshot
 
-    def _has_stalled(self, protocol: Protocol) -> bool:
-        if protocol.stop == "patience":
-            return self.epochs - self.best_epoch >= protocol.patience
-        if self.epochs <= protocol.patience:
-            return False
-        gain = self.curve[-1 - protocol.patience].train_loss - self.curve[-1].train_loss
-        return gain <= protocol.min_gain
+    def _has_diverged(self) -> bool:
+        return not math.isfinite(self.curve["train_loss"][-1] + self.curve["dev_loss"][-1])
 
-
-def _beats(epoch: Epoch, best: Epoch, protocol: Protocol) -> bool:
-    if protocol.select == "dev_accuracy":
-        return epoch.dev_accuracy > best.dev_accuracy
-    return epoch.dev_loss < best.dev_loss
+    def _has_stalled(self) -> bool:
+        patience = self.config.patience * self.config.evaluations
+        if self.config.stop == "patience":
+            return self.steps - self.best_step >= patience
+        losses = self.curve["train_loss"]
+        return self.steps > patience and losses[-1 - patience] - losses[-1] <= self.config.min_gain

@@ -9,15 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from nlitune.data.encoded import EncodedSplit, Pairs, TokenIds
-from nlitune.models.building import Classifier, word_ids
+from nlitune.data.encoded import EncodedData, EncodedSplit, Pairs
+from nlitune.models.building import Classifier
 from nlitune.models.contract import Network
 from nlitune.models.dropout import PortableDropout
 from nlitune.training.engine import Poll, State, TrialStart, Weights
+from nlitune.training.networks import build_network
 from nlitune.training.optimizers import build_optimizer, rate_factor
-from nlitune.training.task import Task, seeded_torch
-
-__all__ = ["ReferenceEngine", "predict", "predict_pairs", "word_ids"]
+from nlitune.training.randomness import batches, seeded_torch, trial_seed
 
 logger = logging.getLogger(__name__)
 
@@ -35,24 +34,17 @@ def predict_pairs(network: Network, pairs: Pairs, poll: Poll = lambda: None) -> 
     by_length = np.argsort(lengths, kind="stable")
     usual = int((lengths <= LONG_PAIR).sum())
     starts = [*range(0, usual, PREDICTION_BATCH), *range(usual, len(lengths))]
-    outputs, batches = [], np.split(by_length, starts[1:])
-    while batches:
+    outputs, left = [], np.split(by_length, starts[1:])
+    while left:
         poll()
-        rows = batches.pop(0)
+        rows = left.pop(0)
         try:
             outputs.append(network.score(pairs, rows))
         except (MemoryError, RuntimeError) as error:
             if len(rows) == 1 or not _is_out_of_memory(error):
                 raise
-            batches[:0] = np.array_split(rows, 2)
+            left[:0] = np.array_split(rows, 2)
     return torch.cat(outputs).cpu().numpy()[np.argsort(by_length)]
-
-
-def predict(
-    classifier: Network, premises: TokenIds, hypotheses: TokenIds, poll: Poll = lambda: None
-) -> NDArray[np.float32]:
-    """`predict_pairs` for a model of word vectors."""
-    return predict_pairs(classifier, (premises, hypotheses), poll)
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -63,47 +55,46 @@ def _is_out_of_memory(error: Exception) -> bool:
 class _Learner:
     """One trial's network and optimiser."""
 
-    def __init__(self, task: Task, start: TrialStart, vectors: Tensor) -> None:
+    def __init__(self, data: EncodedData, start: TrialStart, vectors: Tensor) -> None:
         state = start.state
-        self.task, self.start, self.device = task, start, vectors.device
-        self.protocol = task.protocol.overridden_by(start.parameters)
-        self.steps = state.steps
+        self.config, self.split, self.device = start.config, data.train, vectors.device
+        self.updates = state.updates
         self.parts = 1  # into which a batch is divided, to fit the memory
-        self.network = task.build(start.parameters, vectors).to(self.device)
+        self.network = build_network(self.config, data, vectors).to(self.device)
         self.network.load_state_dict(state.weights)
         self.trained = {n: w for n, w in self.network.named_parameters() if w.requires_grad}
-        self.optimizer = build_optimizer(self.trained.values(), self.protocol, start)
+        self.optimizer = build_optimizer(self.trained.values(), self.config)
         for name in state.first_moments:
             self.optimizer.state[self.trained[name]] = {
-                "step": torch.tensor(float(state.steps), device=self.device),
+                "step": torch.tensor(float(state.updates), device=self.device),
                 "exp_avg": state.first_moments[name].to(self.device, copy=True),
                 "exp_avg_sq": state.second_moments[name].to(self.device, copy=True),
             }
 
-    def train(self, number: int, poll: Poll) -> float:
-        """Train up to the `number`th evaluation, from the one before. Returns the mean loss."""
-        parameters, evaluations = self.start.parameters, self.protocol.evaluations
-        epochs_done, part = divmod(number - 1, evaluations)
-        batches = self.task.batches(parameters, epochs_done + 1)
-        first, last = (-(-len(batches) * edge // evaluations) for edge in (part, part + 1))
-        seed = self.task.trial_seed(parameters, number)
+    def train(self, step: int, poll: Poll) -> float:
+        """Train on one step's part of its epoch. Returns the mean loss."""
+        parts = self.config.evaluations
+        epochs_done, part = divmod(step - 1, parts)
+        epoch = batches(self.config, self.split, epochs_done + 1)
+        first, last = (-(-len(epoch) * edge // parts) for edge in (part, part + 1))
+        seed = trial_seed(self.config, step)
         masks = np.random.default_rng(seed)
         for module in self.network.train().modules():
             if isinstance(module, PortableDropout):
                 module.generator = masks
         total = torch.zeros((), dtype=torch.float64, device=self.device)
         with seeded_torch(seed, self.device):
-            if first == last:  # an epoch of fewer steps than evaluations
+            if first == last:  # an epoch of fewer batches than evaluations
                 self.network.eval()
-                return self._loss(batches[first - 1]).item()
-            for rows in batches[first:last]:
+                return self._loss(epoch[first - 1]).item()
+            for rows in epoch[first:last]:
                 poll()
                 total += self._backward(rows) * len(rows)
-                self._step(rate_factor(self.protocol, self.steps, len(batches)))
-        return total.item() / sum(map(len, batches[first:last]))
+                self._update(rate_factor(self.config, self.updates, len(epoch)))
+        return total.item() / sum(map(len, epoch[first:last]))
 
     def autocast(self) -> torch.autocast:
-        enabled = self.task.precision == "bfloat16"
+        enabled = self.config.precision == "bfloat16"
         return torch.autocast(self.device.type, torch.bfloat16 if enabled else None, enabled)
 
     def weights(self) -> Weights:
@@ -119,11 +110,11 @@ class _Learner:
             self.weights(),
             {name: moment["exp_avg"].clone() for name, moment in moments.items()},
             {name: moment["exp_avg_sq"].clone() for name, moment in moments.items()},
-            self.steps,
+            self.updates,
         )
 
     def _loss(self, rows: NDArray[np.int64]) -> Tensor:
-        split = self.task.data.train
+        split = self.split
         with self.autocast():
             scores = self.network.score(split.pairs, rows)
         return functional.nll_loss(scores, torch.from_numpy(split.labels[rows]).to(self.device))
@@ -139,7 +130,7 @@ class _Learner:
                     total += loss.detach()
                 return total
             except (MemoryError, RuntimeError) as error:
-                # A word-vector model's steps are small, so its cohort is what has to shrink.
+                # A word-vector model's batches are small, so its cohort is what has to shrink.
                 is_small = isinstance(self.network, Classifier) or self.parts >= len(rows)
                 if is_small or not _is_out_of_memory(error):
                     raise
@@ -147,29 +138,31 @@ class _Learner:
             self.parts *= 2
             logger.info("Out of memory: adding up each batch's gradient in %d parts.", self.parts)
 
-    def _step(self, factor: float) -> None:
-        if self.protocol.optimizer == "adamw" and self.start.l2:
+    def _update(self, factor: float) -> None:
+        if self.config.optimizer == "adamw" and self.config.l2:
             for weight in self.trained.values():
                 if weight.grad is not None:
-                    weight.grad.add_(weight.detach(), alpha=self.start.l2)
-        if self.protocol.max_grad_norm:
-            torch.nn.utils.clip_grad_norm_(self.trained.values(), self.protocol.max_grad_norm)
+                    weight.grad.add_(weight.detach(), alpha=self.config.l2)
+        if self.config.max_grad_norm:
+            torch.nn.utils.clip_grad_norm_(self.trained.values(), self.config.max_grad_norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.optimizer.defaults["lr"] * factor
+            group["lr"] = self.config.learning_rate * factor
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.steps += 1
+        self.updates += 1
 
 
 class ReferenceEngine:
     """Trains any model. What it computes is what every other engine must compute."""
 
-    def __init__(self, task: Task, starts: Mapping[int, TrialStart], device: torch.device) -> None:
-        vectors = torch.from_numpy(task.data.vectors).to(device)
-        self._learners = {key: _Learner(task, starts[key], vectors) for key in starts}
+    def __init__(
+        self, data: EncodedData, starts: Mapping[int, TrialStart], device: torch.device
+    ) -> None:
+        vectors = torch.from_numpy(data.vectors).to(device)
+        self._learners = {key: _Learner(data, starts[key], vectors) for key in starts}
 
-    def train(self, epoch: int, poll: Poll) -> dict[int, float]:
-        return {key: learner.train(epoch, poll) for key, learner in self._learners.items()}
+    def train(self, step: int, poll: Poll) -> dict[int, float]:
+        return {key: learner.train(step, poll) for key, learner in self._learners.items()}
 
     def predict(self, split: EncodedSplit, poll: Poll) -> dict[int, NDArray[np.float32]]:
         outputs = {}

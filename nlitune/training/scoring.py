@@ -1,69 +1,55 @@
-"""Losses and scores, from log-probabilities and gold labels."""
+"""A finished trial's scores, with the weights of its chosen step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nlitune.data.encoded import EncodedData, EncodedSplit
+from nlitune.metrics import METRICS, Labels, accuracy, macro_f1
 from nlitune.training.engine import Poll, State, TrialStart
 from nlitune.training.engines import Backend
 from nlitune.training.progress import TrialProgress
-from nlitune.training.task import Task
+from nlitune.training.randomness import derive_seed
 
-Labels = NDArray[np.int64]
+SCORED_TRAIN = 500
+
+_samples: WeakKeyDictionary[EncodedSplit, EncodedSplit] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
-    """How a trial does with the weights of its chosen epoch."""
-
-    train_accuracy: float
-    test_accuracy: float
-    test_f1: float
-    dev_predictions: Labels
-    test_predictions: Labels
-
-
-def mean_loss(log_probabilities: NDArray[np.float32], gold: Labels) -> float:
-    """The mean negative log-likelihood."""
-    return -float(log_probabilities[np.arange(len(gold)), gold].mean(dtype=np.float64))
-
-
-def accuracy(predicted: Labels, gold: Labels) -> float:
-    return float((predicted == gold).mean())
-
-
-def macro_f1(predicted: Labels, gold: Labels) -> float:
-    """The mean F1 over the classes that occur among the gold or the predicted labels."""
-    classes = max(predicted.max(), gold.max()) + 1
-    hits = np.bincount(gold[predicted == gold], minlength=classes)
-    mentions = np.bincount(predicted, minlength=classes) + np.bincount(gold, minlength=classes)
-    return float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0]))
+class Result:
+    scores: dict[str, float]  # under their columns in the table of trials
+    predictions: dict[str, Labels]  # on dev and test
 
 
 def score(
-    task: Task, backend: Backend, trials: Sequence[TrialProgress], poll: Poll
-) -> dict[int, Scores]:
-    """Go back to each trial's best epoch and test it. Only this function reads the test split."""
-    if not trials:
-        return {}
-    data, seen = task.data, task.scored_train
-    engine = backend.start(
-        task,
-        {trial.key: TrialStart(trial.parameters, State(trial.best_weights)) for trial in trials},
-    )
-    train, dev, test = (
-        {key: outputs.argmax(1) for key, outputs in engine.predict(split, poll).items()}
-        for split in (seen, data.dev, data.test)
-    )
-    return {
-        key: Scores(
-            train_accuracy=accuracy(train[key], seen.labels),
-            test_accuracy=accuracy(test[key], data.test.labels),
-            test_f1=macro_f1(test[key], data.test.labels),
-            dev_predictions=dev[key],
-            test_predictions=test[key],
-        )
-        for key in test
-    }
+    data: EncodedData, backend: Backend, trials: Sequence[TrialProgress], poll: Poll
+) -> dict[int, Result]:
+    """Go back to each trial's best step and test it. Only this function reads the test split."""
+    starts = {trial.key: TrialStart(trial.config, State(trial.best_weights)) for trial in trials}
+    engine, seen = backend.start(data, starts), _scored_train(data, trials[0].config.dataset)
+    train, dev, test = (engine.predict(split, poll) for split in (seen, data.dev, data.test))
+    results = {}
+    for trial in trials:
+        key, in_curve = trial.key, trial.best
+        others = [metric for metric in METRICS.values() if metric.column not in in_curve]
+        scores = {
+            "train_accuracy": accuracy(train[key], seen.labels),
+            **{metric.column: metric.compute(dev[key], data.dev.labels) for metric in others},
+            "test_accuracy": accuracy(test[key], data.test.labels),
+            "test_f1": macro_f1(test[key], data.test.labels),
+        }
+        results[key] = Result(scores, {"dev": dev[key].argmax(1), "test": test[key].argmax(1)})
+    return results
+
+
+def _scored_train(data: EncodedData, dataset: str) -> EncodedSplit:
+    """The pairs behind the training accuracy: all, or a sample where an encoder must run."""
+    if data.encoder is None:
+        return data.train
+    if data.train not in _samples:  # kept, since an encoder keeps what it has made of a split
+        rows = np.random.default_rng(derive_seed(dataset)).permutation(len(data.train))
+        _samples[data.train] = data.train.take(rows[:SCORED_TRAIN])
+    return _samples[data.train]

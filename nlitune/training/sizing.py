@@ -1,29 +1,39 @@
 """How large a trial is, and how many of them a device takes at once."""
 
-from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
 
-from nlitune.specs.spec import Parameters
-from nlitune.training.task import Task
+from nlitune.data.encoded import EncodedData
+from nlitune.specs.trial import TrialConfig
+from nlitune.training.networks import build_network
 
 # Four bytes each for the weight, its gradient, Adam's two moments, the three of them again in
-# a trial's last copy and in the one that replaces it, and the best epoch's weight.
+# a trial's last snapshot and in the one that replaces it, and the best step's weight.
 BYTES_FOR_EACH_WEIGHT = 4 * 11
 CPU_BUDGET = 2**30
 GPU_SHARE = 0.4
 
 
-def count_weights(task: Task, points: Iterable[Parameters]) -> list[int]:
-    """The size of each point's checkpointed weights. Building the module also validates it."""
-    known: dict[str, int] = {}
-    counts = []
-    for point in points:
-        shape = repr(sorted((point | {"learning_rate": 0, "l2": 0}).items()))
-        if shape not in known:
-            known[shape] = 1 + sum(w.numel() for w in task.build(point).state_dict().values())
-        counts.append(known[shape])
-    return counts
+class Size(NamedTuple):
+    """A network's counts of weights."""
+
+    saved: int
+    trained: int
+
+
+def shape_of(config: TrialConfig) -> str:
+    """Equal for two trials whose networks are of one size."""
+    return repr((config.vectors, config.arguments, config.train_embeddings, bool(config.l2)))
+
+
+def measure(config: TrialConfig, data: EncodedData) -> Size:
+    """Building the network also validates it."""
+    network = build_network(config, data)
+    return Size(
+        saved=sum(weight.numel() for weight in network.state_dict().values()),
+        trained=sum(weight.numel() for weight in network.parameters() if weight.requires_grad),
+    )
 
 
 def weight_budget(device: torch.device) -> int:

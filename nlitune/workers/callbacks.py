@@ -9,7 +9,7 @@ import optuna
 from sqlalchemy import Connection
 
 from nlitune.errors import NlituneError
-from nlitune.search.mirror import StoppableStudy
+from nlitune.search.in_memory import StoppableStudy
 from nlitune.storage.database import Database
 from nlitune.storage.optuna_tables import Trial, read_trials
 from nlitune.storage.studies import Study, read_by_uuid

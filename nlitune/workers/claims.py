@@ -12,6 +12,7 @@ from nlitune.search.distributions import holding
 from nlitune.search.samplers import Proposal
 from nlitune.search.search import Search
 from nlitune.specs.spec import Parameters
+from nlitune.specs.trial import TrialConfig
 from nlitune.storage import optuna_tables
 from nlitune.storage.cells import CLAIM_ATTRIBUTES, MAX_FAILURES, Cell, read_cells
 from nlitune.storage.leases import Lease, renew
@@ -32,6 +33,7 @@ class Claim:
     cell: int
     trial: int  # its number, which survives renaming; its id does not
     parameters: Parameters
+    config: TrialConfig
     saved_on: str | None  # the host of its last checkpoint
     is_last_try: bool
 
@@ -45,7 +47,6 @@ class ClaimRequest:
     budget: float  # the most that the held cells may cost together
     options: RunOptions
     open_studies: int = 1  # among which the idle workers will spread
-    provenance: Attributes = field(default_factory=dict)
     proposals: Mapping[int, Proposal] = field(default_factory=dict)
 
 
@@ -96,22 +97,25 @@ def claim_cells(
             continue  # it waits for its twin, and then reuses that one's result
         running.append(proposals[cell.index].parameters)
         trial = _take(connection, study, cell, proposals[cell.index], search)
+        parameters = proposals[cell.index].parameters
+        config = search.spec.config(parameters)  # as it was checked, whatever is stored now
         attributes = {
             "study_uuid": study.uuid,
+            "trial_key": config.key,
             "cell": cell.index,
             "worker": me.id,
             "host": me.host,
             "cost": request.cost(cell.index),
             "failures": cell.latest("failures", 0),
             "faults": cell.faults or None,
-            "furthest": max(cell.latest("furthest", 0), cell.latest("epochs", 0)),
+            "furthest": max(cell.latest("furthest", 0), cell.latest("steps", 0)),
             "progressed": False,
             "stop_reason": None,
             "error": None,
         }
-        optuna_tables.set_attributes(connection, {trial.id: {**attributes, **request.provenance}})
-        parameters, saved_on = proposals[cell.index].parameters, cell.saved_on.get("host")
-        claims.append(Claim(cell.index, trial.number, parameters, saved_on, _is_last_try(cell)))
+        optuna_tables.set_attributes(connection, {trial.id: attributes})
+        saved_on, is_last_try = cell.saved_on.get("host"), _is_last_try(cell)
+        claims.append(Claim(cell.index, trial.number, parameters, config, saved_on, is_last_try))
     return claims
 
 
@@ -193,7 +197,7 @@ def _free_abandoned(
 def _after_death(cell: Cell) -> Attributes:
     """A death counts against the cell only if its worker saved nothing, and got no further than
     any before it."""
-    if cell.latest("progressed", cell.latest("epochs", 0) > 0):
+    if cell.latest("progressed"):
         return {"stop_reason": "interrupted"}
     failure = cell.after_failure()
     return failure | {

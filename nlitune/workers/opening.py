@@ -1,16 +1,16 @@
-"""Creating a study, or checking that an existing one is still what its name says."""
+"""Opening a study for workers: checking that it can run, and creating it if it is new."""
 
+import logging
 import uuid
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection
 
 from nlitune.data.baselines import BASELINES
 from nlitune.data.corpus import count_leaks
-from nlitune.data.encoded import EncodedData
 from nlitune.errors import NlituneError
-from nlitune.home import Home
-from nlitune.specs.datasets import DatasetSpec
+from nlitune.search.samplers import grid_proposals
 from nlitune.specs.spaces import MOST_CELLS
 from nlitune.specs.study import StudySpec
 from nlitune.storage import optuna_tables
@@ -27,57 +27,74 @@ from nlitune.storage.studies import (
     lock_study,
     read_studies,
 )
-from nlitune.training.families import cautions
-from nlitune.workers.preparing import PreparedStudy
+from nlitune.training.engines import choose_backend, choose_device
+from nlitune.training.networks import cautions
+from nlitune.workers.local import LocalStudy
+from nlitune.workers.options import RunOptions
+from nlitune.workers.selection import refusal
 
 DEFAULT_TRIALS = 25
 """For a space with ranges, which has no size."""
 
 
+@dataclass(frozen=True)
+class OpenStudy:
+    """A study that exists, and all that a worker needs to train it."""
+
+    study: Study
+    local: LocalStudy
+    # Each grid cell's count of weights, and last the most in the space, for any other cell.
+    weights: list[int]
+    notes: list[tuple[int, str]]  # for the user, each with its level of logging
+
+    def cost(self, cell: int) -> float:
+        """Grows with a cell's time and memory, and compares across studies."""
+        return self.weights[min(cell, len(self.weights) - 1)] * self.study.record.pairs["train"]
+
+
 def open_study(
-    database: Database,
-    home: Home,
-    name: str,
-    spec: StudySpec,
-    dataset: DatasetSpec,
-    prepared: PreparedStudy,
-    trials: int | None,
-) -> Study:
-    """The study of this name, created if it is new. `trials` may raise the number planned."""
-    study, data = database.read(_find, name), prepared.task.data
+    database: Database, name: str, local: LocalStudy, options: RunOptions, trials: int | None
+) -> OpenStudy:
+    """What would fail in every trial is refused first. `trials` may raise the number planned."""
+    spec = local.spec
+    grid = [cell.parameters for cell in grid_proposals(spec)] if spec.sampler == "grid" else []
+    weights = [1 + local.size(config).saved for config in [*map(spec.config, grid)] or spec.probes]
+    notes = _notes(local, options)
+    study = database.read(_find, name)
     if study is None:
         planned = _planned(spec, trials) or min(spec.space.size or DEFAULT_TRIALS, MOST_CELLS)
-        about = _describe(spec, prepared, count_leaks(dataset, home))
-        study = database.write(_create, name, about | {PLANNED: planned})
-    check_unchanged(study, spec, data)
-    sign(home, database, study.uuid)
-    return database.write(_plan, study, _planned(spec, trials))
+        study = database.write(_create, name, spec, _describe(local) | {PLANNED: planned})
+    _require_same(study, spec)
+    sign(local.home, database, study.uuid)
+    study = database.write(_plan, study, _planned(spec, trials))
+    notes += [(logging.WARNING, caution) for caution in study.record.cautions]
+    if trials and trials != study.planned:
+        notes += [(logging.INFO, f"{name} has {study.planned} trials planned, not {trials}.")]
+    return OpenStudy(study, local, [*weights[: len(grid)], max(weights)], notes)
 
 
-def check_unchanged(study: Study, spec: StudySpec, data: EncodedData) -> None:
-    """Refuse to add trials that could not be compared with the ones that a study has."""
-    changes = [
-        f"{key} was {was} and is now {now}"
-        for key, (was, now) in study.settings.differences(spec).items()
-    ]
-    if changes := changes + data_changes(study.record, data):
-        raise NlituneError(
-            f'Study "{study.name}" was started with other settings or data: {"; ".join(changes)}. '
-            "Put them back to continue it, or add --tag NAME to start a new study beside it."
+def _require_same(study: Study, spec: StudySpec) -> None:
+    """Another worker may have created it a moment ago, from other files."""
+    stored = study.settings
+    changes = [f"{key} was {a} and is now {b}" for key, (a, b) in stored.differences(spec).items()]
+    if changes or [c.key for c in stored.probes] != [c.key for c in spec.probes]:
+        raise refusal(study.name, changes or ["its data or its model's code differs"])
+
+
+def _notes(local: LocalStudy, options: RunOptions) -> list[tuple[int, str]]:
+    notes, device = [], choose_device(options.device)
+    for config in local.spec.probes:
+        data = local.data(config)
+        backend = choose_backend(options.engine, device, config, data)
+        covered = f"; {data.coverage:.1%} of the tokens have a vector" * bool(data.vectors.size)
+        sizes = f"{len(data.train):,} training, {len(data.dev):,} dev and {len(data.test):,} test"
+        notes.append(
+            (logging.INFO, f"{config.dataset} with {config.embedding}: {sizes} pairs{covered}.")
         )
-
-
-def data_changes(record: Record, data: EncodedData) -> list[str]:
-    if record.corpus_fingerprint != data.corpus_fingerprint:
-        return [f'the pairs of dataset "{record.settings.dataset}", or their tokens, differ']
-    if record.vectors_fingerprint == data.vectors_fingerprint:
-        return []
-    embedding = f'embedding "{record.settings.embedding}"'
-    if data.encoder and data.encoder.label != record.encoder:
-        return [f'the encoder of {embedding} was "{record.encoder}", not "{data.encoder.label}"']
-    if data.vectors.size:
-        return [f"the vectors of {embedding} differ"]
-    return [f'the sentences of dataset "{record.settings.dataset}" are written differently']
+        notes += [(logging.WARNING, warning) for warning in (*data.warnings, *backend.notes)]
+        if reason := backend.fallback_reason:
+            notes.append((logging.INFO, f"{config.model} takes the reference engine: {reason}"))
+    return notes
 
 
 def _planned(spec: StudySpec, trials: int | None) -> int:
@@ -87,19 +104,20 @@ def _planned(spec: StudySpec, trials: int | None) -> int:
     return int(trials or 0)
 
 
-def _describe(spec: StudySpec, prepared: PreparedStudy, leaks: dict[str, int]) -> dict[str, Any]:
-    data = prepared.task.data
+def _describe(local: LocalStudy) -> dict[str, Any]:
+    spec, probes = local.spec, local.spec.probes
+    data = local.data(probes[0])
     gold = {"dev": data.dev.labels, "test": data.test.labels}
     guesses = {name: vars(baseline(data)) for name, baseline in BASELINES.items()}
     record = Record(
-        settings=spec,
-        corpus_fingerprint=data.corpus_fingerprint,
-        vectors_fingerprint=data.vectors_fingerprint,
+        settings=spec.but(dataset_settings=local.dataset.settings),
+        language=local.dataset.language,
         label_names=data.label_names,
         pairs={"train": len(data.train), "dev": len(data.dev), "test": len(data.test)},
-        leaks=leaks,
-        encoder=data.encoder.label if data.encoder else "",
-        cautions=tuple(cautions(prepared.task, spec.space.probes() or [{}])),
+        leaks=count_leaks(local.dataset, local.home),
+        cautions=tuple(
+            caution for name in local.embeddings for caution in cautions(probes, local.load(name))
+        ),
         coverage=data.coverage,
         mean_vector_length=data.mean_vector_length,
         baselines={
@@ -111,20 +129,18 @@ def _describe(spec: StudySpec, prepared: PreparedStudy, leaks: dict[str, int]) -
         name: {split: pack_labels(labels[split]) for split in gold}
         for name, labels in ({"gold": gold} | guesses).items()
     }
-    return {
-        UUID: uuid.uuid4().hex,
-        RECORD: record.model_dump(mode="json", by_alias=True),
-        ANSWERS: answers,
-    }
+    return {UUID: uuid.uuid4().hex, RECORD: record.model_dump(mode="json"), ANSWERS: answers}
 
 
 def _find(connection: Connection, name: str) -> Study | None:
     return next((study for study in read_studies(connection) if study.name == name), None)
 
 
-def _create(connection: Connection, name: str, attributes: dict[str, Any]) -> Study:
+def _create(
+    connection: Connection, name: str, spec: StudySpec, attributes: dict[str, Any]
+) -> Study:
     if all(name != taken for _, taken, _ in optuna_tables.read_studies(connection, ())):
-        optuna_tables.create_study(connection, name, "dev_loss", attributes)
+        optuna_tables.create_study(connection, name, spec.objective, attributes)
     if study := _find(connection, name):
         return study
     raise NlituneError(

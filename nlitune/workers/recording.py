@@ -6,9 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from nlitune.curves import Curve
 from nlitune.storage import optuna_tables
 from nlitune.storage.cells import CLAIM_ATTRIBUTES, Cell, read_cells
-from nlitune.storage.curves import Growth, clear_curve, write_curves
+from nlitune.storage.curves import CurveUpdate, clear_curve, write_curves
 from nlitune.storage.leases import Lease
 from nlitune.storage.optuna_tables import Attributes
 from nlitune.storage.packing import PREDICTIONS
@@ -21,15 +22,16 @@ class Update:
     """A claim's news. One whose attributes hold a `stop_reason` ends the claim."""
 
     claim: Claim
-    curve: Sequence[Sequence[float]]  # all of it, from epoch 1
+    curve: Curve  # all of it
     attributes: Attributes
     predictions: dict[str, str] | None = None  # packed labels, by split
-    sent: int = 0  # how many of its epochs this worker has stored
+    sent: int = 0  # how many of its steps this worker has stored
 
 
 def record(connection: Connection, uuid: str, me: Lease, updates: Sequence[Update]) -> set[int]:
     """Apply the updates. Returns the cells whose claims are lost; nothing is written for those."""
     study = lock_study(connection, uuid)
+    objective = study.settings.objective
     found = read_cells(connection, [study], (*CLAIM_ATTRIBUTES, "furthest"))[study.id]
     cells = {cell.index: cell for cell in found if cell.holder == me.id}
     ended = sum(cell.has_ended for cell in found)
@@ -39,30 +41,31 @@ def record(connection: Connection, uuid: str, me: Lease, updates: Sequence[Updat
         if cell is None or (trial := cell.attempts[-1]).number != update.claim.trial:
             lost.add(update.claim.cell)
             continue
-        stored = cell.latest("epochs", 0)
+        stored = cell.latest("steps", 0)
         if stored != update.sent:  # an earlier worker's, which may be past its last checkpoint
             clear_curve(connection, trial.id)
             stored = 0
         shown[trial.id] = _attributes(cell, update, me)
-        reason, dev_loss = (update.attributes.get(key) for key in ("stop_reason", "dev_loss"))
+        reason = update.attributes.get("stop_reason")
         if reason == "interrupted":
             optuna_tables.set_state(connection, trial.id, "WAITING")
         elif reason:
-            value = None if reason == "error" else dev_loss
+            value = None if reason == "error" else update.attributes.get(objective.column)
             state = "FAIL" if value is None else "PRUNED" if reason == "pruned" else "COMPLETE"
             optuna_tables.end_trial(connection, trial.id, state, value)
             shown[trial.id]["ended_after"], ended = ended, ended + 1
         hidden[trial.id] = {PREDICTIONS: update.predictions} if update.predictions else {}
-        curves[trial.id] = Growth(update.curve, stored, reason not in (None, "interrupted"))
-    write_curves(connection, curves)
+        curves[trial.id] = CurveUpdate(update.curve, stored, reason not in (None, "interrupted"))
+    write_curves(connection, objective, curves)
     optuna_tables.set_attributes(connection, shown)
     optuna_tables.set_hidden(connection, hidden)
     return lost
 
 
 def _attributes(cell: Cell, update: Update, me: Lease) -> dict[str, Any]:
-    found: dict[str, Any] = {"epochs": len(update.curve)}
-    if len(update.curve) > cell.latest("furthest", 0):
+    steps = len(update.curve)
+    found: dict[str, Any] = {"steps": steps, "epochs": update.curve["epoch"][-1] if steps else 0}
+    if steps > cell.latest("furthest", 0):
         found["progressed"] = True
     if "checkpoint" in update.attributes:  # it is past whatever went wrong before
         found |= {"progressed": True, "failures": 0, "saved_on": {"host": me.host, "home": me.home}}

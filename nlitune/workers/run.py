@@ -1,31 +1,39 @@
-"""One call of `optimize`: open the studies, then put workers on them."""
+"""One run of some studies: open them, then put workers on them."""
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nlitune.errors import InputUnavailableError, NlituneError
+from nlitune.errors import InputUnavailableError
 from nlitune.home import Home
+from nlitune.results.progress import showing_progress
 from nlitune.search.objects import SearchObjects
 from nlitune.specs.loading import Catalog, load_catalog
-from nlitune.specs.study import StudySpec
-from nlitune.specs.suffixes import PRUNERS, SAMPLERS
+from nlitune.specs.study import PRUNERS, SAMPLERS
 from nlitune.storage.checkpoint_files import folder_id
 from nlitune.storage.connecting import open_database
 from nlitune.storage.database import Database
 from nlitune.storage.leases import Lease
-from nlitune.storage.studies import Record
 from nlitune.storage.url import storage_url
 from nlitune.workers.callbacks import Callback, Callbacks
 from nlitune.workers.claims import forgive_failures
 from nlitune.workers.options import RunOptions
-from nlitune.workers.selection import Request, Wanted, select_to_run, with_local_model
+from nlitune.workers.selection import Request, Selected, refusal, select_to_run
 from nlitune.workers.stopping import stop_on_signals
 
+# Whatever needs torch is imported late: that takes seconds, and a misspelt name should not wait.
+if TYPE_CHECKING:
+    from nlitune.workers.local import LocalStudy
+    from nlitune.workers.opening import OpenStudy
+
 logger = logging.getLogger(__name__)
+
+Progress = bool | Callable[["Run"], AbstractContextManager[object]]
+"""Whether to show a run's progress, or a function that shows it for as long as its block lasts."""
 
 
 @dataclass
@@ -34,13 +42,26 @@ class Run:
 
     database: Database
     home: Home
-    catalog: Catalog
     options: RunOptions
     objects: SearchObjects = field(default_factory=SearchObjects)
-    studies: dict[str, StudySpec] = field(default_factory=dict)  # by UUID
+    studies: dict[str, "OpenStudy"] = field(default_factory=dict)  # by UUID
     skipped: dict[str, str] = field(default_factory=dict)  # why, by name
 
-    def execute(self, callbacks: Sequence[Callback] = ()) -> None:
+    def add(self, name: str, local: "LocalStudy", trials: int | None = None) -> None:
+        """Open a study, and say what the user should know of it and has not been told."""
+        from nlitune.workers.opening import open_study
+
+        opened = open_study(self.database, name, local, self.options, trials)
+        said = {note for earlier in self.studies.values() for note in earlier.notes}
+        for level, message in (note for note in dict.fromkeys(opened.notes) if note not in said):
+            logger.log(level, "%s", message)
+        if self.options.retry_failed:
+            self.database.write(forgive_failures, opened.study.uuid)
+        for earlier in self.studies.values():  # many studies' data need not fit in memory at once
+            earlier.local.loaded = {}
+        self.studies[opened.study.uuid] = opened
+
+    def execute(self, callbacks: Sequence[Callback] = (), progress: Progress = False) -> None:
         """Train until the studies are settled.
 
         On Ctrl-C or SIGTERM the workers save and release their cells. Then this raises
@@ -54,7 +75,6 @@ class Run:
             Assignment(
                 storage,
                 self.home,
-                self.catalog,
                 self.studies,
                 replace(self.options, device=device),
                 Lease(device, folder_id(self.home), list(self.studies)),
@@ -63,14 +83,20 @@ class Run:
             for device in self._devices()
         ]
         calls = Callbacks(callbacks, self.database, self.studies)
-        with stop_on_signals() as stop:
-            self.database.should_give_up = lambda: stop.signal is not None
-            if len(assignments) == 1:
-                work(assignments[0], stop, calls.call)
-            else:
-                with calls.watching(stop):
-                    run_workers(self.database, assignments, stop)
-        stop.resume_default()
+        with self._shown(progress):
+            with stop_on_signals() as stop:
+                self.database.should_give_up = lambda: stop.signal is not None
+                if len(assignments) == 1:
+                    work(assignments[0], stop, calls.call)
+                else:
+                    with calls.watching(stop):
+                        run_workers(self.database, assignments, stop)
+            stop.resume_default()
+
+    def _shown(self, progress: Progress) -> AbstractContextManager[object]:
+        if callable(progress):
+            return progress(self)
+        return showing_progress(self.database, self.studies) if progress else nullcontext()
 
     def _devices(self) -> list[str]:
         import torch
@@ -84,7 +110,15 @@ class Run:
         return [f"cuda:{number % gpus}" for number in range(self.options.workers)]
 
 
-def prepare(
+@contextmanager
+def new_run(storage: str | None, home: Home, options: RunOptions) -> Iterator[Run]:
+    """A run with no studies yet."""
+    with closing(open_database(storage, create=True)) as database:
+        yield Run(database, home, options)
+
+
+@contextmanager
+def requested_run(
     request: Request,
     options: RunOptions,
     *,
@@ -92,100 +126,58 @@ def prepare(
     storage: str | None = None,
     config: str | os.PathLike[str] | None = None,
     home: Home | None = None,
-) -> Run:
+) -> Iterator[Run]:
     """Find, check and create the studies, so that every mistake shows before training starts."""
     catalog, home, url = load_catalog(config), home or Home.locate(), storage_url(storage)
     if url.get_backend_name() == "sqlite" and not Path(str(url.database)).exists():
         select_to_run(None, catalog, home, request)  # a misspelt name creates no file
-    with _new_run(storage, home, catalog, options) as run:
+    with new_run(storage, home, options) as run:
         run.objects = objects or run.objects
-        _open_all(run, run.database.read(select_to_run, catalog, home, request), request.trials)
-    return run
-
-
-def prepare_specs(
-    specs: Sequence[StudySpec],
-    options: RunOptions,
-    *,
-    same_data_as: Record | None = None,
-    storage: str | None = None,
-    config: str | os.PathLike[str] | None = None,
-) -> Run:
-    """The same for ready-made specs, which go by their own names."""
-    catalog = load_catalog(config)
-    wanted = [Wanted(spec.name, with_local_model(catalog, spec)) for spec in specs]
-    with _new_run(storage, Home.locate(), catalog, options) as run:
-        _open_all(run, wanted, None, same_data_as)
-    return run
-
-
-@contextmanager
-def _new_run(
-    storage: str | None, home: Home, catalog: Catalog, options: RunOptions
-) -> Iterator[Run]:
-    run = Run(open_database(storage, create=True), home, catalog, options)
-    try:
+        selection = run.database.read(select_to_run, catalog, home, request)
+        for selected in selection:
+            try:
+                _require_objects(selected, run.objects)
+                run.add(
+                    selected.name,
+                    _on_this_machine(selected, selection, catalog, home),
+                    request.trials,
+                )
+            except InputUnavailableError as error:
+                if selected.by_name:
+                    raise
+                if str(error) not in run.skipped.values():
+                    logger.warning("%s", error)
+                logger.warning("Skipping %s, whose inputs cannot be had.", selected.name)
+                run.skipped[selected.name] = str(error)
+        if not run.studies:
+            raise InputUnavailableError("None of the selected studies has its inputs; see above.")
         yield run
-    except BaseException:
-        run.database.close()
-        raise
 
 
-def _open_all(
-    run: Run, selection: Sequence[Wanted], trials: int | None, same_data_as: Record | None = None
-) -> None:
-    # torch takes seconds to import; names come first.
-    from nlitune.workers.opening import data_changes, open_study
-    from nlitune.workers.preparing import prepare_study
+def _on_this_machine(
+    selected: Selected, selection: Sequence[Selected], catalog: Catalog, home: Home
+) -> "LocalStudy":
+    from nlitune.workers.local import ChangedError
+    from nlitune.workers.resolving import locate, require_same_class, resolve
 
-    everything = [wanted.spec for wanted in selection]
-    said: set[str] = set()
-
-    def say_once(level: int, *messages: str) -> None:
-        for message in (message for message in messages if message not in said):
-            said.add(message)
-            logger.log(level, "%s", message)
-
-    for wanted in selection:
-        spec = wanted.spec
-        try:
-            _require_objects(wanted, run.objects)
-            prepared = prepare_study(run.catalog, run.home, spec, run.options, everything)
-        except InputUnavailableError as error:
-            if wanted.by_name:
-                raise
-            run.skipped[wanted.name] = str(error)
-            say_once(logging.WARNING, str(error))
-            logger.warning("Skipping %s, whose inputs cannot be had.", wanted.name)
-            continue
-        data = prepared.task.data
-        if same_data_as and spec.premises and (changes := data_changes(same_data_as, data)):
-            raise NlituneError(f'Since "{spec.confirms}" was run, {changes[0]}. Put them back.')
-        dataset = spec.dataset_in(run.catalog, run.home)
-        study = open_study(run.database, run.home, wanted.name, spec, dataset, prepared, trials)
-        run.studies[study.uuid] = spec
-        covered = f"; {data.coverage:.1%} of the tokens have a vector" * bool(data.vectors.size)
-        say_once(
-            logging.INFO,
-            f"{spec.dataset} with {spec.embedding}: {len(data.train):,} training, "
-            f"{len(data.dev):,} dev and {len(data.test):,} test pairs{covered}.",
-        )
-        say_once(logging.WARNING, *data.warnings, *prepared.backend.notes, *study.record.cautions)
-        if reason := prepared.backend.fallback_reason:
-            say_once(logging.INFO, f"{spec.model.name} takes the reference engine: {reason}")
-        if trials and trials != study.planned:
-            logger.info("%s has %d trials planned, not %d.", study.name, study.planned, trials)
-        if run.options.retry_failed:
-            run.database.write(forgive_failures, study.uuid)
-    if not run.studies:
-        raise InputUnavailableError("None of the selected studies has its inputs; see above.")
+    spec = selected.spec
+    if spec.is_draft:
+        alike = {s.spec.base.dataset for s in selection if s.spec.embedding == spec.embedding}
+        later = alike & catalog.datasets.keys() - {spec.base.dataset}
+        return resolve(spec, catalog, home, [catalog.datasets[name] for name in sorted(later)])
+    try:
+        local = locate(spec, catalog, home, heed_toml=True)
+        require_same_class(spec)
+    except ChangedError as change:
+        raise refusal(selected.name, [str(change)]) from None
+    return local
 
 
-def _require_objects(wanted: Wanted, objects: SearchObjects) -> None:
+def _require_objects(selected: Selected, objects: SearchObjects) -> None:
     for kind, known in (("sampler", SAMPLERS), ("pruner", PRUNERS)):
-        if (label := getattr(wanted.spec, kind)) not in (*known, *objects.labels):
+        if (label := getattr(selected.spec, kind)) not in (*known, *objects.labels):
             raise InputUnavailableError(
-                f'Study "{wanted.name}" needs its own {kind}, a {label.partition("-")[0]} object, '
-                "which this worker lacks, so the study is left alone. To go on with it, make the "
-                "same call of nlitune.optimize again."
+                f'Study "{selected.name}" needs its own {kind}, a {label.partition("-")[0]} '
+                "object, which this worker lacks, so the study is left alone. To go on with it, "
+                "make the same call of nlitune.optimize again."
             )

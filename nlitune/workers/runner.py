@@ -1,34 +1,39 @@
-"""One worker on one study: claim cells, train them an epoch at a time, and record the results."""
+"""One worker on one study: claim cells, train them a step at a time, and record the results."""
 
 import logging
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
+from nlitune.curves import Curve
+from nlitune.data.encoded import EncodedData
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.phrases import point
 from nlitune.search.history import read_history
 from nlitune.search.search import Search
+from nlitune.specs.trial import TrialConfig
 from nlitune.storage.cells import MAX_FAILURES
+from nlitune.storage.checkpoint_files import is_final
 from nlitune.storage.database import Database
 from nlitune.storage.leases import Lease
-from nlitune.storage.studies import Study
 from nlitune.training.checkpoints import require_room
-from nlitune.training.cohort import FAILURES, Roster
+from nlitune.training.cohort import FAILURES
+from nlitune.training.cohorts import Cohorts
+from nlitune.training.engines import Backend, choose_backend, choose_device
 from nlitune.training.progress import TrialProgress
-from nlitune.training.scoring import score
+from nlitune.training.scoring import Result, score
 from nlitune.training.sizing import weight_budget
 from nlitune.workers.claims import Claim, ClaimRequest, Unproposed, claim_cells, stop_study
+from nlitune.workers.opening import OpenStudy
 from nlitune.workers.options import RunOptions
-from nlitune.workers.preparing import PreparedStudy
 from nlitune.workers.recording import Update
-from nlitune.workers.reporter import ClaimedTrial, Reporter
-from nlitune.workers.reuse import Resumed, find_reusable, resume, take_result
+from nlitune.workers.reuse import Resumed, find_earlier_work, resume, take_result
 from nlitune.workers.sharing import share, should_hand_over
 from nlitune.workers.stopping import Stop
+from nlitune.workers.writer import ClaimedTrial, TrialWriter
 
 logger = logging.getLogger(__name__)
 
@@ -51,16 +56,16 @@ class WorkerContext:
 
 
 class StudyRunner:
-    def __init__(
-        self, worker: WorkerContext, study: Study, prepared: PreparedStudy, search: Search
-    ) -> None:
-        self._worker, self._study, self._prepared, self._search = worker, study, prepared, search
-        self._database, self._task, self.backend = worker.database, prepared.task, prepared.backend
+    def __init__(self, worker: WorkerContext, opened: OpenStudy, search: Search) -> None:
+        self._worker, self._database, self._search = worker, worker.database, search
+        self._opened, self._study, self._local = opened, opened.study, opened.local
+        self._device = choose_device(worker.options.device)
+        _, self.backend = self._place(self._local.spec.probes[0])  # that of a typical trial
         independent = bool(search.grid) and not search.follows_results
-        self._roster = Roster(self._task, self.backend, independent=independent)
-        self.reporter = Reporter(worker.database, worker.home, study, worker.me)
-        self.held = self.reporter.held
-        self._budget = weight_budget(self.backend.device) * len(self._task.data.train)
+        self._cohorts = Cohorts(self._place, independent=independent)
+        self.writer = TrialWriter(worker.database, worker.home, opened.study, worker.me)
+        self.held = self.writer.held
+        self._budget = weight_budget(self._device) * self._study.record.pairs["train"]
         self._next_visit = 0.0
         self._errors_seen: set[str] = set()
 
@@ -77,20 +82,20 @@ class StudyRunner:
             self._after_endings()
 
     def step(self, studies_held: int) -> bool:
-        """Advance a cohort by an epoch, if its device is ready. Returns whether it was."""
+        """Advance a cohort by a step, if its device is ready. Returns whether it was."""
         if not self._ready():
             return False
-        turn = self._roster.step(self._worker.stop.poll)
+        outcome = self._cohorts.step(self._worker.stop.poll)
         held_before = len(self.held)
-        if turn.error:
-            self._fail(self.held[turn.trials[0].key].claim, turn.error)
+        if outcome.error:
+            self._fail(self.held[outcome.trials[0].key].claim, outcome.error)
         else:
-            self._judge(turn.trials)
+            self._judge(outcome.trials)
         has_room = len(self.held) < held_before
         if has_room:
             self._after_endings()
-        if time.monotonic() - self.reporter.last_save >= self._worker.options.checkpoint_seconds:
-            self.reporter.checkpoint()
+        if time.monotonic() - self.writer.last_save >= self._worker.options.checkpoint_seconds:
+            self.writer.checkpoint()
         if time.monotonic() >= self._next_visit:
             self._visit(studies_held)
         elif has_room:
@@ -99,30 +104,30 @@ class StudyRunner:
         return True
 
     def _ready(self) -> bool:
-        self._roster.keep(held.progress for held in self.held.values())
-        return self._roster.ready()
+        self._cohorts.keep(held.progress for held in self.held.values())
+        return self._cohorts.ready()
 
     def _visit(self, studies_held: int) -> None:
-        """Store the new epochs, then give work to an idle worker or take more."""
+        """Store the new steps, then give work to an idle worker or take more."""
         started = time.monotonic()
-        self.reporter.report()
-        if self._search.known_epochs is not None:
+        self.writer.report()
+        if self._search.known_steps is not None:
             self._learn()
         is_wanted_elsewhere = self._is_wanted_elsewhere()
         # Reading the cells to claim more costs about as much again.
         cost = 2 * (time.monotonic() - started) * studies_held
         if is_wanted_elsewhere:
-            cells = share({cell: self._prepared.cost(cell) for cell in self.held}, parts=2)
+            cells = share({cell: self._opened.cost(cell) for cell in self.held}, parts=2)
             logger.info("%s: handing %d cells to an idle worker.", self._study.name, len(cells))
-            self.reporter.save(cells)
-            self.reporter.end(cells, stop_reason="interrupted")
+            self.writer.save(cells)
+            self.writer.end(cells, stop_reason="interrupted")
         else:
             self.claim()
         shortest, longest = VISIT_SECONDS
         self._next_visit = time.monotonic() + min(longest, max(shortest, cost / DATABASE_SHARE))
 
     def _is_wanted_elsewhere(self) -> bool:
-        least_epochs = self._task.protocol.in_evaluations().least_epochs
+        least_epochs = self._study.settings.base.least_epochs
         return len(self.held) > 1 and self._database.read(
             should_hand_over,
             self._worker.me,
@@ -132,8 +137,8 @@ class StudyRunner:
         )
 
     def _learn(self) -> None:
-        known_epochs = self._search.known_epochs
-        self._search.learn(self._database.read(read_history, self._study.uuid, known_epochs))
+        known_steps = self._search.known_steps
+        self._search.learn(self._database.read(read_history, self._study.uuid, known_steps))
         if self._search.take_stop_request():
             self._database.write(stop_study, self._study.uuid)
 
@@ -145,12 +150,7 @@ class StudyRunner:
     def _take_claims(self, open_studies: int) -> list[Claim]:
         worker, search = self._worker, self._search
         request = ClaimRequest(
-            set(self.held),
-            self._prepared.cost,
-            self._budget,
-            worker.options,
-            open_studies,
-            self._prepared.provenance,
+            set(self.held), self._opened.cost, self._budget, worker.options, open_studies
         )
         while True:
             answer = self._database.write(claim_cells, self._study.uuid, worker.me, search, request)
@@ -165,35 +165,25 @@ class StudyRunner:
     def _start(self, claims: Sequence[Claim]) -> None:
         """End the claims whose results the database has, and start the rest from the furthest."""
         home, study = self._worker.home, self._study
-        reusable = self._database.read(find_reusable, study, claims)
-        results = [
-            take_result(home, study, found, self._worker.me.id)
-            for found in reusable.values()
-            if found.result
-        ]
-        if results:
-            self.reporter.send(results)
-            donors = ", ".join(sorted({result.attributes["reused_from"] for result in results}))
-            logger.info("%s: reusing %d results of %s.", study.name, len(results), donors)
+        earlier = self._database.read(find_earlier_work, study, claims)
+        ended = [work for work in earlier.values() if work.result]
+        if results := [take_result(home, study, work, self._worker.me.id) for work in ended]:
+            self.writer.send(results)
+            sources = ", ".join(sorted({result.attributes["reused_from"] for result in results}))
+            logger.info("%s: reusing %d results of %s.", study.name, len(results), sources)
 
-        started: list[Resumed] = []
+        started: list[ClaimedTrial] = []
         restarted: Counter[str] = Counter()
-        for claim in (claim for claim in claims if not reusable[claim.cell].result):
-            found = resume(home, study, claim, reusable[claim.cell].donors)
-            if found is None and claim.saved_on:
+        for claim in (claim for claim in claims if not earlier[claim.cell].result):
+            resumed = resume(home, study, claim, earlier[claim.cell])
+            if resumed is None and claim.saved_on:
                 restarted[claim.saved_on] += 1
             try:
-                found = found or Resumed(
-                    TrialProgress.fresh(self._task, claim.cell, claim.parameters)
-                )
-                weights = self._prepared.trained_weights(claim.parameters)
+                self.held[claim.cell] = self._take_in(claim, resumed)
             except FAILURES as error:
                 self._fail(claim, error)
             else:
-                notes = {"weights": weights, "continued_from": found.continued_from}
-                notes = {key: value for key, value in notes.items() if value is not None}
-                self.held[claim.cell] = ClaimedTrial(claim, found.progress, notes)
-                started.append(found)
+                started.append(self.held[claim.cell])
         for host, count in restarted.items():
             logger.warning(
                 "%s: starting %d cells again from epoch 0, because their checkpoints, saved on %s, "
@@ -201,60 +191,67 @@ class StudyRunner:
                 *(study.name, count, host, home.checkpoints),
             )
         if started:
-            finals = min(len(started), study.settings.model.keep_weights or len(started))
-            largest = max(self._prepared.weights)
+            finals = min(len(started), study.settings.keep_weights or len(started))
+            largest = max(self._opened.weights)
             require_room(home.checkpoints, weights=largest, resumable=1, final=finals)
-        self._roster.add(found.progress for found in started)
-        if resumed := [found for found in started if found.progress.epochs]:
-            self._go_on_from(resumed)
+        self._cohorts.add(held.progress for held in started)
+        if under_way := [held for held in started if held.progress.steps]:
+            self._go_on_from(under_way)
 
-    def _go_on_from(self, resumed: Sequence[Resumed]) -> None:
-        epoch = min(found.progress.epochs for found in resumed) / self._task.protocol.evaluations
+    def _take_in(self, claim: Claim, resumed: Resumed | None) -> ClaimedTrial:
+        data, backend = self._place(claim.config)
+        resumed = resumed or Resumed(TrialProgress.fresh(claim.cell, claim.config, data))
+        notes = {"weights": self._local.size(claim.config).trained, **backend.provenance}
+        if resumed.continued_from:
+            notes["continued_from"] = resumed.continued_from
+        return ClaimedTrial(claim, resumed.progress, notes, resumed.own_file)
+
+    def _place(self, config: TrialConfig) -> tuple[EncodedData, Backend]:
+        data = self._local.data(config)
+        return data, choose_backend(self._worker.options.engine, self._device, config, data)
+
+    def _go_on_from(self, resumed: Sequence[ClaimedTrial]) -> None:
+        epoch = min(held.progress.epochs for held in resumed)
         logger.info("%s: resuming %d cells after epoch %g.", self._study.name, len(resumed), epoch)
-        self.reporter.report()
+        self.writer.report()
         if self._search.follows_results:
             self._learn()
-        # Nothing may be left to do but the scoring. A last checkpoint that the protocol would
-        # train on is a pruned trial's.
-        self._finish(
-            {
-                found.progress: found.progress.stop_reason(self._task.protocol)
-                or ("pruned" if found.was_final else None)
-                for found in resumed
-                if found.progress.key in self.held
-            }
-        )
+        # Nothing may be left to do but the scoring. A last checkpoint that its protocol would
+        # train on is a pruned trial's, whose result the database missed.
+        last = [held for held in resumed if held.resumed_from and is_final(held.resumed_from.name)]
+        self._finish([held.progress for held in resumed], {held.claim.cell for held in last})
 
     def _judge(self, trials: Sequence[TrialProgress]) -> None:
-        """Finish the trials that their protocol or the pruner stops after this epoch."""
-        pruned = self._search.report({t.key: (t.epochs, t.curve[-1].dev_loss) for t in trials})
-        self._finish(
-            {
-                trial: trial.stop_reason(self._task.protocol)
-                or ("pruned" if trial.key in pruned else None)
-                for trial in trials
-            }
-        )
+        """Tell the pruner of a step, and finish the trials that it or their protocol stops."""
+        column = self._study.settings.objective.column
+        pruned = self._search.report({t.key: (t.steps, t.curve[column][-1]) for t in trials})
+        self._finish(trials, pruned)
 
-    def _finish(self, verdicts: dict[TrialProgress, str | None]) -> None:
+    def _finish(self, trials: Sequence[TrialProgress], pruned: Collection[int]) -> None:
+        verdicts = {t: t.stop_reason() or ("pruned" if t.key in pruned else "") for t in trials}
         reasons = {t: reason for t, reason in verdicts.items() if reason and t.key in self.held}
         if not reasons:
             return
-        self._roster.keep(h.progress for h in self.held.values() if h.progress not in reasons)
-        tested = [trial for trial in reasons if trial.best_epoch]
-        try:
-            scores = score(self._task, self.backend, tested, self._worker.stop.poll)
-        except FAILURES as error:
-            if len(reasons) == 1:
-                self._fail(self.held[tested[0].key].claim, error)
-            else:
-                for trial, reason in reasons.items():
-                    self._finish({trial: reason})
-            return
-        self.reporter.finish({trial.key: reason for trial, reason in reasons.items()}, scores)
+        self._cohorts.keep(h.progress for h in self.held.values() if h.progress not in reasons)
+        results = self._test([trial for trial in reasons if trial.best_step])
+        self.writer.finish(
+            {t.key: why for t, why in reasons.items() if t.key in self.held}, results
+        )
         for trial in (trial for trial in reasons if reasons[trial] == "diverged"):
-            name, where = self._study.name, point(trial.parameters)
-            logger.warning("%s: %s diverged in epoch %d.", name, where, trial.epochs)
+            name, where = self._study.name, point(trial.config.point)
+            logger.warning("%s: %s diverged in epoch %g.", name, where, trial.epochs)
+
+    def _test(self, trials: Sequence[TrialProgress]) -> dict[int, Result]:
+        """Together where they can be, and otherwise one by one. One that still raises fails."""
+        places = {self._place(trial.config) for trial in trials}
+        if len(places) == 1:
+            try:
+                return score(*places.pop(), trials, self._worker.stop.poll)
+            except FAILURES as error:
+                if len(trials) == 1:
+                    self._fail(self.held[trials[0].key].claim, error)
+                    return {}
+        return {key: result for trial in trials for key, result in self._test([trial]).items()}
 
     def _fail(self, claim: Claim, error: BaseException) -> None:
         frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -265,8 +262,8 @@ class StudyRunner:
             logger.warning("%s: %s failed. %s", self._study.name, point(claim.parameters), message)
         ending = {"stop_reason": "error", "error": message}
         if claim.cell in self.held:
-            self.reporter.save([claim.cell])
-            self.reporter.end([claim.cell], **ending)
+            self.writer.save([claim.cell])
+            self.writer.end([claim.cell], **ending)
         else:  # its model refused the values, and would again
             last_try = {"failures": MAX_FAILURES} if not isinstance(error, MemoryError) else {}
-            self.reporter.send([Update(claim, [], {**ending, **last_try})])
+            self.writer.send([Update(claim, Curve(), {**ending, **last_try})])

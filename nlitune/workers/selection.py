@@ -1,6 +1,7 @@
-"""From the user's `--study` patterns to the studies to run."""
+"""From the user's `--study` patterns to the studies to run: stored ones, and drafts of new ones."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
@@ -9,9 +10,11 @@ from sqlalchemy import Connection
 from nlitune.errors import NlituneError, require_whole
 from nlitune.home import Home
 from nlitune.results.loading import results_of
+from nlitune.results.ranking import dev_scores
 from nlitune.specs.datasets import DatasetSpec
+from nlitune.specs.drafting import conflicts, draft, relabelled
 from nlitune.specs.loading import Catalog, Section
-from nlitune.specs.names import Choices, base_names, misspelt_suffix, named, resolve
+from nlitune.specs.names import Choices, base_names, misspelt_suffix, read_name
 from nlitune.specs.patterns import is_glob
 from nlitune.specs.spaces import MOST_CELLS
 from nlitune.specs.spec import digest
@@ -39,65 +42,62 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class Selected:
     """A study that the user asked for."""
 
-    name: str
+    name: str  # in the database, where it may have been renamed
     spec: StudySpec
     by_name: bool = True  # and not by a glob or group, under which missing inputs only skip it
 
 
 def select_to_run(
     connection: Connection | None, catalog: Catalog, home: Home, request: Request
-) -> list[Wanted]:
+) -> list[Selected]:
     """Expand the patterns, in order, and repeat each study for `seeds` consecutive seeds."""
     stored = {study.name: study for study in (read_studies(connection) if connection else ())}
-    catalog = _with_inline_parts(catalog, home, stored, request)
-    wanted: dict[str, Wanted] = {}
+    selected: dict[str, Selected] = {}
     for pattern in request.patterns:
-        for name in _expand(catalog, stored, pattern):
-            first = _resolve(catalog, stored, name, request.choices)
+        for name in _expand(_with_inline_parts(catalog, home, stored, request), stored, pattern):
+            known = _with_inline_parts(catalog, home, stored, request, name)
+            first = _asked_for(known, stored.get(name), name, request.choices)
             if request.warm_start:
-                spec = _warm(connection, catalog, stored, first.spec, request.warm_start)
-                first = _label(catalog, stored, spec)
-            seeds = range(first.spec.seed + 1, first.spec.seed + request.seeds)
-            repeats = (first.spec.model_copy(update={"seed": seed}) for seed in seeds)
-            for each in (first, *(_label(catalog, stored, spec) for spec in repeats)):
-                spec = _with_stored_parts(each.spec, stored.get(each.name), request)
-                wanted.setdefault(each.name, Wanted(each.name, spec, by_name=name == pattern))
-    for unused in request.frames.keys() - {each.spec.dataset for each in wanted.values()}:
-        example = next(iter(wanted.values())).spec.base_name.partition("-")[2]
+                spec = _warm(connection, known, stored, first.spec, request.warm_start)
+                first = Selected(spec.name, spec)
+            first = _as_stored(first, stored, request)
+            for each in (
+                first,
+                *(_as_stored(s, stored, request) for s in _repeats(first, request)),
+            ):
+                selected.setdefault(each.name, replace(each, by_name=name == pattern))
+    for unused in request.frames.keys() - {each.spec.base.dataset for each in selected.values()}:
+        example = next(iter(selected.values())).spec.base_name.partition("-")[2]
         raise NlituneError(
             f'No selected study trains on the dataset "{unused}". A study\'s name begins with its '
             f'dataset, as in "{unused}-{example}".'
         )
-    return list(wanted.values())
+    return list(selected.values())
 
 
-def with_local_model(catalog: Catalog, spec: StudySpec) -> StudySpec:
-    """Code is imported only where this machine's configuration names it, never the database."""
-    return spec.model_copy(update={"model": catalog.models[spec.model.name]})
+def refusal(name: str, changes: Sequence[str]) -> NlituneError:
+    """For trials that could not be compared with the ones that a study has."""
+    return NlituneError(
+        f'Study "{name}" was started with other settings or data: {"; ".join(changes)}. '
+        "Put them back to continue it, or add --tag NAME to start a new study beside it."
+    )
 
 
 def _with_inline_parts(
-    catalog: Catalog, home: Home, stored: Mapping[str, Study], request: Request
+    catalog: Catalog, home: Home, stored: Mapping[str, Study], request: Request, name: str = ""
 ) -> Catalog:
     """The catalog, with the datasets and spaces that this call or an earlier one gave in Python."""
     specs = [study.settings for study in stored.values()]
-    frames = {s.dataset: s.frames for s in specs if s.frames and s.dataset not in catalog.datasets}
+    frames = {s.base.dataset: s.frames for s in specs if s.frames}
+    frames = {dataset: frames[dataset] for dataset in frames.keys() - catalog.datasets.keys()}
+    if name in stored and (own := stored[name].settings.frames):
+        frames[own.name] = own
     spaces = {spec.space.name: spec.space for spec in specs if spec.space.inline}
     catalog = replace(catalog, spaces=Section("space", catalog.spaces | spaces))
     return catalog.with_frames({**frames, **request.frames}, home)
-
-
-def _with_stored_parts(spec: StudySpec, study: Study | None, request: Request) -> StudySpec:
-    """A study that exists keeps its warm start's points, and its pairs unless others are given."""
-    if study is None:
-        return spec
-    kept = {"first_points"}
-    if study.settings.frames and spec.dataset not in request.frames:
-        kept |= {"frames", "language"}
-    return spec.model_copy(update={key: getattr(study.settings, key) for key in kept})
 
 
 def _expand(catalog: Catalog, stored: Mapping[str, Study], pattern: str) -> Iterator[str]:
@@ -116,43 +116,60 @@ def _expand(catalog: Catalog, stored: Mapping[str, Study], pattern: str) -> Iter
     yield from names
 
 
-def _resolve(catalog: Catalog, stored: Mapping[str, Study], name: str, options: Choices) -> Wanted:
-    study = stored.get(name)
-    if study and not _is_defined(catalog, study):
-        given, spec = options.given(), study.settings
-        if changed := [key for key in given if given[key] != getattr(spec, key, None)]:
+def _asked_for(catalog: Catalog, study: Study | None, name: str, options: Choices) -> Selected:
+    """What a name and some options describe today. A stored study's name is never parsed."""
+    if study is None:
+        base_name, written = read_name(catalog, name)
+        if written.tag and not options.tag and (meant := misspelt_suffix(catalog, written.tag)):
             raise NlituneError(
-                f'Study "{name}" runs with its stored settings, which these options would change: '
-                f"{', '.join(changed)}. Drop them, or name {spec.base_name}."
+                f'In "{name}", did you mean ".{meant}"? To use "{written.tag}" as a tag, give it '
+                "with --tag."
             )
-        return Wanted(name, with_local_model(catalog, spec))
-    spec = resolve(catalog, name, options, tags=[study.settings.tag] if study else [])
-    if not study and not options.tag and (meant := misspelt_suffix(catalog, spec.tag)):
-        raise NlituneError(
-            f'In "{name}", did you mean ".{meant}"? To use "{spec.tag}" as a tag, give it '
-            "with --tag."
-        )
-    return _label(catalog, stored, spec)
+    elif _is_in_catalog(catalog, study):
+        base_name, written = study.settings.base_name, Choices(**study.settings.choices)
+    else:
+        _refuse_other_options(study, options)
+        return Selected(name, study.settings)
+    spec = draft(catalog, base_name, options.beside(written, name))
+    return Selected(spec.name, spec)
 
 
-def _label(catalog: Catalog, stored: Mapping[str, Study], spec: StudySpec) -> Wanted:
-    """The spec under its name, which leaves to a stored study any word that it has as its tag."""
-    spec = named(catalog, spec)
-    if study := stored.get(spec.name):
-        spec = named(catalog, spec, tags=[study.settings.tag])
-    return Wanted(spec.name, spec)
-
-
-def _is_defined(catalog: Catalog, study: Study) -> bool:
-    """Whether a study's name says all that it is: not after a renaming, say."""
+def _is_in_catalog(catalog: Catalog, study: Study) -> bool:
+    """Whether a study's choices still lead to its name: not after a renaming, say."""
     spec = study.settings
-    return (
-        study.name == spec.name
-        and not (spec.needs_python or spec.warm_start or spec.confirms)
-        and spec.model.name in catalog.models
-        and spec.space.name in catalog.spaces
-        and spec.protocol.name in catalog.protocols
-    )
+    if not (spec.warm_start or spec.confirms):
+        with suppress(NlituneError):
+            return draft(catalog, spec.base_name, Choices(**spec.choices)).name == study.name
+    return False
+
+
+def _refuse_other_options(study: Study, options: Choices) -> None:
+    spec = study.settings
+    has = spec.settings | {"space": spec.space.name, "protocol": spec.protocol}
+    has["max_epochs"] = spec.base.max_epochs
+    given = {key: getattr(value, "name", value) for key, value in options.given().items()}
+    if changed := [key for key in given if given[key] != has[key]]:
+        raise NlituneError(
+            f'Study "{study.name}" runs with its stored settings, which these options would '
+            f"change: {', '.join(changed)}. Drop them, or name {spec.base_name}."
+        )
+
+
+def _as_stored(asked: Selected, stored: Mapping[str, Study], request: Request) -> Selected:
+    """A study that exists goes on from its stored spec, with its pairs unless others are given."""
+    if not (study := stored.get(asked.name)):
+        return asked
+    spec = study.settings
+    if changes := conflicts(spec, asked.spec):
+        raise refusal(study.name, changes)
+    return replace(asked, spec=spec.but(frames=request.frames.get(spec.base.dataset, spec.frames)))
+
+
+def _repeats(first: Selected, request: Request) -> Iterator[Selected]:
+    base = first.spec.base
+    for seed in range(base.seed + 1, base.seed + request.seeds):
+        spec = relabelled(first.spec.but(base=base.but(seed=seed)), seed=seed)
+        yield Selected(spec.name, spec)
 
 
 def _warm(
@@ -165,16 +182,18 @@ def _warm(
     """The spec with the best points of the finished searches on other datasets that match."""
     from nlitune.search.warm_start import first_points  # SciPy is slow to import
 
-    matching = select(list(stored.values()), patterns, catalog)
-    others = [s for s in matching if s.settings.dataset != spec.dataset and not s.settings.confirms]
+    dataset, matching = spec.base.dataset, select(list(stored.values()), patterns, catalog)
+    others = [s for s in matching if s.settings.base.dataset != dataset and not s.settings.confirms]
     cells = read_cells(connection, others) if connection else {}
     sources = [study for study in others if is_complete(study, cells[study.id])]
     if not (sources and connection):
         raise NlituneError(
             f"--warm-start {' '.join(patterns)} matches no finished search on a dataset other "
-            f'than "{spec.dataset}". `nlitune status` shows which studies are done.'
+            f'than "{dataset}". `nlitune status` shows which studies are done.'
         )
     trials = results_of(connection, sources).trials
-    points = first_points(trials, spec.space, grid=spec.sampler == "grid")
+    points = first_points(
+        trials.assign(dev_score=dev_scores), spec.space, grid=spec.sampler == "grid"
+    )
     mark = digest([study.name for study in sources])
-    return spec.model_copy(update={"warm_start": mark, "first_points": tuple(points)})
+    return relabelled(spec.but(warm_start=mark, first_points=tuple(points)), warm_start=mark)

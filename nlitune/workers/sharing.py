@@ -104,18 +104,18 @@ def should_hand_over(
     """
     for idle in Workers.read(connection).idle(uuid, me):
         if cheap_to_restart or idle.home == me.home:
-            survey = Survey.take(connection, idle.studies)
+            workload = Workload.read(connection, idle.studies)
             if (
-                idle in survey.workers.idle(uuid, me, survey.cells.get(uuid, ()))
-                and not survey.open_to(idle, parallel)
-                and survey.costliest_holder() == me.id
+                idle in workload.workers.idle(uuid, me, workload.cells.get(uuid, ()))
+                and not workload.open_to(idle, parallel)
+                and workload.costliest_holder() == me.id
             ):
                 return True
     return False
 
 
 @dataclass(frozen=True)
-class Survey:
+class Workload:
     """Some studies, their cells and the live workers, at one moment."""
 
     studies: list[Study]
@@ -123,7 +123,7 @@ class Survey:
     workers: Workers
 
     @classmethod
-    def take(cls, connection: Connection, uuids: Collection[str]) -> "Survey":
+    def read(cls, connection: Connection, uuids: Collection[str]) -> "Workload":
         studies = read_by_uuid(connection, uuids)
         cells = read_cells(connection, studies)
         return cls(studies, {s.uuid: cells[s.id] for s in studies}, Workers.read(connection))

@@ -5,24 +5,21 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.search.objects import SearchObjects
 from nlitune.search.search import Search
-from nlitune.specs.loading import Catalog
-from nlitune.specs.study import StudySpec
 from nlitune.storage.connecting import open_database
 from nlitune.storage.leases import LEFT, Lease, depart, present
 from nlitune.storage.studies import Study, StudyGoneError
-from nlitune.training.cohort import NAP_SECONDS
+from nlitune.training.engine import NAP_SECONDS
 from nlitune.training.engines import use_threads
-from nlitune.workers.opening import check_unchanged
+from nlitune.workers.opening import OpenStudy
 from nlitune.workers.options import RunOptions
-from nlitune.workers.preparing import PreparedStudy, prepare_study
 from nlitune.workers.runner import StudyRunner, WorkerContext
-from nlitune.workers.sharing import Survey
+from nlitune.workers.sharing import Workload
 from nlitune.workers.stopping import Interrupted, Stop
 
 logger = logging.getLogger(__name__)
@@ -39,8 +36,7 @@ class Assignment:
 
     storage: str = field(repr=False)  # with its password
     home: Home
-    catalog: Catalog
-    studies: dict[str, StudySpec]  # by UUID
+    studies: dict[str, OpenStudy]  # by UUID
     options: RunOptions
     me: Lease
     objects: SearchObjects = field(default_factory=SearchObjects)
@@ -72,12 +68,12 @@ def work(
 def _search_for(given: Assignment, uuid: str) -> Search:
     """A lone study gets the user's objects themselves, and several get copies."""
     if len(given.studies) > 1 or not given.objects.labels:
-        return Search(given.studies[uuid], copy.deepcopy(given.objects))
+        return Search(given.studies[uuid].local.spec, copy.deepcopy(given.objects))
     # Objects that the last call used have seen the history, and must not be told it again.
     key = given.storage, uuid, given.objects.ids
     if key not in _last_search or given.options.retry_failed:
         _last_search.clear()
-        _last_search[key] = Search(given.studies[uuid], given.objects)
+        _last_search[key] = Search(given.studies[uuid].local.spec, given.objects)
     return _last_search[key]
 
 
@@ -85,9 +81,8 @@ class _Worker:
     def __init__(self, context: WorkerContext, assignment: Assignment) -> None:
         self._context, self._assignment = context, assignment
         self._uuids = list(assignment.studies)
-        self._runners: dict[str, StudyRunner] = {}  # by UUID, as are the next two
+        self._runners: dict[str, StudyRunner] = {}  # by UUID, as is the next
         self._searches: dict[str, Search] = {}
-        self._last_prepared: dict[str, PreparedStudy] = {}
         self._next_look = 0.0
         self._has_said_waiting = False
 
@@ -107,12 +102,12 @@ class _Worker:
         """Give back every claim. Files come first, since the database may be what has failed."""
         for runner in self._runners.values():
             try:
-                runner.reporter.save(runner.held)
+                runner.writer.save(runner.held)
             except NlituneError as error:
                 logger.warning("%s", error)
         for runner in self._runners.values():
             with suppress(NlituneError):  # then the lease runs out
-                runner.reporter.end(list(runner.held), stop_reason="interrupted")
+                runner.writer.end(list(runner.held), stop_reason="interrupted")
 
     def _wants_a_study(self) -> bool:
         if time.monotonic() < self._next_look:
@@ -123,13 +118,13 @@ class _Worker:
     def _look_for_work(self) -> bool:
         """Start on a study if one is open. Returns False once nothing is left to do."""
         context, started = self._context, time.monotonic()
-        survey = context.database.read(Survey.take, self._uuids)
+        workload = context.database.read(Workload.read, self._uuids)
         pause = (100 if self._runners else 20) * (time.monotonic() - started)
         open_studies = [
             study
-            for study in survey.open_to(context.me, context.options.parallel)
+            for study in workload.open_to(context.me, context.options.parallel)
             if study.uuid not in self._runners
-            and not (self._runners and survey.workers.idle(study.uuid, context.me))
+            and not (self._runners and workload.workers.idle(study.uuid, context.me))
         ]
         if open_studies:
             self._start(open_studies[0], len(open_studies))
@@ -137,7 +132,7 @@ class _Worker:
         self._next_look = time.monotonic() + min(15.0, max(0.2, pause))
         if self._runners:
             return True
-        if survey.is_settled():
+        if workload.is_settled():
             return False
         if not self._has_said_waiting and context.options.workers == 1:
             logger.info("Other workers hold the cells left. Waiting to share or take over.")
@@ -146,21 +141,19 @@ class _Worker:
 
     def _start(self, study: Study, open_studies: int) -> None:
         given, uuid = self._assignment, study.uuid
-        spec = given.studies[uuid]
-        if uuid not in self._last_prepared:
-            self._last_prepared.clear()  # no data stays in memory for a study that is left
-            try:
-                prepared = prepare_study(given.catalog, given.home, spec, given.options)
-                check_unchanged(study, spec, prepared.task.data)
-            except NlituneError as error:  # its files have gone or changed since the run began
-                logger.warning("Leaving %s: %s", study.name, error)
-                self._uuids.remove(uuid)
-                return
-            self._last_prepared[uuid] = prepared
+        opened = replace(given.studies[uuid], study=study)
+        for other in given.studies.keys() - {uuid, *self._runners}:  # no data stays for those
+            given.studies[other].local.loaded = {}
         if uuid not in self._searches:
             self._searches[uuid] = _search_for(given, uuid)
-        runner = StudyRunner(self._context, study, self._last_prepared[uuid], self._searches[uuid])
-        self._runners[uuid] = runner
+        try:
+            for config in opened.local.spec.probes:
+                opened.local.data(config)
+        except NlituneError as error:  # its files have gone or changed since the run began
+            logger.warning("Leaving %s: %s", study.name, error)
+            self._uuids.remove(uuid)
+            return
+        runner = self._runners[uuid] = StudyRunner(self._context, opened, self._searches[uuid])
         with self._until_deleted(uuid):
             runner.claim(open_studies)
 
@@ -170,7 +163,7 @@ class _Worker:
         try:
             yield
         except StudyGoneError as error:
-            logger.warning("%s: %s", self._assignment.studies[uuid].name, error)
+            logger.warning("%s: %s", self._assignment.studies[uuid].study.name, error)
             self._runners[uuid].held.clear()
         if not self._runners[uuid].held:
             del self._runners[uuid]

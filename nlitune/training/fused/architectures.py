@@ -1,7 +1,8 @@
 """The four models as arrangements of one recurrence, and what the fused engine cannot train."""
 
 import inspect
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -12,10 +13,18 @@ from torch import nn
 
 from nlitune.data.encoded import EncodedSplit
 from nlitune.models import lstm
-from nlitune.models.building import TRAINING_PARAMETERS, model_class
-from nlitune.specs.spec import Parameters
+from nlitune.models.classes import model_class
+from nlitune.specs.protocols import TrainingKeys
+from nlitune.specs.trial import TrialConfig
 from nlitune.training.engine import TrialStart
-from nlitune.training.task import Task
+from nlitune.training.randomness import batch_order, batches
+
+SUPPORTED_KEYS = {
+    *("learning_rate", "l2", "batch_size", "batching"),
+    *("select", "stop", "patience", "min_gain", "min_epochs", "max_epochs"),
+}
+"""Any other training key must have its default, so a new one is the reference engine's alone."""
+SUPPORTED_ARGUMENTS = {"hidden_size", "dropout"}
 
 END = -1
 """What follows a sequence's last word. Unlike BLANK, it is never a token."""
@@ -103,35 +112,35 @@ def _join(pieces: Iterable[tuple[Indices, Indices]], pairs: int) -> Sequences:
     return Sequences(ids.astype(np.int32), offsets.reshape(pairs, -1), lengths.reshape(pairs, -1))
 
 
-def architecture_of(task: Task) -> Architecture:
-    return ARCHITECTURES[model_class(task.model)]
+def architecture_of(starts: Mapping[int, TrialStart]) -> Architecture:
+    """That of a cohort, whose trials have one class."""
+    return ARCHITECTURES[model_class(next(iter(starts.values())).config)]
 
 
-def dropout_rate(task: Task, parameters: Parameters) -> float:
-    default = inspect.signature(model_class(task.model)).parameters["dropout"].default
-    return float((task.model.options | parameters).get("dropout", default))
+def dropout_rate(config: TrialConfig) -> float:
+    default = inspect.signature(model_class(config)).parameters["dropout"].default
+    return float(config.arguments.get("dropout", default))
 
 
-def find_obstacle(task: Task, points: Iterable[Parameters]) -> str | None:
-    """Why the fused engine cannot train these points, or None if it can."""
-    if model_class(task.model) not in ARCHITECTURES:
-        return f'the fused engine trains simple, cnn, dual and concat, not "{task.model.name}"'
-    if not task.protocol.is_plain_adam:
-        return "the fused engine needs plain Adam at a constant rate, evaluated once an epoch"
-    if task.precision == "bfloat16":
+def find_obstacle(config: TrialConfig) -> str | None:
+    """Why the fused engines cannot train a trial, or None if they can."""
+    if model_class(config) not in ARCHITECTURES:
+        return f'the fused engine trains simple, cnn, dual and concat, not "{config.model}"'
+    if config.precision == "bfloat16":
         return "the fused engine does not compute in bfloat16"
-    known = TRAINING_PARAMETERS | {"hidden_size", "dropout"}
-    for point in list(points) or [{}]:
-        if task.protocol.overridden_by(point).train_embeddings:
-            return "the fused engine needs frozen embeddings, and train_embeddings is true"
-        if unknown := (task.model.options | point).keys() - known:
-            return f'the fused engine does not know the parameter "{min(unknown)}"'
+    for key, usual in TrainingKeys().training_keys.items():
+        if key not in SUPPORTED_KEYS and (value := getattr(config, key)) != usual:
+            return f"the fused engine does not support {key} = {json.dumps(value)}"
+    if unknown := config.arguments.keys() - SUPPORTED_ARGUMENTS:
+        return f'the fused engine does not know the parameter "{min(unknown)}"'
     return None
 
 
-def shared_batches(task: Task, points: Iterable[Parameters], epoch: int) -> list[Indices]:
+def shared_batches(
+    configs: Iterable[TrialConfig], train: EncodedSplit, epoch: int
+) -> list[Indices]:
     """The batches of an epoch, on which a cohort's trials must agree."""
-    by_size = {task.protocol.overridden_by(point).batch_size: point for point in points}
-    if len(by_size) > 1:
-        raise ValueError(f"A cohort has one batch size, not {sorted(by_size)}.")
-    return task.batches(by_size.popitem()[1], epoch) if by_size else []
+    by_order = {batch_order(config): config for config in configs}
+    if len(by_order) > 1:
+        raise ValueError(f"A cohort has one batch size and order, not {sorted(by_order)}.")
+    return batches(by_order.popitem()[1], train, epoch) if by_order else []

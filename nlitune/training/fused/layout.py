@@ -37,12 +37,12 @@ def write_state(state: State, places: Places, buffer: Tensor) -> None:
             flat.put_(places[name], tensor.detach().to(flat))
 
 
-def read_state(buffer: Tensor, places: Places, steps: int) -> State:
+def read_state(buffer: Tensor, places: Places, updates: int) -> State:
     """A copy of what `write_state` wrote."""
     weights = read_weights(buffer[0], places)
-    if not steps:
+    if not updates:
         return State(weights)
-    return State(weights, read_weights(buffer[1], places), read_weights(buffer[2], places), steps)
+    return State(weights, read_weights(buffer[1], places), read_weights(buffer[2], places), updates)
 
 
 def read_weights(flat: Tensor, places: Places) -> Weights:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nlitune.data.encoded import EncodedSplit
+from nlitune.data.encoded import EncodedData, EncodedSplit
 from nlitune.models.dropout import draw_keep
 from nlitune.training.engine import Poll, State, TrialStart, Weights
 from nlitune.training.fused.architectures import (
@@ -21,13 +21,13 @@ from nlitune.training.fused.architectures import (
     shared_batches,
 )
 from nlitune.training.fused.cpu import layers
-from nlitune.training.fused.cpu.network import Network
+from nlitune.training.fused.cpu.network import TreePass
 from nlitune.training.fused.cpu.panels import aligned_zeros
 from nlitune.training.fused.cpu.prefix_tree import Batch, plan_batch
 from nlitune.training.fused.cpu.threads import run_jobs
 from nlitune.training.fused.cpu.weights import Shape
 from nlitune.training.fused.layout import read_state, read_weights, write_state
-from nlitune.training.task import Task
+from nlitune.training.randomness import trial_seed
 
 PLANNED_PAIRS = 4096
 """How many pairs are planned at once. It bounds the memory, whatever the size of the corpus."""
@@ -38,23 +38,22 @@ PREDICTION_BATCH = 128
 class _Learner:
     """One trial's weights and optimiser."""
 
-    def __init__(self, task: Task, start: TrialStart, shape: Shape) -> None:
-        self.parameters, self.shape, self.steps = start.parameters, shape, start.state.steps
-        self._learning_rate, self._l2 = start.learning_rate, start.l2
-        self._dropout = dropout_rate(task, start.parameters)
+    def __init__(self, start: TrialStart, shape: Shape) -> None:
+        self.config, self.shape, self.updates = start.config, shape, start.state.updates
+        self._dropout = dropout_rate(start.config)
         self._state = aligned_zeros(3, shape.size)
         self._weights = shape.views(self._state[0])
         write_state(start.state, shape.places, torch.from_numpy(self._state))
 
     def state(self) -> State:
-        return read_state(torch.from_numpy(self._state), self.shape.places, self.steps)
+        return read_state(torch.from_numpy(self._state), self.shape.places, self.updates)
 
     def weights(self) -> Weights:
         return read_weights(torch.from_numpy(self._state[0]), self.shape.places)
 
     def train(self, batches: Sequence[Batch], masks: np.random.Generator, poll: Poll) -> float:
         """Take a step on each batch. Returns the loss, summed over the pairs."""
-        network = Network(self.shape, self._weights, batches)
+        network = TreePass(self.shape, self._weights, batches)
         gradient = aligned_zeros(self.shape.size)
         gradients = self.shape.views(gradient)
         loss = 0.0
@@ -64,12 +63,14 @@ class _Learner:
             scale = keep * np.float32(1 / (1 - self._dropout))
             network.forward(batch, scale)
             loss += network.backward(batch, scale, gradients)
-            self.steps += 1
-            layers.adam(self._state, gradient, self._learning_rate, self._l2, self.steps)
+            self.updates += 1
+            layers.adam(
+                self._state, gradient, self.config.learning_rate, self.config.l2, self.updates
+            )
         return loss
 
     def predict(self, batches: Sequence[Batch], poll: Poll) -> NDArray[np.float32]:
-        network = Network(self.shape, self._weights, batches)
+        network = TreePass(self.shape, self._weights, batches)
         no_dropout = np.ones((PREDICTION_BATCH, self.shape.features), np.float32)
         scores = []
         for batch in batches:
@@ -81,26 +82,26 @@ class _Learner:
 class CpuEngine:
     """Trains the thesis's four models with compiled kernels, a trial to a thread."""
 
-    def __init__(self, task: Task, starts: Mapping[int, TrialStart]) -> None:
-        self._task = task
-        self._architecture = architecture_of(task)
+    def __init__(self, data: EncodedData, starts: Mapping[int, TrialStart]) -> None:
+        self._data = data
+        self._architecture = architecture_of(starts)
 
         @cache
         def shape(hidden_size: int) -> Shape:
-            width, classes = task.data.vectors.shape[1], len(task.data.label_names)
+            width, classes = data.vectors.shape[1], len(data.label_names)
             return Shape(self._architecture, width, hidden_size, classes)
 
         self._learners = {
-            key: _Learner(task, start, shape(self._architecture.hidden_size(start)))
+            key: _Learner(start, shape(self._architecture.hidden_size(start)))
             for key, start in starts.items()
         }
 
     def train(self, epoch: int, poll: Poll) -> dict[int, float]:
-        task, split = self._task, self._task.data.train
-        points = {key: learner.parameters for key, learner in self._learners.items()}
-        masks = {key: np.random.default_rng(task.trial_seed(points[key], epoch)) for key in points}
-        losses = dict.fromkeys(points, 0.0)
-        for batches in self._plan(split, shared_batches(task, points.values(), epoch), poll):
+        split = self._data.train
+        configs = {key: learner.config for key, learner in self._learners.items()}
+        masks = {key: np.random.default_rng(trial_seed(configs[key], epoch)) for key in configs}
+        losses = dict.fromkeys(configs, 0.0)
+        for batches in self._plan(split, shared_batches(configs.values(), split, epoch), poll):
             jobs = {key: partial(one.train, batches, masks[key]) for key, one in self._by_cost()}
             for key, loss in run_jobs(jobs, poll).items():
                 losses[key] += loss / len(split)
@@ -136,7 +137,7 @@ class CpuEngine:
         batches: list[Batch] = []
         for count, rows in enumerate(groups, 1):
             poll()
-            batches.append(plan_batch(self._architecture, split, rows, self._task.data.vectors))
+            batches.append(plan_batch(self._architecture, split, rows, self._data.vectors))
             if len(batches) * len(rows) >= PLANNED_PAIRS or count == len(groups):
                 yield batches
                 batches = []

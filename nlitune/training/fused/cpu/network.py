@@ -19,7 +19,7 @@ def _matrix(rows: int, columns: int) -> Matrix:
     return aligned_zeros(*matrix_shape(rows, columns))
 
 
-class Network:
+class TreePass:
     """A trial's weights, and room for the activations of any one of `batches`."""
 
     def __init__(self, shape: Shape, weights: Views, batches: Sequence[Batch]) -> None:

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nlitune.data.encoded import EncodedSplit
+from nlitune.data.encoded import EncodedData, EncodedSplit
 from nlitune.training.engine import Poll, State, TrialStart, Weights
 from nlitune.training.fused.architectures import architecture_of, shared_batches
 from nlitune.training.fused.cuda.resident import ResidentSplit
 from nlitune.training.fused.cuda.stack import Stack
-from nlitune.training.task import Task
 
 PREDICTION_BATCH = 256
 
@@ -20,24 +19,26 @@ PREDICTION_BATCH = 256
 class CudaEngine:
     """Stacks the trials whose hidden sizes are within a factor of two, a stack to a stream."""
 
-    def __init__(self, task: Task, starts: Mapping[int, TrialStart], device: torch.device) -> None:
-        self._task, self._device = task, device
-        self._architecture = architecture_of(task)
+    def __init__(
+        self, data: EncodedData, starts: Mapping[int, TrialStart], device: torch.device
+    ) -> None:
+        self._data, self._device = data, device
+        self._architecture = architecture_of(starts)
         self._residents: dict[EncodedSplit, ResidentSplit] = {}
         octaves: dict[int, dict[int, TrialStart]] = defaultdict(dict)
         for key, start in starts.items():
             octaves[(self._architecture.hidden_size(start) - 1).bit_length()][key] = start
-        vectors = torch.from_numpy(task.data.vectors).to(device)
-        self._stacks = [Stack(task, group, vectors) for group in octaves.values()]
+        vectors = torch.from_numpy(data.vectors).to(device)
+        self._stacks = [Stack(data, group, vectors) for group in octaves.values()]
 
     def train(self, epoch: int, poll: Poll) -> dict[int, float]:
-        train = self._task.data.train
+        train = self._data.train
         split = self._resident(train)
-        points = [trial.parameters for stack in self._stacks for trial in stack.trials.values()]
+        configs = [trial.config for stack in self._stacks for trial in stack.trials.values()]
         for stack in self._stacks:
             stack.begin_epoch(epoch)
         try:
-            for rows in shared_batches(self._task, points, epoch):
+            for rows in shared_batches(configs, train, epoch):
                 poll()
                 for stack in self._stacks:
                     stack.queue_step(split, rows)

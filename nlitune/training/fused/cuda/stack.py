@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nlitune.data.encoded import EncodedData
 from nlitune.models.dropout import draw_keep
-from nlitune.specs.spec import Parameters
+from nlitune.specs.trial import TrialConfig
 from nlitune.training.engine import State, TrialStart, Weights
 from nlitune.training.fused.architectures import Indices, architecture_of, dropout_rate
 from nlitune.training.fused.cuda.graphs import GraphStream
@@ -25,38 +26,36 @@ from nlitune.training.fused.layout import (
     read_weights,
     write_state,
 )
-from nlitune.training.task import Task
+from nlitune.training.randomness import trial_seed
 
 
 @dataclass
 class _Trial:
-    parameters: Parameters
+    config: TrialConfig
     hidden_size: int
     dropout: float
-    learning_rate: float
-    l2: float
-    steps: int
+    updates: int
 
 
 class Stack:
     """Every tensor has a row for each trial, in the order of `trials`."""
 
-    def __init__(self, task: Task, starts: Mapping[int, TrialStart], vectors: Tensor) -> None:
-        self._task, self._vectors = task, vectors
-        self._architecture = architecture_of(task)
+    def __init__(
+        self, data: EncodedData, starts: Mapping[int, TrialStart], vectors: Tensor
+    ) -> None:
+        self._pairs, self._vectors = len(data.train), vectors
+        self._architecture = architecture_of(starts)
         self.trials = {
             key: _Trial(
-                start.parameters,
+                start.config,
                 self._architecture.hidden_size(start),
-                dropout_rate(task, start.parameters),
-                start.learning_rate,
-                start.l2,
-                start.state.steps,
+                dropout_rate(start.config),
+                start.state.updates,
             )
             for key, start in starts.items()
         }
         sizes = {trial.hidden_size for trial in self.trials.values()}
-        classes = len(task.data.label_names)
+        classes = len(data.label_names)
         self._shape = StackShape(self._architecture, vectors.shape[1], max(sizes), classes)
         self._places = {size: self._shape.places(size, vectors.device) for size in sizes}
         self._state = vectors.new_zeros(len(starts), 3, self._shape.size)
@@ -67,7 +66,7 @@ class Stack:
 
     def state(self, key: int) -> State:
         trial, row = self.trials[key], list(self.trials).index(key)
-        return read_state(self._state[row], self._places[trial.hidden_size], trial.steps)
+        return read_state(self._state[row], self._places[trial.hidden_size], trial.updates)
 
     def weights(self, key: int) -> Weights:
         trial, row = self.trials[key], list(self.trials).index(key)
@@ -87,8 +86,7 @@ class Stack:
 
     def begin_epoch(self, epoch: int) -> None:
         self._masks = [
-            np.random.default_rng(self._task.trial_seed(trial.parameters, epoch))
-            for trial in self.trials.values()
+            np.random.default_rng(trial_seed(trial.config, epoch)) for trial in self.trials.values()
         ]
         self.losses.zero_()
         self.stream.open()
@@ -99,7 +97,7 @@ class Stack:
         for row, masks, trial in zip(keep, self._masks, self.trials.values(), strict=True):
             shape = len(rows), self._architecture.sides, trial.hidden_size
             row[: len(rows), :, : trial.hidden_size] = draw_keep(masks, shape, trial.dropout)
-            trial.steps += 1
+            trial.updates += 1
         self.stream.feed(self._keep, keep)
         self.stream.feed(self._rows, np.pad(rows, (0, len(self._rows) - len(rows)), "edge"))
         self.stream.feed(self._real, np.arange(len(self._rows)) < len(rows))
@@ -114,13 +112,12 @@ class Stack:
             return torch.tensor(values, dtype=dtype, device=device)[:, None]
 
         self._weights = self._shape.views(self._state[:, 0])
-        self._learning_rates = column([trial.learning_rate for trial in trials])
-        self._l2 = column([trial.l2 for trial in trials])
-        self._steps = column([trial.steps for trial in trials], torch.float64)
+        self._learning_rates = column([trial.config.learning_rate for trial in trials])
+        self._l2 = column([trial.config.l2 for trial in trials])
+        self._steps = column([trial.updates for trial in trials], torch.float64)
         self._kept_scale = column([1 / (1 - trial.dropout) for trial in trials])[:, None]
         self.losses = torch.zeros(len(trials), dtype=torch.float64, device=device)  # summed
-        batch_size = self._task.protocol.overridden_by(trials[0].parameters).batch_size
-        pairs = min(batch_size, len(self._task.data.train))
+        pairs = min(trials[0].config.batch_size, self._pairs)
         self._rows = torch.zeros(pairs, dtype=torch.int64, device=device)
         self._real = torch.zeros(pairs, dtype=torch.bool, device=device)  # a last batch is short
         features = self._architecture.sides, self._shape.units

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nlitune.data.encoded import EncodedData
 from nlitune.models.lstm import CHANNELS, KERNEL
 from nlitune.training.engine import State, TrialStart, Weights
 from nlitune.training.fused.architectures import CONVOLUTION, HEAD, architecture_of, dropout_rate
@@ -19,7 +20,6 @@ from nlitune.training.fused.layout import (
     write_state,
 )
 from nlitune.training.fused.triton.stream import upload
-from nlitune.training.task import Task
 
 TILE = 16
 """Hidden sizes, classes and input columns are padded to a multiple of this."""
@@ -31,15 +31,17 @@ ADAM_BLOCK = 1024
 class WideLayer:
     """The weights, their gradients and Adam's state. `kernels/__init__.py` defines the tables."""
 
-    def __init__(self, task: Task, starts: Mapping[int, TrialStart], device: torch.device) -> None:
-        self.architecture, self.device = architecture_of(task), device
-        self.points = {key: start.parameters for key, start in starts.items()}
-        self.steps = {key: start.state.steps for key, start in starts.items()}
-        self.embedding_size, self.classes = task.data.vectors.shape[1], len(task.data.label_names)
+    def __init__(
+        self, data: EncodedData, starts: Mapping[int, TrialStart], device: torch.device
+    ) -> None:
+        self.architecture, self.device = architecture_of(starts), device
+        self.configs = {key: start.config for key, start in starts.items()}
+        self.updates = {key: start.state.updates for key, start in starts.items()}
+        self.embedding_size, self.classes = data.vectors.shape[1], len(data.label_names)
         self.taps = KERNEL if self.architecture.convolves else 1
         self.input_columns = round_up(self.taps * self.embedding_size + BIASES, TILE)
         self.sizes = np.array([self.architecture.hidden_size(start) for start in starts.values()])
-        self.dropouts = np.array([dropout_rate(task, p) for p in self.points.values()], np.float32)
+        self.dropouts = np.array([dropout_rate(c) for c in self.configs.values()], np.float32)
         self.widths = widths = round_up(self.sizes, TILE)
         self.units = int(widths.sum())
         bases, panels = (lengths.cumsum() - lengths for lengths in (widths, 4 * widths**2))
@@ -55,9 +57,9 @@ class WideLayer:
         self.weights, self.gradients = self._views(self.trained[0]), self._views(self.gradient)
         # Padding belongs to one more trial, whose learning rate is zero.
         self.owners = torch.full((size,), len(starts), dtype=torch.int32, device=device)
-        settings = [(start.learning_rate, start.l2, 1, 1) for start in starts.values()]
+        settings = [(config.learning_rate, config.l2, 1, 1) for config in self.configs.values()]
         self.adam_settings = buffer.new_tensor([*settings, (0, 0, 1, 1)])
-        self.adam_steps = torch.tensor([*self.steps.values()], dtype=torch.int64, device=device)
+        self.adam_steps = torch.tensor([*self.updates.values()], dtype=torch.int64, device=device)
         self._improved = torch.zeros(len(starts) + 1, dtype=torch.bool, device=device)
         self._places: dict[int, Places] = {}
         indices = self._views(torch.arange(size, device=device))
@@ -71,20 +73,20 @@ class WideLayer:
             ones.view(-1, CONVOLVED)[:, CHANNELS:].fill_(1)
 
     def state(self, key: int) -> State:
-        return read_state(self.trained, self._places[key], self.steps[key])
+        return read_state(self.trained, self._places[key], self.updates[key])
 
     def keep_best(self, keys: Collection[int]) -> None:
-        upload(self._improved, np.array([key in keys for key in (*self.points, None)]))
+        upload(self._improved, np.array([key in keys for key in (*self.configs, None)]))
         improved = self._improved.index_select(0, self.owners)
         torch.where(improved, self.trained[0], self._best, out=self._best)
 
     def best_weights(self, key: int) -> Weights:
         return read_weights(self._best, self._places[key])
 
-    def only(self, task: Task, keys: Collection[int]) -> "WideLayer":
+    def only(self, data: EncodedData, keys: Collection[int]) -> "WideLayer":
         """A narrower layer, of these trials."""
-        starts = {key: TrialStart(self.points[key], self.state(key)) for key in keys}
-        layer = WideLayer(task, starts, self.device)
+        starts = {key: TrialStart(self.configs[key], self.state(key)) for key in keys}
+        layer = WideLayer(data, starts, self.device)
         for key in keys:
             for name, weight in self.best_weights(key).items():
                 layer._best.put_(layer._places[key][name], weight)

@@ -18,14 +18,14 @@ from nlitune.training.fused.triton.dropout import Masks
 from nlitune.training.fused.triton.kernels import adam, head, inputs, narrow, wide
 from nlitune.training.fused.triton.layer import ADAM_BLOCK, CONVOLVED, TILE, WideLayer
 from nlitune.training.fused.triton.plans import ROW_STEP, Extent, Plan, Shape
+from nlitune.training.fused.triton.settings import Settings
 from nlitune.training.fused.triton.stream import upload
-from nlitune.training.fused.triton.support import Settings
 
 LARGEST_INT32_OFFSET = 2**31 - 2**16
 """A little short of 2³¹, since the masked-off lanes of a block lie past a buffer's end."""
 
 
-class Network:
+class SplitPass:
     """Room for batches of up to `batch_size` pairs. It trains if it has dropout masks."""
 
     def __init__(

@@ -17,6 +17,7 @@ from nlitune.search.distributions import Distributions, holding
 from nlitune.search.history import Observation
 from nlitune.search.samplers import Proposal, quiet_optuna
 from nlitune.specs.spec import Parameters
+from nlitune.specs.study import StudySpec
 
 
 class StoppableStudy(optuna.Study):
@@ -28,25 +29,26 @@ class StoppableStudy(optuna.Study):
         self.stop_requested = True
 
 
-class Mirror:
+class InMemoryStudy:
     def __init__(
         self,
-        name: str,
+        spec: StudySpec,
         distributions: Distributions,
         sampler: BaseSampler | None,
         pruner: BasePruner | None,
     ) -> None:
-        self._distributions = distributions
+        name, self._distributions = spec.name, distributions
         self._storage = optuna.storages.InMemoryStorage()
         with quiet_optuna():
-            optuna.create_study(storage=self._storage, study_name=name)
+            direction = spec.objective.direction
+            optuna.create_study(storage=self._storage, study_name=name, direction=direction)
         self.study = StoppableStudy(
             name, self._storage, sampler or RandomSampler(0), pruner or NopPruner()
         )
         self._trials: dict[int, optuna.Trial] = {}  # by cell, as are the rest
         self._proposals: dict[int, Proposal] = {}
         self._told: set[int] = set()
-        self.epochs: dict[int, int] = {}  # how many have been reported
+        self.steps: dict[int, int] = {}  # how many have been reported
 
     def ask(self, cell: int, fixed: Parameters | None) -> Proposal:
         """The sampler is asked once for each cell, however often the claim is tried."""
@@ -76,12 +78,12 @@ class Mirror:
         for seen in history:
             self._report_all(seen)
 
-    def report(self, cell: int, epoch: int, dev_loss: float) -> bool:
-        """Add a cell's next epoch, and say whether the pruner stops it there."""
-        if cell in self._told or epoch != self.epochs.get(cell, 0) + 1:
+    def report(self, cell: int, step: int, value: float) -> bool:
+        """Add a cell's next step, and say whether the pruner stops it there."""
+        if cell in self._told or step != self.steps.get(cell, 0) + 1:
             return False
-        self.epochs[cell] = epoch
-        self._trials[cell].report(dev_loss, epoch)
+        self.steps[cell] = step
+        self._trials[cell].report(value, step)
         return self._trials[cell].should_prune()
 
     def _correct(self, seen: Observation) -> None:
@@ -95,8 +97,8 @@ class Mirror:
 
     def _report_all(self, seen: Observation) -> None:
         # The pruner is asked again, since some note a trial's rung only then.
-        for epoch, loss in enumerate(seen.new_losses, seen.epochs - len(seen.new_losses) + 1):
-            self.report(seen.cell, epoch, loss)
+        for step, value in seen.new_steps:
+            self.report(seen.cell, step, value)
 
     def _tell(self, results: Sequence[Observation]) -> None:
         for seen in results:
@@ -104,7 +106,7 @@ class Mirror:
                 continue
             self._report_all(seen)
             trial, state = self._trials[seen.cell], TrialState[seen.state]
-            if state == TrialState.PRUNED and seen.cell not in self.epochs:
-                trial.report(seen.dev_loss or 0.0, seen.epochs)
+            if state == TrialState.PRUNED and seen.cell not in self.steps:
+                trial.report(seen.value or 0.0, seen.steps)
             self._told.add(seen.cell)
-            self.study.tell(trial, seen.dev_loss if state == TrialState.COMPLETE else None, state)
+            self.study.tell(trial, seen.value if state == TrialState.COMPLETE else None, state)

@@ -1,0 +1,93 @@
+"""The table of trials, as the database has it. Every command and page shows a view of it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import Connection
+
+from nlitune.specs.spec import Parameters
+from nlitune.specs.trial import TrialConfig
+from nlitune.storage.cells import Cell, CellState, read_cells
+from nlitune.storage.optuna_tables import Trial, read_parameters
+from nlitune.storage.studies import Study
+
+
+@dataclass(frozen=True, eq=False)
+class TrialRow:
+    """A cell's trial, or a cell that has none yet. Its scores are those of its best step so far."""
+
+    study: Study
+    cell: Cell
+    attempt: Trial | None
+    parameters: Parameters
+    state: CellState
+
+    def get(self, column: str, default: Any = None) -> Any:
+        """What its worker has recorded, under the column's name in `nlitune trials`."""
+        found = self.attempt.attributes.get(column) if self.attempt else None
+        return default if found is None else found
+
+    @property
+    def trial(self) -> int | None:
+        """Optuna's number."""
+        return self.attempt.number if self.attempt else None
+
+    @property
+    def config(self) -> TrialConfig:
+        return self.study.settings.config(self.parameters)
+
+    @property
+    def value(self) -> float | None:
+        """Its study's objective."""
+        return self.get(self.study.settings.objective.column)
+
+    @cached_property
+    def dev_score(self) -> float:
+        """The objective on a scale where lower is better; infinite if it has none that counts."""
+        return self.study.settings.objective.cost(None if self.state == "failed" else self.value)
+
+    @property
+    def epochs(self) -> float:
+        return self.get("epochs", 0)
+
+    @property
+    def best_epoch(self) -> float:
+        return self.get("best_epoch", 0)
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.get("stop_reason")
+
+
+def read_rows(
+    connection: Connection,
+    studies: Sequence[Study],
+    live_workers: Collection[str] = (),
+    *,
+    keys: Collection[str] | None = None,
+    all_attempts: bool = False,
+) -> dict[int, list[TrialRow]]:
+    """A row for each cell's last attempt, or for each attempt, by study id.
+
+    `keys` are the attributes to read, if not all. A cell that no live worker holds is waiting.
+    """
+    cells = read_cells(connection, studies, keys)
+    points = read_parameters(connection, list(cells))
+    return {
+        study.id: [
+            TrialRow(
+                study, cell, trial, points[trial.id] if trial else {}, cell.state(live_workers)
+            )
+            for cell in cells[study.id]
+            for trial in _shown(cell, all_attempts)
+        ]
+        for study in studies
+    }
+
+
+def _shown(cell: Cell, all_attempts: bool) -> Sequence[Trial | None]:
+    if not cell.attempts:
+        return [cell.enqueued]
+    return cell.attempts if all_attempts else cell.attempts[-1:]

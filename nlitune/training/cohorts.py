@@ -1,0 +1,99 @@
+"""All the trials that one worker trains for a study, in cohorts that take turns."""
+
+import logging
+import time
+import traceback
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+
+from nlitune.data.encoded import EncodedData
+from nlitune.specs.trial import TrialConfig
+from nlitune.training.cohort import FAILURES, Cohort
+from nlitune.training.engine import NAP_SECONDS, Poll
+from nlitune.training.engines import Backend
+from nlitune.training.progress import TrialProgress
+from nlitune.training.randomness import batch_order
+
+logger = logging.getLogger(__name__)
+
+Placement = Callable[[TrialConfig], tuple[EncodedData, Backend]]
+"""What a trial trains on, and with what."""
+
+
+@dataclass(frozen=True)
+class StepOutcome:
+    """A cohort that advanced, or a lone trial that raised and left."""
+
+    trials: tuple[TrialProgress, ...]
+    error: BaseException | None = None
+
+
+class Cohorts:
+    """If the trials are `independent`, so that no pruner or sampler compares them, each cohort goes
+    at its own pace, and narrow trials run apart from wide ones where that is quicker."""
+
+    def __init__(self, place: Placement, *, independent: bool = False) -> None:
+        self._place, self._independent = place, independent
+        self._cohorts: deque[Cohort] = deque()
+
+    def add(self, trials: Iterable[TrialProgress]) -> None:
+        """Take trials in. Those that agree on their place, batches and step form a cohort."""
+        groups = defaultdict(list)
+        for trial in trials:
+            data, backend = self._place(trial.config)
+            apart = self._independent and backend.is_narrow(trial.config)
+            steps = trial.steps, trial.snapshot.steps
+            groups[data, backend, batch_order(trial.config), steps, apart].append(trial)
+        self._cohorts.extend(Cohort(*alike[:2], group) for alike, group in groups.items())
+
+    def keep(self, trials: Iterable[TrialProgress]) -> None:
+        """Let every trial but these leave."""
+        staying = set(trials)
+        for cohort in list(self._cohorts):
+            for trial in [trial for trial in cohort.trials if trial not in staying]:
+                cohort.remove(trial)
+            if not cohort.trials:
+                self._cohorts.remove(cohort)
+
+    def ready(self) -> bool:
+        """Keep every cohort's next step going on the device. True if `step` need not wait.
+
+        Call `keep` first: a trial that leaves during a step has to repeat its last few.
+        """
+        readiness = [cohort.ready() for cohort in self._cohorts]
+        if self._independent and any(readiness):
+            self._cohorts.rotate(-readiness.index(True))
+            return True
+        return any(readiness[:1])
+
+    def step(self, poll: Poll) -> StepOutcome:
+        """Advance the next cohort by a step.
+
+        A cohort that raises is halved and tried again. That fits it into the memory there is,
+        and corners a trial that cannot train. To interrupt, `poll` raises something that is
+        none of the FAILURES.
+        """
+        while True:
+            while self._cohorts and not self.ready():
+                poll()
+                time.sleep(NAP_SECONDS)
+            cohort = self._cohorts[0]
+            trials = cohort.trials
+            try:
+                cohort.advance(poll)
+            except FAILURES as error:
+                traceback.clear_frames(error.__traceback__)  # frees the engine's tensors
+                self._cohorts.popleft().close()
+                if len(trials) == 1:
+                    return StepOutcome(tuple(trials), error)
+                if isinstance(error, MemoryError | torch.OutOfMemoryError):
+                    logger.info("Out of memory: splitting a cohort of %d.", len(trials))
+                middle = len(trials) // 2
+                for half in (trials[middle:], trials[:middle]):
+                    self._cohorts.appendleft(Cohort(cohort.data, cohort.backend, half))
+            else:
+                self._cohorts.rotate(-1)
+                return StepOutcome(tuple(trials))
