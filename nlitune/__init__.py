@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from nlitune.evaluation.leaderboard import Comparison, compare
     from nlitune.evaluation.scoring import Evaluation, evaluate
     from nlitune.models.contract import Sentences
+    from nlitune.report.analyzing import analyze
     from nlitune.report.result import Analysis
-    from nlitune.reporting import analyze
     from nlitune.results.loading import load_trials
     from nlitune.serving.exporting import export
     from nlitune.serving.model import TrainedModel, load_model
@@ -50,7 +50,7 @@ _MODULES = {
     "Optimization": "api",
     "Sentences": "models.contract",
     "TrainedModel": "serving.model",
-    "analyze": "reporting",
+    "analyze": "report.analyzing",
     "compare": "evaluation.leaderboard",
     "confirm": "evaluation.confirmation",
     "evaluate": "evaluation.scoring",

@@ -1,6 +1,7 @@
 """The package as a whole: its public names, and the one-way flow between its parts."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,41 @@ def test_imports_flow_one_way(package):
     ours = {parts[1] for parts in found if parts[0] == "nlitune" and parts[1:]}
     assert not ours & set(FLOW[FLOW.index(package) + 1 :])
     assert not {parts[0] for parts in found} & FORBIDDEN.get(package, set())
+
+
+def import_circle(folder):
+    """Modules that import each other in a ring, be it in a function or only for their types."""
+    files = {
+        ".".join(file.relative_to(folder.parent).with_suffix("").parts): file
+        for file in folder.rglob("*.py")
+    }
+    files = {name.removesuffix(".__init__"): file for name, file in files.items()}
+
+    def imported(file):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                yield from (name if name in files else node.module for name in names)
+
+    try:
+        graphlib.TopologicalSorter({name: imported(file) for name, file in files.items()}).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    assert import_circle(SOURCE) == []
+
+
+def test_a_circle_through_a_function_and_a_type_is_found(tmp_path):
+    (package := tmp_path / "p").mkdir()
+    (package / "__init__.py").write_text("if TYPE_CHECKING:\n    from p.a import A")
+    (package / "a.py").write_text("from p import b")
+    (package / "b.py").write_text("def f():\n    from p import A")
+    assert set(import_circle(package)) == {"p", "p.a", "p.b"}
 
 
 def test_every_public_name_resolves():

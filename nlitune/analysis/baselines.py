@@ -17,7 +17,7 @@ BASELINES = {"majority": "majority class", "hypothesis_only": "hypothesis only"}
 def baselines(setup: Setup) -> pd.DataFrame:
     """Each dataset's winner, with Wilson's 95% interval, beside the two trivial systems."""
     rows = []
-    for winner in setup.ranked.drop_duplicates("dataset").sort_values("dataset").itertuples():
+    for winner in setup.winners.itertuples():
         trials = setup.finished[setup.finished["dataset"] == winner.dataset]
         row = {
             "dataset": winner.dataset,
@@ -45,7 +45,7 @@ def paired_tests(setup: Setup, predictions: pd.DataFrame | None) -> pd.DataFrame
     keys = zip(predictions["study"], predictions["system"].astype(str), strict=True)
     packed = dict(zip(keys, predictions["test_correct"], strict=True))
     rows = []
-    for dataset, trials in setup.ranked.groupby("dataset"):
+    for dataset, trials in setup.ranked_cells.groupby("dataset"):
         winner, *others = trials.head(1 + RUNNERS_UP).itertuples()
         if (winner.stored_in, str(winner.trial)) not in packed:
             continue

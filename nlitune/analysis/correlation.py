@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special, stats
+from scipy import stats
 
 from nlitune.analysis.curves import Floats
 
@@ -35,19 +35,15 @@ def why_undefined(a: Floats, b: Floats) -> str:
 
 
 def spearman(a: Floats, b: Floats) -> Correlation:
-    """Pearson's r of the mean ranks, over the positions at which both scores are known.
-
-    The p-value is from Student's t with n − 2 degrees of freedom. The interval is Fisher's,
-    with the variance (1 + ρ²/2)/(n − 3) of Bonett and Wright (2000).
-    """
+    """Over the positions at which both scores are known. The interval is Fisher's, with the
+    variance (1 + ρ²/2)/(n − 3) of Bonett and Wright (2000)."""
     known = np.isfinite(a) & np.isfinite(b)
     a, b, n = a[known], b[known], int(known.sum())
     if note := why_undefined(a, b):
         return Correlation(n, note=note)
-    rho = float(np.corrcoef(stats.rankdata([a, b], axis=1))[0, 1])
+    rho, p = map(float, stats.spearmanr(a, b))
     if math.isclose(abs(rho), 1, abs_tol=1e-12):
         return Correlation(n, float(round(rho)), 0.0)
-    p = 2 * float(special.stdtr(n - 2, -abs(rho) * math.sqrt((n - 2) / (1 - rho**2))))
     if n == FEWEST_POINTS:
         return Correlation(n, rho, p)
     centre, margin = math.atanh(rho), Z_95 * math.sqrt((1 + rho**2 / 2) / (n - 3))

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nlitune.metrics import BY_COLUMN, METRICS, Metric
+
 Floats = NDArray[np.float64]
 
 
@@ -15,35 +17,43 @@ class Curve:
 
     epochs: Floats
     train_loss: Floats
-    dev_loss: Floats
     dev_accuracy: Floats
+    objective: Floats
+    metric: Metric
 
     @property
     def lowest(self) -> Floats:
-        """The lowest dev loss up to each epoch; infinite until there is a finite one."""
-        return np.minimum.accumulate(np.where(np.isfinite(self.dev_loss), self.dev_loss, np.inf))
+        """The lowest `Metric.cost` of the objective up to each evaluation."""
+        costs = np.where(np.isfinite(self.objective), self.metric.sign * self.objective, np.inf)
+        return np.minimum.accumulate(costs)
 
 
 class Curves:
     """The curves that have every evaluation from the first to their last."""
 
     def __init__(self, table: pd.DataFrame | None) -> None:
-        self._curves: dict[tuple[str, int], Curve] = {}
+        self._rows: dict[tuple[str, int], NDArray[np.intp]] = {}
         if table is None or table.empty:
             return
-        names = ["epoch", "train_loss", "dev_loss", "dev_accuracy"]
-        scores = table.reindex(columns=names).to_numpy(float, na_value=np.nan)
+        columns = table.reindex(columns=["epoch", "train_loss", *BY_COLUMN]).items()
+        self._columns = {name: values.to_numpy(float, na_value=np.nan) for name, values in columns}
+        epochs = self._columns["epoch"]
         groups = table.groupby(["study", "trial"], observed=True).indices
-        for (study, trial), rows in groups.items():
-            curve = Curve(*scores[rows[np.argsort(scores[rows, 0])]].T)
-            steps = curve.epochs * max(1, round(1 / curve.epochs[0]))
+        for (study, trial), unordered in groups.items():
+            rows = unordered[np.argsort(epochs[unordered])]
+            steps = epochs[rows] * max(1, round(1 / epochs[rows[0]]))
             if np.array_equal(steps.round(), np.arange(1, len(rows) + 1)):
-                self._curves[study, int(trial)] = curve
+                self._rows[study, int(trial)] = rows
 
     def of(self, trials: pd.DataFrame) -> list[Curve | None]:
         """Each trial's curve, or None where it is missing or shorter than the trial was."""
-        found = []
-        for study, trial, epochs in trials[["stored_in", "trial", "epochs"]].to_numpy():
-            curve = self._curves.get((study, trial))
-            found.append(None if curve is None or curve.epochs[-1] < epochs - 0.01 else curve)
-        return found
+        keys = trials[["stored_in", "trial", "epochs", "metric"]].to_numpy()
+        return [self._find(*key) for key in keys]
+
+    def _find(self, study: str, trial: int, epochs: float, metric: str) -> Curve | None:
+        rows = self._rows.get((study, trial))
+        if rows is None or self._columns["epoch"][rows[-1]] < epochs - 0.01:
+            return None
+        names = "epoch", "train_loss", "dev_accuracy", METRICS[metric].column
+        steps, loss, accuracy, objective = (self._columns[name][rows] for name in names)
+        return Curve(steps, loss, accuracy, objective, METRICS[metric])

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from nlitune.analysis.curves import Curve, Curves, Floats
-from nlitune.analysis.pairs import Pair
-from nlitune.analysis.setups import CELL, Setup
+from nlitune.analysis.pairs import DatasetPair
+from nlitune.analysis.setups import CELL, SETTINGS, Setup
 
 
-def rho_by_cap(setup: Setup, pairs: list[Pair], curves: Curves) -> pd.DataFrame:
+def rho_by_cap(setup: Setup, pairs: list[DatasetPair], curves: Curves) -> pd.DataFrame:
     """ρ as it would have been under each shorter cap, from the stored curves.
 
-    A cell's score is its dev accuracy at its lowest dev loss within the cap: no test score is
+    A cell's score is its dev accuracy at its best epoch within the cap: no test score is
     stored for other epochs. `improving` is the share of cells whose best epoch was yet to come.
     """
     if (setup.complete["stop_reason"] == "schedule").any():
@@ -23,7 +23,7 @@ def rho_by_cap(setup: Setup, pairs: list[Pair], curves: Curves) -> pd.DataFrame:
     known = [curve for curve in found if curve is not None]
     if not known or not pairs:
         return pd.DataFrame()
-    longest = max(len(curve.dev_loss) for curve in known)
+    longest = max(len(curve.epochs) for curve in known)
     steps = (first * 10**power for power in range(6) for first in (1, 2, 5))
     caps = np.array([*(cap for cap in steps if cap < longest), longest])
 
@@ -59,16 +59,14 @@ def rho_by_cap(setup: Setup, pairs: list[Pair], curves: Curves) -> pd.DataFrame:
 
 def rho_by_setup(within: pd.DataFrame, setups: pd.DataFrame) -> pd.DataFrame:
     """The same two studies' ρ, where they really ran under different caps."""
-    rows = within.dropna(subset="rho").merge(
-        setups[["setup", "sampler", "space", "protocol", "pruner", "max_epochs"]], on="setup"
-    )
-    alike = ["dataset_a", "dataset_b", "model", "embedding", "sampler", "space", "pruner"]
+    rows = within.dropna(subset="rho").merge(setups[["setup", *SETTINGS]], on="setup")
+    alike = ["dataset_a", "dataset_b", "model", "embedding", "sampler", "space", "pruner", "metric"]
     caps = rows.groupby(alike)["max_epochs"].transform("nunique", dropna=False)
     return rows[caps > 1].sort_values([*alike, "max_epochs"])
 
 
 def _accuracy_within(curve: Curve, caps: Floats) -> Floats:
     lowest = curve.lowest
-    # The lowest loss never rises, so a search finds the first epoch that reached each value.
+    # The lowest cost never rises, so a search finds the first epoch that reached each value.
     best = np.searchsorted(-lowest, -lowest[np.minimum(caps, len(lowest)).astype(int) - 1])
     return np.where(np.isfinite(lowest[best]), curve.dev_accuracy[best], np.nan)

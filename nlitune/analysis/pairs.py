@@ -16,7 +16,7 @@ ALL = "all"
 
 
 @dataclass(frozen=True, eq=False)
-class Scope:
+class MatchedCells:
     """The matched rows that one statistic covers."""
 
     model: str
@@ -37,7 +37,7 @@ class Scope:
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
+class DatasetPair:
     """Every cell of the studies that two datasets share; `_a` and `_b` end the score columns.
 
     `row_a` and `row_b` are positions in `Setup.cells`, or -1 where a cell was never started.
@@ -51,20 +51,20 @@ class Pair:
     def names(self) -> dict[str, str]:
         return {"dataset_a": self.dataset_a, "dataset_b": self.dataset_b}
 
-    def by_model(self) -> list[Scope]:
-        return [Scope(model, rows) for model, rows in self.rows.groupby("model")]
+    def by_model(self) -> list[MatchedCells]:
+        return [MatchedCells(model, rows) for model, rows in self.rows.groupby("model")]
 
-    def scopes(self) -> list[Scope]:
+    def scopes(self) -> list[MatchedCells]:
         """The rows of the thesis's table 5.4, then the cell means."""
-        return [*self.by_model(), Scope(ALL, self.rows, pooled=True)]
+        return [*self.by_model(), MatchedCells(ALL, self.rows, pooled=True)]
 
-    def by_study(self) -> Iterator[tuple[str, Scope]]:
+    def by_study(self) -> Iterator[tuple[str, MatchedCells]]:
         """Each model × embedding, with the embedding's name."""
         for (model, embedding), rows in self.rows.groupby(["model", "embedding"]):
-            yield embedding, Scope(model, rows)
+            yield embedding, MatchedCells(model, rows)
 
 
-def match_datasets(setup: Setup) -> list[Pair]:
+def match_datasets(setup: Setup) -> list[DatasetPair]:
     """Each pair of datasets that ran at least one model × embedding in common."""
     cells = setup.cells.drop(columns="values").reset_index(names="row")
     cells["study_code"] = cells.groupby(["model", "embedding"]).ngroup()
@@ -76,5 +76,5 @@ def match_datasets(setup: Setup) -> list[Pair]:
         shared = rows["study_code"].isin(set(a["study_code"]) & set(b["study_code"]))
         if shared.any():
             rows = rows[shared].fillna({"row_a": -1, "row_b": -1})
-            pairs.append(Pair(name_a, name_b, rows.astype({"row_a": int, "row_b": int})))
+            pairs.append(DatasetPair(name_a, name_b, rows.astype({"row_a": int, "row_b": int})))
     return pairs

@@ -23,7 +23,7 @@ Visit = tuple[int, int]
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A study's complete cells: their varying parameters and their lowest dev loss by epoch."""
+    """A study's complete cells: their varying parameters and their `Curve.lowest`."""
 
     parameters: pd.DataFrame
     lowest: list[Floats]
@@ -49,15 +49,15 @@ class Grid:
         return space, np.array(columns).T, [name in scales for name in space]
 
     def progress(self, visits: list[Visit], *, together: bool = False) -> Floats:
-        """The lowest dev loss seen after each epoch that the visits spent."""
-        losses = np.concatenate([self.lowest[cell][:epochs] for cell, epochs in visits])
+        """The lowest cost seen after each epoch that the visits spent."""
+        costs = np.concatenate([self.lowest[cell][:epochs] for cell, epochs in visits])
         if together:
             steps = np.concatenate([np.arange(epochs) for _, epochs in visits])
-            losses = losses[np.argsort(steps, kind="stable")]
-        return np.minimum.accumulate(losses)
+            costs = costs[np.argsort(steps, kind="stable")]
+        return np.minimum.accumulate(costs)
 
 
-class Trainer:
+class Replay:
     """Runs cohorts of cells under one of the workers' own pruning rules."""
 
     def __init__(self, grid: Grid, pruner: str) -> None:
@@ -93,28 +93,28 @@ class Trainer:
 
 def in_order(grid: Grid, order: list[int], pruner: str, *, together: bool = False) -> list[Visit]:
     """Every cell once: one after another, or as one cohort."""
-    trainer = Trainer(grid, pruner)
+    replay = Replay(grid, pruner)
     for cohort in [order] if together else [[cell] for cell in order]:
-        trainer.run(cohort)
-    return trainer.visits
+        replay.run(cohort)
+    return replay.visits
 
 
 def by_tpe(grid: Grid, order: list[int], pruner: str, seed: int) -> list[Visit]:
-    """Ten cells from `order`, then TPE, until the best dev loss is reached or no cell is left.
+    """Ten cells from `order`, then TPE, until the best dev score is reached or no cell is left.
 
     TPE searches each parameter's positions on the grid. A proposal moves to the nearest cell
     not yet tried, since a second visit would teach it nothing.
     """
     space, positions, ordered = grid.positions
-    trainer, untried = Trainer(grid, pruner), list(order)
-    loss, best = math.inf, grid.best
+    replay, untried = Replay(grid, pruner), list(order)
+    cost, best = math.inf, grid.best
     news: list[tuple[int, int, float]] = []  # what TPE has yet to hear; many replays never ask it
     with quiet_optuna():
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0)
         study = optuna.create_study(sampler=sampler)
-        while untried and loss > best:
+        while untried and cost > best:
             choice = 0
-            if len(trainer.visits) >= STARTUP_TRIALS:
+            if len(replay.visits) >= STARTUP_TRIALS:
                 study.add_trials(
                     optuna.trial.create_trial(
                         state=TrialState.PRUNED
@@ -132,11 +132,11 @@ def by_tpe(grid: Grid, order: list[int], pruner: str, seed: int) -> list[Visit]:
                 study.tell(proposal, state=TrialState.FAIL)
                 steps = np.abs(positions[untried] - [proposal.params[name] for name in space])
                 choice = int((np.where(ordered, steps, steps > 0) ** 2).sum(axis=1).argmin())
-            trainer.run([untried.pop(choice)])
-            cell, epochs = trainer.visits[-1]
-            loss = float(grid.lowest[cell][epochs - 1])
-            news.append((cell, epochs, loss))
-    return trainer.visits
+            replay.run([untried.pop(choice)])
+            cell, epochs = replay.visits[-1]
+            cost = float(grid.lowest[cell][epochs - 1])
+            news.append((cell, epochs, cost))
+    return replay.visits
 
 
 @cache

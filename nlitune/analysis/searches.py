@@ -2,25 +2,26 @@
 
 import pandas as pd
 
-from nlitune.analysis.setups import FAMILY, STUDY, Setup
+from nlitune.analysis.setups import SEARCH, STUDY, Setup
 from nlitune.analysis.strategies import strategy_name
+from nlitune.metrics import BY_COLUMN
+from nlitune.results.ranking import ranked
 
 
-def search_progress(trials: pd.DataFrame) -> pd.DataFrame:
-    """One study's lowest dev loss against the epochs spent, as if its trials ran in turn."""
+def search_progress(setup: Setup, study: str) -> tuple[pd.Series, pd.Series]:
+    """The epochs that a study has spent and its best objective, as if its trials ran in turn."""
+    trials = setup.trials[setup.trials["study"] == study]
     ended = trials[trials["state"].isin(["COMPLETE", "PRUNED"])].sort_values(["cell", "trial"])
-    return pd.DataFrame(
-        {"epochs": ended["epochs"].cumsum(), "dev_loss": ended["dev_loss"].cummin()}
-    )
+    return ended["epochs"].cumsum(), setup.metric.sign * ended["dev_score"].cummin()
 
 
 def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:
     """Each real TPE, random or pruned study, beside the plain grid that is comparable with it.
 
-    That grid has the same data, model, protocol and epoch cap; if several do, the same seed and
-    space are preferred.
+    That grid has the same data, model, protocol, epoch cap and metric; if several do, the same
+    seed and space are preferred.
     """
-    trials = pd.concat(setup.trials.assign(setup=setup.name) for setup in setups)
+    trials = pd.concat(setup.trials for setup in setups)
     keys = ["setup", *STUDY]
     state = trials["state"]
     trials = trials.assign(pruned=state == "PRUNED", running=state.isin(["RUNNING", "WAITING"]))
@@ -34,11 +35,11 @@ def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:
         running=("running", "any"),
     )
     studies["unfinished"] = studies["running"] | (studies["trials"] < studies["planned"])
-    scores = study_winners.dropna(subset="dev_loss")[[*keys[:-1], "dev_loss", "test_accuracy"]]
+    scores = ranked(study_winners)[[*keys[:-1], "metric", *BY_COLUMN, "test_accuracy"]]
     studies = studies.reset_index().merge(scores)
     plain = studies["sampler"].isin(["", "grid"]) & studies["pruner"].isin(["", "none"])
     grids = studies[plain]
-    alike = [*FAMILY, "protocol", "max_epochs", "data_fingerprint"]
+    alike = [*SEARCH, "protocol", "max_epochs", "data_fingerprint", "metric"]
     rows = []
     for row in studies[~plain].to_dict("records"):
         row["strategy"] = strategy_name(row["sampler"] or "grid", row["pruner"] or "none")
@@ -53,6 +54,6 @@ def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:
             "another seed": row["seed"] != grid["seed"],
         }
         row["note"] = ", ".join(doubt for doubt, holds in doubts.items() if holds)
-        shown = ("study", "setup", "epochs", "dev_loss", "test_accuracy")
+        shown = ("study", "setup", "epochs", *BY_COLUMN, "test_accuracy")
         rows.append(row | {f"grid_{name}": grid[name] for name in shown})
     return pd.DataFrame(rows)

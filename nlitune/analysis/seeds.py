@@ -11,8 +11,8 @@ from scipy import stats
 
 from nlitune.analysis.correlation import spearman
 from nlitune.analysis.curves import Floats
-from nlitune.analysis.pairs import Pair, Scope
-from nlitune.analysis.setups import CELL, FAMILY, Setup
+from nlitune.analysis.pairs import DatasetPair, MatchedCells
+from nlitune.analysis.setups import CELL, SEARCH, Setup
 
 ONE_SEED = "undefined: one seed only"
 
@@ -25,11 +25,11 @@ def seed_noise(setup: Setup) -> pd.DataFrame:
     `seed_sd` pools the cells, so a few erratic ones can raise it far above `median_sd`.
     """
     rows = []
-    for names, runs in setup.runs.groupby(FAMILY):
+    for names, runs in setup.runs.groupby(SEARCH):
         table = runs.pivot(index="point", columns="seed", values="test_accuracy")
         means, counts = table.mean(axis=1), table.count(axis=1)
         spread, freedom = means.max() - means.min(), int((counts - 1).sum())
-        row = dict(zip(FAMILY, names, strict=True))
+        row = dict(zip(SEARCH, names, strict=True))
         row |= {"n": len(table), "seeds": table.shape[1], "range": spread}
         row["capped"] = runs["capped"].mean()
         if freedom == 0:
@@ -53,7 +53,7 @@ def seed_noise(setup: Setup) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def ceilings(setup: Setup, pairs: list[Pair]) -> pd.DataFrame:
+def ceilings(setup: Setup, pairs: list[DatasetPair]) -> pd.DataFrame:
     """√(ρ_AA · ρ_BB), about the highest ρ that seed noise allows between single runs.
 
     It stands beside `rho_single`, the mean ρ between single seeds of the two datasets. Both are
@@ -67,14 +67,14 @@ def ceilings(setup: Setup, pairs: list[Pair]) -> pd.DataFrame:
             repeated = np.minimum(*scope.scores("seeds")) >= 2
             row = pair.names | {"model": scope.model}
             if repeated.any():
-                narrowed = Scope(scope.model, scope.rows[repeated], scope.pooled)
+                narrowed = MatchedCells(scope.model, scope.rows[repeated], scope.pooled)
                 rows.append(row | _ceiling(narrowed, scores))
             else:
                 rows.append(row | {"n": 0, "note": ONE_SEED})
     return pd.DataFrame(rows)
 
 
-def _ceiling(scope: Scope, scores: Floats) -> dict[str, object]:
+def _ceiling(scope: MatchedCells, scores: Floats) -> dict[str, object]:
     # scores: (cells, seeds); a and b: a list of (rows,) for each seed that the dataset ran
     a, b = (
         [seed for seed in scores[scope.rows[side]].T if np.isfinite(seed).any()]

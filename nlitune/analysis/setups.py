@@ -9,12 +9,14 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from nlitune.analysis.points import canonical, point_text, rule_score
+from nlitune.metrics import BY_COLUMN, LOSS, METRICS, Metric
+from nlitune.results.ranking import dev_scores, ranked
 from nlitune.results.reading import COLUMNS, TEXTS
 
-SETTINGS = ["sampler", "space", "protocol", "pruner", "max_epochs", "tag", "precision"]
-FAMILY = ["dataset", "model", "embedding"]  # a search: a study, over all its seeds
-STUDY = [*FAMILY, "seed", "study"]
-CELL = [*FAMILY, "point"]
+SETTINGS = ["sampler", "space", "protocol", "pruner", "max_epochs", "tag", "precision", "metric"]
+SEARCH = ["dataset", "model", "embedding"]  # a search: a study, over all its seeds
+STUDY = [*SEARCH, "seed", "study"]
+CELL = [*SEARCH, "point"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +25,8 @@ class Setup:
 
     Beside the columns of `Results`, each trial has `exact` (its parameters, as a mapping),
     `values` (the same, rounded for matching), `point` (those as text), `capped` and `converged`
-    (1, 0 or unknown), `stored_in` (the study that holds its curve and predictions) and `dev_score`,
-    by which a winner is chosen: the dev loss, or failing that the dev accuracy negated.
+    (1, 0 or unknown), `stored_in` (the study that holds its curve and predictions) and `dev_score`
+    (its objective, on a scale where lower is better).
     """
 
     name: str
@@ -34,6 +36,10 @@ class Setup:
     def sampler(self) -> str:
         """Trials that name no sampler are taken for a grid."""
         return self.trials["sampler"].iloc[0] or "grid"
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.trials["metric"].iloc[0]]
 
     @property
     def cap(self) -> float:
@@ -53,45 +59,60 @@ class Setup:
         return trials[~trials.duplicated(["trial_key", "state"]) | (trials["trial_key"] == "")]
 
     @cached_property
-    def ranked(self) -> pd.DataFrame:
+    def ranked_trials(self) -> pd.DataFrame:
+        """The trials that can win, the best first."""
+        return ranked(self.finished)
+
+    @cached_property
+    def ranked_cells(self) -> pd.DataFrame:
         """The cells that can win, by their mean dev score over seeds, each as its best trial.
 
         A grid's seed has no say until it has most of the cells that its fullest seed has.
         """
-        trials = self.finished.dropna(subset="dev_score").sort_values("dev_score", kind="stable")
+        trials = self.ranked_trials
         if self.sampler == "grid":
-            sizes = trials.groupby([*FAMILY, "seed"])["point"].transform("size")
+            sizes = trials.groupby([*SEARCH, "seed"])["point"].transform("size")
             trials = trials[
-                2 * sizes > trials.assign(n=sizes).groupby(FAMILY)["n"].transform("max")
+                2 * sizes > trials.assign(n=sizes).groupby(SEARCH)["n"].transform("max")
             ]
         means = trials.groupby(CELL).agg(
             seeds=("seed", "nunique"),
-            mean_dev_score=("dev_score", "mean"),
-            mean_dev_loss=("dev_loss", "mean"),
+            **{f"mean_{column}": (column, "mean") for column in BY_COLUMN},
             mean_accuracy=("test_accuracy", "mean"),
             sd_accuracy=("test_accuracy", "std"),
         )
         cells = trials.drop_duplicates(CELL).join(means, on=CELL)
-        return cells.sort_values("mean_dev_score", kind="stable")
+        return cells.loc[ranked(with_mean_scores(cells)).index]
+
+    @cached_property
+    def winners(self) -> pd.DataFrame:
+        """Each dataset's best cell."""
+        return self.ranked_cells.drop_duplicates("dataset").sort_values("dataset")
 
     @cached_property
     def runs(self) -> pd.DataFrame:
         """One row for each cell and seed. A point that a sampler proposed twice is averaged."""
-        scores = ["test_accuracy", "dev_score", "capped", "converged"]
-        return self.complete.groupby([*CELL, "seed"], as_index=False)[scores].mean()
+        scores = dict.fromkeys(["test_accuracy", self.metric.column, "capped", "converged"], "mean")
+        return self.complete.groupby([*CELL, "seed"], as_index=False).agg(scores | {"trial": "min"})
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """Each cell that was started, with its mean scores over seeds if it has a result."""
+        """Each cell that was started, with its mean scores over seeds if it has a result.
+
+        `dev_rank` is its place by the objective, from 0 for the best.
+        """
         scores = self.runs.groupby(CELL).agg(
             test_accuracy=("test_accuracy", "mean"),
-            dev_score=("dev_score", "mean"),
+            **{self.metric.column: (self.metric.column, "mean")},
+            trial=("trial", "min"),
             capped=("capped", "mean"),
             converged=("converged", "min"),
             seeds=("seed", "size"),
         )
         # Rounded, so that equal means tie whatever order their terms were added in.
         scores["test_accuracy"] = scores["test_accuracy"].round(12)
+        order = ranked(scores.assign(metric=self.metric.name)).index
+        scores["dev_rank"] = pd.Series(range(len(order)), order, float)
         started = self.trials.drop_duplicates(CELL)[[*CELL, "values"]]
         majority = self.trials.groupby("dataset")["majority_test_accuracy"].mean()
         started = started.assign(
@@ -105,6 +126,11 @@ class Setup:
         return self.cells.dropna(subset="test_accuracy")
 
 
+def with_mean_scores(cells: pd.DataFrame) -> pd.DataFrame:
+    """Rows of `Setup.ranked_cells`, with their mean dev scores in place of their best seed's."""
+    return cells.assign(**{column: cells[f"mean_{column}"] for column in BY_COLUMN})
+
+
 def split_setups(trials: pd.DataFrame) -> list[Setup]:
     """The setups among the trials of searches, from the one that can say most.
 
@@ -116,17 +142,13 @@ def split_setups(trials: pd.DataFrame) -> list[Setup]:
     _set_apart(rows, [], rows["settings_fingerprint"], "settings")
     _set_apart(rows, ["dataset"], rows["corpus"], "corpus")
     _set_apart(rows, ["dataset", "embedding"], rows["data_fingerprint"], "data")
-    _set_apart(rows, [*FAMILY, "seed"], rows["study"], "study")
-    setups = []
-    for name, own in rows.groupby("setup"):
-        dev_score = own["dev_loss"] if own["dev_loss"].notna().any() else -own["dev_accuracy"]
-        setups.append(Setup(name, own.assign(dev_score=dev_score)))
-    return sorted(setups, key=_reach, reverse=True)
+    _set_apart(rows, [*SEARCH, "seed"], rows["study"], "study")
+    return sorted((Setup(*group) for group in rows.groupby("setup")), key=_reach, reverse=True)
 
 
 def _reach(setup: Setup) -> tuple[float, ...]:
     """The most datasets that share a search, then the searches, the cells, the cap, the trials."""
-    sizes = setup.scored.groupby(FAMILY).size()
+    sizes = setup.scored.groupby(SEARCH).size()
     searches = sizes[sizes > 1]
     datasets = max(searches.groupby(["model", "embedding"]).size(), default=0)
     return datasets, len(searches), sizes.sum(), setup.cap, len(setup.complete)
@@ -162,6 +184,9 @@ def tidy(trials: pd.DataFrame) -> pd.DataFrame:
     rows["point"] = rows["values"].map(point_text).astype(str)
     rows["corpus"] = rows["data_fingerprint"].str.rpartition("-")[0]
     rows["stored_in"] = rows["study"]
+    has_accuracy_only = rows["dev_loss"].isna().all() and rows["dev_accuracy"].notna().any()
+    rows["metric"] = rows["metric"].replace("", "accuracy" if has_accuracy_only else LOSS.name)
+    rows["dev_score"] = dev_scores(rows)
 
     reason = rows["stop_reason"]
     capped = (reason == "max_epochs").astype(float).where(reason != "")
@@ -180,6 +205,7 @@ def describe_setup(
     cap: float | None,
     tag: str,
     precision: str,
+    metric: str,
 ) -> str:
     """A setup's name, from the values of `SETTINGS`."""
     parts = (
@@ -190,6 +216,7 @@ def describe_setup(
         pd.notna(cap) and f"cap {cap:.0f}",
         tag and f"tag {tag}",
         precision != "float32" and precision,
+        metric != LOSS.name and f"metric {metric}",
     )
     return ", ".join(part for part in parts if part) or "default"
 
@@ -204,7 +231,7 @@ def _join_extensions(rows: pd.DataFrame) -> pd.DataFrame:
     def codes(*names: str) -> pd.Series:
         return grids.groupby(list(names), dropna=False).ngroup()
 
-    trial = codes("trial_key", "protocol", "pruner", "max_epochs")
+    trial = codes("trial_key", "protocol", "pruner", "max_epochs", "metric")
     if trial.is_unique:
         return rows.copy()
     space = codes(*SETTINGS, "settings_fingerprint")
@@ -217,7 +244,7 @@ def _join_extensions(rows: pd.DataFrame) -> pd.DataFrame:
     joined = joined.assign(
         space=by_grid["space"].transform(lambda names: " + ".join(names.unique()[::-1])),
         settings_fingerprint=by_grid["settings_fingerprint"].transform("first"),
-        study=joined.groupby(["grid", *FAMILY, "seed"])["study"].transform("first"),
+        study=joined.groupby(["grid", *SEARCH, "seed"])["study"].transform("first"),
     )
     finished_first = joined.sort_values("test_accuracy", key=pd.isna, kind="stable")
     kept = finished_first.drop_duplicates("key")[rows.columns]

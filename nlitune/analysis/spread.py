@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from nlitune.analysis.correlation import adjusted_means
-from nlitune.analysis.points import canonical, levels, numeric, value_text, varying
-from nlitune.analysis.setups import FAMILY, Setup
-from nlitune.specs.spec import Parameters
+from nlitune.analysis.points import levels, numeric, value_text, varying
+from nlitune.analysis.setups import SEARCH, Setup
 
 EXTREME_SHARE = 0.15
 MOST_LEVELS = 10
@@ -21,14 +20,14 @@ def ranges(setup: Setup) -> pd.DataFrame:
     `gain` is the dev winner's lead over the median cell. There and in `useful_range`, a cell below
     the majority class counts as level with it, since anyone can have that score for nothing.
     """
-    cells = setup.cells.sort_values("dev_score", kind="stable")
+    cells = setup.cells.sort_values("dev_rank", kind="stable")
     useful = cells["test_accuracy"].clip(lower=cells["majority"])
     cells = cells.assign(
         settled=cells["test_accuracy"].where(cells["converged"] == 1),
         useful=useful,
-        chosen=useful.where(cells["dev_score"].notna()),
+        chosen=useful.where(cells["dev_rank"].notna()),
     )
-    table = cells.groupby(FAMILY, as_index=False).agg(
+    table = cells.groupby(SEARCH, as_index=False).agg(
         worst=("test_accuracy", "min"),
         best=("test_accuracy", "max"),
         n=("test_accuracy", "count"),
@@ -134,26 +133,3 @@ def cell_means(setup: Setup) -> pd.DataFrame:
         point_means(cells).assign(dataset=dataset)
         for dataset, cells in setup.scored.groupby("dataset")
     )
-
-
-def heatmap(points: pd.DataFrame) -> pd.DataFrame | None:
-    """Test accuracy over the first two varying parameters, averaged over any others.
-
-    Learning rate and hidden size come first. The first is the columns, and with no second there
-    is one row. None if nothing varies.
-    """
-    parameters = varying(points)
-    if parameters.columns.empty:
-        return None
-    across = parameters.iloc[:, 0]
-    down = parameters.iloc[:, 1] if parameters.shape[1] > 1 else pd.Series("", points.index)
-    means = points["test_accuracy"].groupby([down, across], sort=False).mean().unstack()
-    return means.reindex(index=levels(down), columns=levels(across))
-
-
-def place_in(heatmap: pd.DataFrame, point: Parameters) -> tuple[int, int] | None:
-    """The row and the column that hold a point, if any do."""
-    row, column = (
-        axis.get_indexer([canonical(point.get(axis.name, ""))])[0] for axis in heatmap.axes
-    )
-    return None if min(row, column) < 0 else (int(row), int(column))

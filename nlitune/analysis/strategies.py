@@ -36,7 +36,7 @@ def default_seeds(setups: list[Setup]) -> int:
 def replay(setup: Setup, curves: Curves, seeds: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A summary of each strategy on each dataset, and its mean regret by budget.
 
-    Regret is the lowest dev loss seen so far, less the lowest of the whole grid. For one seed
+    Regret is the gap between the best objective seen so far and the whole grid's. For one seed
     every strategy starts from the same random order, so their differences are paired.
     """
     outcomes = [

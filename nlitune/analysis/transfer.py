@@ -9,13 +9,13 @@ from scipy import stats
 from nlitune.analysis.budget import expected_best
 from nlitune.analysis.correlation import why_undefined
 from nlitune.analysis.curves import Floats
-from nlitune.analysis.pairs import Pair, Scope
+from nlitune.analysis.pairs import DatasetPair, MatchedCells
 
 CAPPED_LIMIT = 0.2
 """Above this share of cells stopped by the epoch cap, ranks may show only training speed."""
 
 
-def spearman_table(pairs: list[Pair]) -> pd.DataFrame:
+def spearman_table(pairs: list[DatasetPair]) -> pd.DataFrame:
     """The thesis's table 5.4: ρ for each pair and model, and for the cell means."""
     return pd.DataFrame(
         pair.names | _correlation_row(scope) | (_against_rule(scope) if scope.pooled else {})
@@ -24,7 +24,7 @@ def spearman_table(pairs: list[Pair]) -> pd.DataFrame:
     )
 
 
-def spearman_within(pairs: list[Pair]) -> pd.DataFrame:
+def spearman_within(pairs: list[DatasetPair]) -> pd.DataFrame:
     """ρ within each model × embedding, where only the hyperparameters vary."""
     return pd.DataFrame(
         pair.names
@@ -35,7 +35,7 @@ def spearman_within(pairs: list[Pair]) -> pd.DataFrame:
     )
 
 
-def regression(pairs: list[Pair]) -> pd.DataFrame:
+def regression(pairs: list[DatasetPair]) -> pd.DataFrame:
     """The least-squares lines of the thesis's figures 5.10 to 5.12: `b` on `a`."""
     rows = []
     for pair in pairs:
@@ -51,13 +51,13 @@ def regression(pairs: list[Pair]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def regret(pairs: list[Pair]) -> pd.DataFrame:
+def regret(pairs: list[DatasetPair]) -> pd.DataFrame:
     """What the target loses in test accuracy under the source's dev winner instead of its own.
 
     Both winners come from the cells that are complete on both datasets. Regret can be negative,
     because neither is chosen by test score.
     """
-    needed = ["test_accuracy_a", "test_accuracy_b", "dev_score_a", "dev_score_b", "rule_a"]
+    needed = ["test_accuracy_a", "test_accuracy_b", "dev_rank_a", "dev_rank_b", "rule_a"]
     rows = []
     for pair in pairs:
         for embedding, scope in pair.by_study():
@@ -89,14 +89,14 @@ def _regrets(test: Floats, dev: Floats, source: Floats, rule: Floats) -> dict[st
     }
 
 
-def _against_rule(scope: Scope) -> dict[str, float]:
+def _against_rule(scope: MatchedCells) -> dict[str, float]:
     """Each dataset's ρ with learning rate × hidden size, over the cells that both have."""
     a, b = scope.scores("test_accuracy")
     rule = np.where(np.isfinite(a + b), scope.scores("rule")[0], np.nan)
     return {"rho_rule_a": scope.correlate(a, rule).rho, "rho_rule_b": scope.correlate(b, rule).rho}
 
 
-def _correlation_row(scope: Scope) -> dict[str, object]:
+def _correlation_row(scope: MatchedCells) -> dict[str, object]:
     a, b = scope.scores("test_accuracy")
     matched = np.isfinite(a + b)
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from nlitune.analysis.pairs import ALL
 from nlitune.analysis.points import varying
-from nlitune.analysis.setups import CELL, FAMILY, Setup
+from nlitune.analysis.setups import CELL, SEARCH, Setup
 
 INTERACTIONS = "interactions"
 HIGHER = "higher interactions"
@@ -25,8 +25,8 @@ def variance(setup: Setup) -> pd.DataFrame:
     cells = setup.cells.join(noise, on=CELL)
     groups = [((dataset, ALL, ALL), rows) for dataset, rows in cells.groupby("dataset")]
     return pd.DataFrame(
-        dict(zip(FAMILY, names, strict=True)) | {"n": rows["test_accuracy"].count()} | term
-        for names, rows in (*groups, *cells.groupby(FAMILY))
+        dict(zip(SEARCH, names, strict=True)) | {"n": rows["test_accuracy"].count()} | term
+        for names, rows in (*groups, *cells.groupby(SEARCH))
         for term in _split(rows)
     )
 
@@ -35,7 +35,7 @@ def pooled(table: pd.DataFrame) -> pd.DataFrame:
     """A table of `variance` with all interactions as one term."""
     term = table["term"].mask(table["term"].str.contains(f" × |^{HIGHER}$"), INTERACTIONS)
     return (
-        table.assign(term=term).groupby([*FAMILY, "term"], as_index=False)["share"].sum(min_count=1)
+        table.assign(term=term).groupby([*SEARCH, "term"], as_index=False)["share"].sum(min_count=1)
     )
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from nlitune.analysis.edges import Axes, edges
-from nlitune.analysis.setups import FAMILY, Setup
+from nlitune.analysis.setups import SEARCH, Setup, with_mean_scores
+from nlitune.results.ranking import ranked
 from nlitune.specs.spec import Value
 
 NO_DEV_SCORES = "undefined: no dev scores, and a winner is never chosen by test score"
@@ -22,17 +23,16 @@ def winners(setup: Setup, within: list[str]) -> pd.DataFrame:
     The best is by the mean over seeds, unless the groups are single seeds.
     """
     counts = setup.finished.groupby(within).size().rename("n").reset_index()
-    best = setup.ranked
-    if "seed" in within:
-        best = setup.finished.dropna(subset="dev_score").sort_values("dev_score", kind="stable")
-    else:
+    best = setup.ranked_trials
+    if "seed" not in within:
+        best = setup.ranked_cells
         best = best.assign(seed_mean=best["mean_accuracy"].where(best["seeds"] > 1))
     best = best.drop_duplicates(within)
     grids = searched(setup) if setup.sampler == "grid" else {}
     best = best.assign(
         edge=[
             ", ".join(f"{end} {name}" for name, end in edges(point, grids.get((*key,), {})).items())
-            for *key, point in best[[*FAMILY, "exact"]].to_numpy()
+            for *key, point in best[[*SEARCH, "exact"]].to_numpy()
         ]
     )
     table = counts.merge(best, how="left", on=within)
@@ -45,7 +45,7 @@ def winners(setup: Setup, within: list[str]) -> pd.DataFrame:
 def searched(setup: Setup) -> dict[tuple[str, ...], Axes]:
     """The values that each search tried for each parameter."""
     grids: dict[tuple[str, ...], dict[str, set[Value]]] = defaultdict(lambda: defaultdict(set))
-    for *key, point in setup.trials[[*FAMILY, "exact"]].to_numpy():
+    for *key, point in setup.trials[[*SEARCH, "exact"]].to_numpy():
         for name, value in point.items():
             grids[*key][name].add(value)
     return dict(grids)
@@ -54,23 +54,23 @@ def searched(setup: Setup) -> dict[tuple[str, ...], Axes]:
 def contenders(setup: Setup, setups: list[Setup], confirmed: pd.DataFrame | None) -> pd.DataFrame:
     """Each search's winner with its mean scores over seeds, best first within each dataset.
 
-    Models that are only ever tuned in other spaces stand here too, where the corpus is the same.
-    A winner that was `confirmed` has the test accuracy of its new seeds, which chose nothing.
+    Models that are only ever tuned in other spaces stand here too, where the corpus and the metric
+    are the same. A `confirmed` winner has the test accuracy of its new seeds, which chose nothing.
     """
     space = setup.trials["space"].iloc[0]
     alike = [other for other in setups if other.trials["space"].iloc[0] == space]
     here = {model for other in alike for model in other.trials["model"].unique()}
-    corpora = setup.trials[["dataset", "corpus"]].drop_duplicates()
+    corpora = setup.trials[["dataset", "corpus", "metric"]].drop_duplicates()
     guests = [
-        other.ranked.dropna(subset="dev_loss").merge(corpora).assign(other_setup=other.name)
+        other.ranked_cells.merge(corpora).assign(other_setup=other.name)
         for other in setups
         if other not in alike
     ]
-    rows = pd.concat([setup.ranked, *(each[~each["model"].isin(here)] for each in guests)])
-    best = rows.sort_values(["dataset", "mean_dev_score"]).drop_duplicates(FAMILY)
+    guests = [each[~each["model"].isin(here)] for each in guests]
+    rows = with_mean_scores(pd.concat([setup.ranked_cells, *guests], ignore_index=True))
+    best = ranked(rows).sort_values("dataset", kind="stable").drop_duplicates(SEARCH)
     best = best.assign(
         study=best["stored_in"],
-        dev_loss=best["mean_dev_loss"],
         test_accuracy=best["mean_accuracy"],
         majority=best["majority_test_accuracy"],
         hypothesis_only=best["hypothesis_only_test_accuracy"],
@@ -89,11 +89,8 @@ def ablation(study_winners: pd.DataFrame) -> pd.DataFrame:
 
     `change` is the test accuracy less that of the whole `calypso`, given only within one setup.
     """
-    rows = study_winners[study_winners["model"].isin(ABLATION_MODELS)]
+    rows = ranked(study_winners[study_winners["model"].isin(ABLATION_MODELS)])
     alike = ["setup", "dataset", "embedding"]
-    rows = rows.dropna(subset="test_accuracy").sort_values(
-        ["dev_loss", "dev_accuracy"], ascending=[True, False]
-    )
     rows = rows.assign(n=rows.groupby([*alike, "model"])["n"].transform("sum"))
     rows = rows.drop_duplicates([*alike, "model"])
     whole = rows[rows["model"] == "calypso"].set_index(alike)["test_accuracy"].rename("whole")

@@ -50,9 +50,9 @@ def analyze(
     storage: console.Storage = None,
 ) -> None:
     """Report which model won, how much tuning mattered, and whether the settings transfer."""
-    from nlitune import reporting
+    from nlitune.report import analyzing
 
-    analysis = reporting.analyze(
+    analysis = analyzing.analyze(
         studies or None,
         out=out,
         from_csv=from_csv,

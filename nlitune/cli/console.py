@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from nlitune.phrases import printable
+from nlitune.table import terminal_table, unfolded_lines
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,8 +74,10 @@ def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table to standard output. No cell is cut, and in a pipe none is folded."""
-    console = out if out.is_terminal else _unbounded()
-    console.print(_table(headings, rows), highlight=False, soft_wrap=False)
+    if out.is_terminal:
+        out.print(terminal_table(headings, rows), soft_wrap=False)
+    else:
+        print(*unfolded_lines(headings, rows), sep="\n", file=out.file)
 
 
 def print_named_rows(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -84,24 +86,11 @@ def print_named_rows(headings: Sequence[str], rows: Iterable[Sequence[object]]) 
     Where the terminal is too narrow, each name stands on a line above the rest of its row.
     """
     rows = list(rows)
-    if not out.is_terminal or _unbounded().measure(_table(headings, rows)).maximum <= out.width:
+    if not out.is_terminal or max(map(cell_len, unfolded_lines(headings, rows))) <= out.width:
         print_table(headings, rows)
         return
-    rest = _unbounded().render_lines(_table(headings[1:], [row[1:] for row in rows]), pad=False)
+    rest = unfolded_lines(headings[1:], [row[1:] for row in rows])
     for name, line in zip(["", "", *(str(row[0]) for row in rows)], rest, strict=True):
         if name:
             out.print(printable(name), style="bold")
-        out.print("  " + "".join(piece.text for piece in line).rstrip())
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in headings:
-        table.add_column(printable(heading), overflow="fold")
-    for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))
-    return table
-
-
-def _unbounded() -> Console:
-    return _PlainConsole(width=10_000)
+        out.print(f"  {line}")

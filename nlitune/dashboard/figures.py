@@ -1,90 +1,63 @@
-"""A study's dev-loss curves and heatmap, as numbers that a template can draw."""
+"""A study's curves and heatmap of its objective, as numbers that a template can draw."""
 
-import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from nlitune.analysis.points import value_text
+from nlitune.analysis.points import point_text
+from nlitune.metrics import LOSS
+from nlitune.report.heatmap import BANDS, MOST_LEVELS, Axis, Heatmap, Place, Square, place_of
 from nlitune.results.status import CellStatus, StudyStatus
 from nlitune.specs.spaces import Range
-from nlitune.specs.spec import Value
 
-MOST_LEVELS = 8
-"""A parameter with more values than this, or with a range, is cut into bands."""
-BANDS = 5
 MOST_CURVES = 60
 LONGEST_LINEAR = 1000
 """Longer curves get a log scale, or their first epochs would be one vertical line."""
 
 
-@dataclass(frozen=True)
-class Axis:
-    """One parameter's values, or bands of them."""
+def study_heatmap(status: StudyStatus) -> Heatmap | None:
+    """The best cell at each place of the first two parameters that vary.
 
-    name: str
-    starts: Sequence[Value]  # of each band
-    is_banded: bool = False
+    Colour goes by rank, so that one wild score pales no other.
+    """
+    if not (status.varied and status.best):
+        return None
+    across, down, *_ = *(_axis(status, name) for name in status.varied[:2]), Axis()
+    best: dict[Place, CellStatus] = {}
+    for cell in sorted((cell for cell in status.cells if cell.parameters), key=rank):
+        best.setdefault(place_of(across, down, cell.parameters), cell)
+    ranks = sorted({*map(rank, best.values())} - {math.inf})
 
-    @classmethod
-    def of(cls, status: StudyStatus, name: str) -> "Axis":
-        axis = status.study.settings.space.axes[name]
-        if isinstance(axis, Range):
-            spacing = np.geomspace if axis.log else np.linspace
-            starts = spacing(axis.low, axis.high, BANDS, endpoint=False)
-            starts = np.unique(starts.round()) if axis.is_whole else starts
-            return cls(name, starts.tolist(), is_banded=True)
-        tried = {cell.parameters[name] for cell in status.cells if name in cell.parameters}
-        # A grid may have enqueued points, and a sampler may take listed numbers as a range.
-        values = sorted({*axis, *tried} if status.study.settings.sampler == "grid" else axis)
-        if isinstance(values[0], str) or (len(values) <= MOST_LEVELS and tried <= set(values)):
-            return cls(name, values)
-        return cls(name, values[: -1 : math.ceil((len(values) - 1) / BANDS)], is_banded=True)
+    def square(cell: CellStatus) -> Square:
+        hint = point_text({k: v for k, v in cell.parameters.items() if k in status.varied})
+        value = cell.dev_loss
+        if value is None or rank(cell) == math.inf:
+            text = {"failed": "failed", "done": "diverged"}.get(cell.state, "")
+            return Square(None, text, hint, "empty")
+        text = LOSS.text(value) if value < 100 else f"{value:.2g}"
+        return Square(1 - ranks.index(rank(cell)) / len(ranks), text, hint, cell.state)
 
-    @property
-    def labels(self) -> list[str]:
-        return ["≥" * self.is_banded + value_text(start, 3) for start in self.starts]
-
-    def place(self, cell: CellStatus) -> int:
-        value = cell.parameters.get(self.name, self.starts[0])
-        if self.is_banded:
-            return max(0, bisect.bisect(self.starts, value) - 1)
-        return self.starts.index(value)
+    squares = {place: square(cell) for place, cell in best.items()}
+    return Heatmap(across, down, squares, place_of(across, down, status.best.parameters))
 
 
-_NO_AXIS = Axis("", [""])
-
-
-@dataclass(frozen=True)
-class Heatmap:
-    """The best cell at each place of the first two parameters that vary."""
-
-    across: Axis
-    down: Axis
-    best: Mapping[tuple[int, int], CellStatus]  # by (row, column)
-    is_merged: bool  # whether some place stands for several cells
-
-    @classmethod
-    def of(cls, status: StudyStatus) -> "Heatmap | None":
-        if not (status.varied and status.best):
-            return None
-        across, down, *_ = (*(Axis.of(status, name) for name in status.varied[:2]), _NO_AXIS)
-        started = sorted((cell for cell in status.cells if cell.parameters), key=rank)
-        best: dict[tuple[int, int], CellStatus] = {}
-        for cell in started:
-            best.setdefault((down.place(cell), across.place(cell)), cell)
-        return cls(across, down, best, len(best) < len(started))
-
-    def heat(self, cell: CellStatus) -> float:
-        """From 1 for the lowest loss to 0. By rank, so that one wild loss pales no other."""
-        ranks = sorted({rank(each) for each in self.best.values() if rank(each) < math.inf})
-        return 1 - bisect.bisect_left(ranks, rank(cell)) / len(ranks)
+def _axis(status: StudyStatus, name: str) -> Axis:
+    axis = status.study.settings.space.axes[name]
+    if isinstance(axis, Range):
+        spacing = np.geomspace if axis.log else np.linspace
+        starts = spacing(axis.low, axis.high, BANDS, endpoint=False)
+        starts = np.unique(starts.round()) if axis.is_whole else starts
+        return Axis(name, starts.tolist(), is_banded=True)
+    tried = {cell.parameters[name] for cell in status.cells if name in cell.parameters}
+    # A grid may have enqueued points, and a sampler may take listed numbers as a range.
+    values = sorted({*axis, *tried} if status.study.settings.sampler == "grid" else axis)
+    return Axis.over(name, values, MOST_LEVELS if tried <= set(values) else 0)
 
 
 @dataclass(frozen=True)
-class Curves:
+class CurvePlot:
     """Lines in a box that runs from 0 to 100 each way, with the origin at the top left."""
 
     lines: list[tuple[CellStatus, int, str]]  # each with its place in `colours`, and its points
@@ -97,7 +70,7 @@ class Curves:
     @classmethod
     def of(
         cls, status: StudyStatus, outlines: Mapping[int, Mapping[int, float]]
-    ) -> "Curves | None":
+    ) -> "CurvePlot | None":
         """`outlines` are dev losses by trial number and step. The leader is drawn last."""
         scored = [c for c in status.cells if c.trial in outlines and rank(c) < math.inf]
         cells = sorted(scored, key=lambda c: (c is not status.best, c.state != "running", rank(c)))
@@ -125,19 +98,13 @@ class Curves:
         def y(losses: np.ndarray) -> np.ndarray:
             return (100 * (high + margin - losses) / (high - low + 2 * margin)).clip(-1e4).round(1)
 
-        colours = Axis.of(status, status.varied[0]) if status.varied else _NO_AXIS
-        lines = [
-            (
-                cell,
-                colours.place(cell),
-                " ".join(map("{},{}".format, x(curve[:, 0]), y(curve[:, 1]))),
-            )
-            for cell, curve in zip(cells, curves, strict=True)
-        ]
+        colours = _axis(status, status.varied[0]) if status.varied else Axis()
+        paths = [" ".join(map("{},{}".format, x(c[:, 0]), y(c[:, 1]))) for c in curves]
+        hues = [colours.place(cell.parameters) for cell in cells]
         across = 10.0 ** np.arange(int(math.log10(last)) + 1) if is_log else _ticks(1, last, 1)
         up = _ticks(low - margin, high + margin)
         return cls(
-            lines,
+            list(zip(cells, hues, paths, strict=True)),
             colours,
             list(zip(x(across), map("{:,.0f}".format, across), strict=True)),
             list(zip(y(up), map("{:.4g}".format, up), strict=True)),

@@ -4,7 +4,6 @@ import functools
 import gzip
 import json
 import logging
-import math
 import re
 from collections.abc import Callable
 from importlib.resources import files
@@ -14,10 +13,11 @@ import bottle
 import optuna_dashboard
 from optuna.storages import RDBStorage
 
-from nlitune.dashboard.figures import Heatmap, rank
+from nlitune.dashboard.figures import study_heatmap
 from nlitune.dashboard.pages import ROOT, study_at, with_bar
 from nlitune.errors import NlituneError
 from nlitune.report.figures import style
+from nlitune.report.heatmap import Heatmap
 from nlitune.results.status import Status, StudyStatus
 from nlitune.results.watching import Watcher
 from nlitune.storage.database import Database
@@ -121,7 +121,7 @@ def _mend_study(detail: Json, found: StudyStatus) -> None:
     if f"]({ROOT})" not in (note := detail["note"]["body"]):
         detail["note"]["body"] = f"{note}\n\n{NOTE}".lstrip()
     figures = [each for each in detail["plotly_graph_objects"] if each["id"] != FIGURE_ID]
-    if heatmap := Heatmap.of(found):
+    if heatmap := study_heatmap(found):
         figures.insert(0, {"id": FIGURE_ID, "graph_object": json.dumps(_figure(heatmap, found))})
     detail["plotly_graph_objects"] = figures
 
@@ -175,43 +175,18 @@ def _study_attributes(stored: list[Json], found: StudyStatus) -> list[Json]:
 
 
 def _figure(heatmap: Heatmap, found: StudyStatus) -> style.Figure:
-    rows, columns = range(len(heatmap.down.labels)), range(len(heatmap.across.labels))
-    scored = {place: cell for place, cell in heatmap.best.items() if rank(cell) < math.inf}
-    places = [[scored.get((row, column)) for column in columns] for row in rows]
-    trace = {
-        "type": "heatmap",
-        "z": [[cell and heatmap.heat(cell) for cell in row] for row in places],
-        "text": [[f"{cell.dev_loss:.4f}" if cell else "" for cell in row] for row in places],
-        "texttemplate": "%{text}",
-        "hoverinfo": "skip",
-        "colorscale": [[0, "#e8f0f7"], [1, "#5b9fd4"]],
-        "textfont": {"color": style.INK},
-        "showscale": False,
-        "xgap": 2,
-        "ygap": 2,
-    }
-    y, x = next(place for place, cell in scored.items() if cell is found.best)
-    frame = {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
     title = (
         "Dev loss, with the winner framed"
         if found.state == "done"
         else "Dev loss so far, with the leader framed"
     )
-    axes = {
-        key: style.axis(
-            axis.name, tickvals=list(ticks), ticktext=style.texts(axis.labels), showgrid=False
-        )
-        for key, axis, ticks in (("xaxis", heatmap.across, columns), ("yaxis", heatmap.down, rows))
-    }
     # The page gives a figure no theme, so these colours suit both.
-    return style.figure(
-        [trace],
+    return heatmap.figure(
+        {"colorscale": [[0, "#e8f0f7"], [1, "#5b9fd4"]], "textfont": {"color": style.INK}},
         height=450,
         title={"text": title},
         margin={"t": 60, "r": 10, "b": 10},
-        shapes=[frame | {"line": {"color": "#f59e0b", "width": 5}}],
         font={"color": "#7c8798"},
         paper_bgcolor="rgba(0,0,0,0)",
         plot_bgcolor="rgba(0,0,0,0)",
-        **axes,
     )

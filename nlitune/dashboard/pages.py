@@ -15,8 +15,10 @@ from nlitune import phrases
 from nlitune.analysis.points import value_text
 from nlitune.analysis.setups import describe_setup
 from nlitune.dashboard.enqueuing import enqueue
-from nlitune.dashboard.figures import Curves, Heatmap, rank
+from nlitune.dashboard.figures import CurvePlot, rank, study_heatmap
 from nlitune.errors import NlituneError
+from nlitune.metrics import LOSS
+from nlitune.report.heatmap import Heatmap
 from nlitune.report.report import PAGE, Report, templates
 from nlitune.results.loading import results_of
 from nlitune.results.status import Status, StudyState, StudyStatus
@@ -65,7 +67,7 @@ class LatestReport:
             if name == PAGE or self._report is None:
                 status, results = self._database.read(self._news)
                 if results:
-                    self._report = Report.of(results, status=status)
+                    self._report = Report(results, status=status)
                 elif not status.counts["done"]:
                     self._report = None
                 self._edition = edition(status)
@@ -107,6 +109,7 @@ def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
             settings.protocol.max_epochs,
             settings.tag,
             settings.precision,
+            LOSS.name,
         )
         setups[name].append(status)
     return {
@@ -197,12 +200,14 @@ def pages(database: Database, storage: BaseStorage, watcher: Watcher) -> bottle.
     return app
 
 
-def _figures(connection: Connection, status: StudyStatus) -> tuple[Curves | None, Heatmap | None]:
+def _figures(
+    connection: Connection, status: StudyStatus
+) -> tuple[CurvePlot | None, Heatmap | None]:
     longest = (
         max([0, *(c.epochs for c in status.cells)]) * status.study.settings.protocol.evaluations
     )
     outlines = read_outlines(connection, status.study.id, round(longest))
-    return Curves.of(status, outlines), Heatmap.of(status)
+    return CurvePlot.of(status, outlines), study_heatmap(status)
 
 
 def _answering_plainly(route: Callable[..., object]) -> Callable[..., object]:

@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from nlitune import phrases
 from nlitune.errors import NlituneError
-from nlitune.evaluation.display import Table, Tabulated, mean_and_sd, points, span
+from nlitune.evaluation.display import Tabulated, mean_and_sd, points, span
 from nlitune.evaluation.statistics import Difference, Estimate, PackedAnswers, paired_test
 from nlitune.home import Home
 from nlitune.results.loading import results_of
@@ -23,6 +23,7 @@ from nlitune.specs.loading import Catalog, load_catalog
 from nlitune.specs.patterns import OptunaStudy, name_of
 from nlitune.specs.spec import Parameters
 from nlitune.storage.studies import read_by_uuid
+from nlitune.table import Table
 from nlitune.workers.options import RunOptions
 from nlitune.workers.run import Progress, Run, new_run
 

@@ -13,35 +13,29 @@ import pandas as pd
 
 from nlitune import phrases
 from nlitune.analysis.baselines import holm
-from nlitune.analysis.setups import CELL, FAMILY, Setup, split_setups, tidy
+from nlitune.analysis.setups import CELL, SEARCH, Setup, split_setups, tidy
 from nlitune.errors import NlituneError
-from nlitune.evaluation.display import Table, Tabulated, mean_and_sd, p_value, points, span
+from nlitune.evaluation.display import Tabulated, mean_and_sd, p_value, points, span
 from nlitune.evaluation.statistics import LEVEL, PackedAnswers, paired_test
+from nlitune.metrics import BY_COLUMN
 from nlitune.results.loading import load_results
 from nlitune.results.reading import read_results, select_results
 from nlitune.results.tables import Results
 from nlitune.specs.patterns import Patterns
+from nlitune.table import Table
 
 StrPath = str | os.PathLike[str]
 
 ENTRY_COLUMNS = [
     *("dataset", "system", "model", "embedding", "study", "point", "confirmed", "seeds"),
-    *("test_accuracy", "test_accuracy_sd", "test_f1", "test_f1_sd", "dev_loss"),
+    *("test_accuracy", "test_accuracy_sd", "test_f1", "test_f1_sd", "metric", *BY_COLUMN),
     *("trials", "epochs", "search_seconds", "seconds", "weights", "leads", "behind"),
 ]
 DIFFERENCE_COLUMNS = [
     *("dataset", "system", "rival", "difference", "low", "high", "p", "p_holm", "significant"),
 ]
 # By these a winner finds its confirmation, so that a study may be renamed.
-_SAME_TRAINING = [
-    *FAMILY,
-    "protocol",
-    "max_epochs",
-    "tag",
-    "precision",
-    "data_fingerprint",
-    "point",
-]
+_SETTINGS = ["protocol", "max_epochs", "tag", "precision", "metric", "data_fingerprint"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -176,7 +170,7 @@ def leaderboard(results: Results, setups: Sequence[Setup] | None = None) -> Comp
         repeats = tidy(repeats).query("confirms != '' and premises != 0 and state == 'COMPLETE'")
     if setups is None:
         setups = split_setups(trials) if len(trials) else []
-    found = [_entries(setup, repeats, packed) for setup in setups if len(setup.ranked)]
+    found = [_entries(setup, repeats, packed) for setup in setups if len(setup.ranked_cells)]
     if not found:
         return Comparison(*(pd.DataFrame(columns=c) for c in (ENTRY_COLUMNS, DIFFERENCE_COLUMNS)))
     entries = pd.concat(found, ignore_index=True)
@@ -198,11 +192,11 @@ def leaderboard(results: Results, setups: Sequence[Setup] | None = None) -> Comp
 
 
 def _entries(setup: Setup, repeats: pd.DataFrame, packed: PackedAnswers) -> pd.DataFrame:
-    runs = _runs(setup, repeats).groupby(FAMILY)
-    searches = setup.trials.groupby(FAMILY)
-    entries = runs[["study", "point", "confirmed", "stored_in", "test_pairs"]].first()
+    runs = _runs(setup, repeats).groupby(SEARCH)
+    searches = setup.trials.groupby(SEARCH)
+    entries = runs[["study", "point", "confirmed", "metric", "stored_in", "test_pairs"]].first()
     entries = entries.assign(
-        **runs[["test_accuracy", "test_f1", "dev_loss", "seconds", "weights"]].mean(),
+        **runs[["test_accuracy", "test_f1", *BY_COLUMN, "seconds", "weights"]].mean(),
         **runs[["test_accuracy", "test_f1"]].std().add_suffix("_sd"),
         seeds=runs.size(),
         trials=searches.size(),
@@ -217,18 +211,17 @@ def _entries(setup: Setup, repeats: pd.DataFrame, packed: PackedAnswers) -> pd.D
 
 def _runs(setup: Setup, repeats: pd.DataFrame) -> pd.DataFrame:
     """The trials whose scores stand for each search, one for each seed, under its study's name."""
-    finished = setup.finished.dropna(subset="dev_score").sort_values("dev_score", kind="stable")
-    runs = winners = finished.drop_duplicates([*FAMILY, "seed"])
+    runs = winners = setup.ranked_trials.drop_duplicates([*SEARCH, "seed"])
     # The seeds of a grid share their cells, and choose one together. A sampler's share none.
-    if setup.sampler == "grid" and winners.duplicated(FAMILY).any():
-        chosen = setup.ranked.drop_duplicates(FAMILY)[CELL]
-        runs = finished.merge(chosen).drop_duplicates([*FAMILY, "seed"])
+    if setup.sampler == "grid" and winners.duplicated(SEARCH).any():
+        chosen = setup.ranked_cells.drop_duplicates(SEARCH)[CELL]
+        runs = setup.ranked_trials.merge(chosen).drop_duplicates([*SEARCH, "seed"])
     if len(repeats):
         fresh = repeats[~repeats["seed"].isin(winners["seed"])].drop(columns="study")
-        confirmed = winners[["study", *_SAME_TRAINING]].merge(fresh)
-        best = confirmed.drop_duplicates(FAMILY)["study"]
-        confirmed = confirmed[confirmed["study"].isin(best)].drop_duplicates([*FAMILY, "seed"])
-        others = ~runs.set_index(FAMILY).index.isin(confirmed.set_index(FAMILY).index)
+        confirmed = winners[["study", *CELL, *_SETTINGS]].merge(fresh)
+        best = confirmed.drop_duplicates(SEARCH)["study"]
+        confirmed = confirmed[confirmed["study"].isin(best)].drop_duplicates([*SEARCH, "seed"])
+        others = ~runs.set_index(SEARCH).index.isin(confirmed.set_index(SEARCH).index)
         runs = pd.concat([confirmed, runs[others]], ignore_index=True)
     return runs.assign(confirmed=runs["confirms"] != "")
 

@@ -15,13 +15,14 @@ from nlitune.data.corpora.pairs import Pair, label_name
 from nlitune.data.labels import in_order
 from nlitune.data.splits import count_trained_on, read_splits
 from nlitune.errors import NlituneError, suggest
-from nlitune.evaluation.display import Table, Tabulated, points
+from nlitune.evaluation.display import Tabulated, points
 from nlitune.home import Home
 from nlitune.serving.model import TrainedModel, load_model
 from nlitune.serving.pair_files import labelled_pairs, read_new_pairs
 from nlitune.specs.loading import Catalog, Section, load_catalog
 from nlitune.storage.connecting import open_database
 from nlitune.storage.studies import read_by_uuid
+from nlitune.table import Table
 
 logger = logging.getLogger(__name__)
 

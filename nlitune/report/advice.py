@@ -17,7 +17,7 @@ EXTEND = (
     "A winner lies on the grid's edge. To look beyond it, add this table to your nlitune.toml and "
     "run the command, which trains only the new cells. In Python, pass the table as space=."
 )
-_DEFAULTS = {"pruner": "none", "precision": "float32", "seeds": 1}
+_DEFAULTS = {"pruner": "none", "precision": "float32", "metric": "loss", "seeds": 1}
 _KNOWN_LEAKS = {("assin2", 2448): (403, 500), ("assin2", None): (403, 500)}
 
 

@@ -3,18 +3,19 @@
 import base64
 import io
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from nlitune.analysis.points import value_text
-from nlitune.evaluation.display import Table, p_value, points
-from nlitune.evaluation.latex import latex_table
+from nlitune.evaluation.display import p_value, points
+from nlitune.metrics import BY_COLUMN, METRICS
 from nlitune.phrases import epoch, signed
-from nlitune.report.schema import COLUMNS, SCHEMAS, Column
+from nlitune.report.schema import COLUMNS, SCHEMAS, Column, objective_words
 from nlitune.spreadsheet import write_csv
+from nlitune.table import Table
 
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "text": str,
@@ -29,32 +30,36 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
 }
 _UNITS = {"percent": " (%)", "points": " (points)"}
 _STATISTICS = ("rho", "range", "ceiling", "r2", "regret")  # shown even where they have no value
-_SHOWN_IF_VARIED = ("setup", "seed")
+_SHOWN_IF_VARIED = ("setup", "seed", "metric")
 
 
 @dataclass(frozen=True)
-class Shown:
-    """A table on the page, open or folded, with the files that it downloads as."""
+class PageTable:
+    """A table on the page, open or folded, with the unrounded rows that it downloads as."""
 
     name: str
     table: Table
     open: bool
-    files: dict[str, str]
+    rows: pd.DataFrame
 
-    @classmethod
-    def of(cls, name: str, table: Table, rows: pd.DataFrame, *, open: bool) -> "Shown":
-        write_csv(rows, text := io.StringIO())
-        return cls(name, table, open, {"csv": text.getvalue(), "tex": latex_table(table)})
+    def file(self, kind: str) -> str | None:
+        if kind == "csv":
+            write_csv(self.rows, text := io.StringIO())
+            return text.getvalue()
+        return self.table.to_latex() if kind == "tex" else None
 
     def packed(self, kind: str) -> str:
         """A file as the page holds it."""
-        return base64.b64encode(zlib.compress(self.files[kind].encode(), 3)).decode()
+        return base64.b64encode(zlib.compress((self.file(kind) or "").encode(), 3)).decode()
 
 
-def display(name: str, table: pd.DataFrame) -> Table:
-    """Format a table, without the columns that would say nothing."""
-    shown = {}
-    for key, values in table.drop(columns=list(SCHEMAS[name].unshown)).items():
+def page_table(name: str, table: pd.DataFrame, metrics: Collection[str]) -> PageTable:
+    """Format a table of trials with these objectives, without the columns that say nothing."""
+    schema, shown = SCHEMAS[name], {}
+    idle = tuple(set(BY_COLUMN) - {METRICS[metric].column for metric in metrics})
+    scores = (*schema.expanded("dev_*"), *schema.expanded("grid_dev_*"))
+    unshown = [*schema.unshown, *(key for key in scores if key.endswith(idle))]
+    for key, values in table.drop(columns=unshown, errors="ignore").items():
         column = COLUMNS.get(key, Column("parameter", key))
         empty = (values == "").all() if column.kind == "text" else values.isna().all()
         if len(table) and empty and key not in _STATISTICS:
@@ -64,16 +69,13 @@ def display(name: str, table: pd.DataFrame) -> Table:
     if name == "setups":
         shown = {"setup": COLUMNS["setup"]} | shown
     cells = [_cells(table[key], key, column) for key, column in shown.items()]
-    return Table(
-        SCHEMAS[name].title,
-        SCHEMAS[name].caption,
-        [
-            SCHEMAS[name].headings.get(key, column.heading) + _UNITS.get(column.kind, "")
-            for key, column in shown.items()
-        ],
-        list(zip(*cells, strict=True)),
-        [at for at, column in enumerate(shown.values()) if column.kind in ("text", "flag")],
-    )
+    headings = [
+        schema.headings.get(k, c.heading) + _UNITS.get(c.kind, "") for k, c in shown.items()
+    ]
+    words = [at for at, column in enumerate(shown.values()) if column.kind in ("text", "flag")]
+    caption = schema.caption.format_map(objective_words(metrics))
+    formatted = Table(schema.title, caption, headings, list(zip(*cells, strict=True)), words)
+    return PageTable(name, formatted, schema.open, table)
 
 
 def _cells(values: pd.Series, key: str, column: Column) -> list[str]:

@@ -4,7 +4,6 @@ import math
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -18,17 +17,17 @@ from nlitune.analysis.curves import Curves
 from nlitune.analysis.points import numeric, varying
 from nlitune.analysis.setups import Setup, split_setups
 from nlitune.errors import NlituneError, suggest
-from nlitune.evaluation.leaderboard import Comparison, leaderboard
+from nlitune.evaluation.leaderboard import leaderboard
 from nlitune.home import atomic_write
 from nlitune.phrases import count
-from nlitune.report import opening, sections
+from nlitune.report import first_screen, sections
 from nlitune.report.advice import EXTEND
 from nlitune.report.figures.style import Figure
 from nlitune.report.findings import Finding, findings_across, findings_of
 from nlitune.report.findings.wording import listing
 from nlitune.report.result import Analysis
-from nlitune.report.tables import Tables, compute_tables
-from nlitune.results.status import Status, StudyStatus
+from nlitune.report.tables import compute_tables
+from nlitune.results.status import Status
 from nlitune.results.tables import Results
 
 PAGE = "report.html"
@@ -47,26 +46,16 @@ templates.globals["EXTEND"] = EXTEND
 templates.tests["known"] = math.isfinite
 
 
-@dataclass(frozen=True, eq=False)
 class Report:
-    setups: list[Setup]
-    curves: Curves
-    tables: Tables
-    board: Comparison
-    states: Sequence[StudyStatus]
-    surface: Sequence[str] | None
-    attention: Figure | None
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         results: Results,
         *,
         status: Status | None = None,
         replay_seeds: int | None = None,
         surface: Sequence[str] | None = None,
         attention: Figure | None = None,
-    ) -> "Report":
+    ) -> None:
         """`status` says which trials really run. Without it, their recorded states are believed."""
         trials = results.trials if status is None else _with_live_states(results.trials, status)
         if trials.empty:
@@ -76,29 +65,19 @@ class Report:
             raise NlituneError("These trials only confirm a winner. Select its search as well.")
         if surface is not None:
             _check_surface(surface, setups)
-        board = leaderboard(results, setups)
-        confirmed = board.entries[board.entries["confirmed"].astype(bool)]
-        tables = compute_tables(
+        self.setups, self.curves, self.surface, self.attention = setups, curves, surface, attention
+        self.board = leaderboard(results, setups)
+        confirmed = self.board.entries[self.board.entries["confirmed"].astype(bool)]
+        self.tables = compute_tables(
             setups, curves, results.predictions, replay_seeds=replay_seeds, confirmed=confirmed
         )
-        states = status.studies if status else ()
-        return cls(setups, curves, tables, board, states, surface, attention)
-
-    @property
-    def unfinished(self) -> list[StudyStatus]:
-        return [study for study in self.states if study.state != "done"]
-
-    @cached_property
-    def own(self) -> dict[str, Tables]:
-        """Each setup's rows of the tables."""
-        alone = len(self.setups) == 1
-        return {
-            setup.name: self.tables if alone else self.tables.of(setup) for setup in self.setups
-        }
+        self.by_setup = {s.name: self.tables.of(s) if setups[1:] else self.tables for s in setups}
+        self.states = status.studies if status else []
+        self.unfinished = [study for study in self.states if study.state != "done"]
 
     @cached_property
     def findings(self) -> list[Finding]:
-        each = [found for s in self.setups for found in findings_of(s, self.own[s.name])]
+        each = [found for s in self.setups for found in findings_of(s, self.by_setup[s.name])]
         return [*each, *findings_across(self.tables)]
 
     def analysis(self, page: Path | None = None) -> Analysis:
@@ -114,7 +93,7 @@ class Report:
         if name == PAGE:
             return self._page
         stem, _, kind = name.rpartition(".")
-        return self.tables.shown(stem).files.get(kind) if stem in self.tables else None
+        return self.tables.on_page(stem).file(kind) if stem in self.tables else None
 
     def write(self, folder: Path) -> Path:
         """Write every file, empty tables too, so that none is left over from an earlier report."""
@@ -132,10 +111,11 @@ class Report:
         where = self.states[0].options if self.states else ()
         return {
             "name": setup.name,
+            "metric": setup.metric,
             "findings": findings,
-            "answers": opening.answers(findings),
-            "panels": opening.panels(setup, self.own[setup.name]),
-            "extension": "" if is_unfinished else opening.extension(setup, where),
+            "answers": first_screen.answers(findings),
+            "panels": first_screen.panels(setup, self.by_setup[setup.name]),
+            "extension": "" if is_unfinished else first_screen.extension(setup, where),
         }
 
     def _summary(self, screen: dict[str, Any]) -> str:
@@ -165,7 +145,11 @@ class Report:
     def _page(self) -> str:
         screens = [
             self._first_screen(s)
-            | {"sections": sections.setup_sections(s, self.own[s.name], self.curves, self.surface)}
+            | {
+                "sections": sections.setup_sections(
+                    s, self.by_setup[s.name], self.curves, self.surface
+                )
+            }
             for s in self.setups
         ]
         return templates.get_template("report.html").render(
@@ -177,6 +161,7 @@ class Report:
                 self.setups, self.tables, self.curves, self.board, self.attention
             ),
             titles=sections.TITLES,
+            best=self.tables.objective_words["best"],
             version=version("nlitune"),
             plotly=get_plotlyjs(),
         )

@@ -1,7 +1,7 @@
 """The tables and their columns, as `tables.toml` and `columns.toml` give them."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
+from nlitune.metrics import BY_COLUMN, METRICS
 from nlitune.specs.axes import by_thesis_order
 from nlitune.specs.spec import Table
 
@@ -37,10 +38,17 @@ class Schema:
     open: bool = False
     headings: Mapping[str, str] = field(default_factory=dict)  # where the usual would mislead
 
+    def expanded(self, name: str) -> list[str]:
+        """The columns that a name stands for: for `dev_*`, each dev score that is not listed."""
+        if not name.endswith("dev_*"):
+            return [name]
+        scores = (name.replace("dev_*", column) for column in BY_COLUMN)
+        return [column for column in scores if column not in self.columns]
+
     def conform(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` with exactly this table's columns and their types, even if there are none."""
         table = {}
-        for name in (*self.columns, "setup"):
+        for name in (*(name for each in self.columns for name in self.expanded(each)), "setup"):
             values = rows[name].to_numpy(object) if name in rows else np.full(len(rows), None)
             if name == "values":
                 parameters = pd.DataFrame(list(values))
@@ -49,6 +57,14 @@ class Schema:
             else:
                 table[name] = COLUMNS[name].typed(values)
         return pd.DataFrame(table)
+
+
+def objective_words(metrics: Iterable[str]) -> dict[str, str]:
+    """What `{score}` and `{best}` stand for in a caption about trials with these objectives."""
+    if len(names := set(metrics)) != 1:
+        return {"score": "dev score", "best": "best dev score"}
+    metric = METRICS[names.pop()]
+    return {"score": metric.title, "best": f"{metric.superlative} {metric.title}"}
 
 
 def read_toml(name: str) -> Table:
@@ -61,4 +77,9 @@ COLUMNS = {
     name: Column(kind, _COLUMNS["headings"].get(name, name.replace("_", " ").capitalize()))
     for kind, names in _COLUMNS["kinds"].items()
     for name in names.split()
+}
+COLUMNS |= {
+    prefix + column: Column("percent" if "%" in metric.form else "number", f"{whose} {metric.noun}")
+    for column, metric in BY_COLUMN.items()
+    for prefix, whose in (("", "Dev"), ("grid_", "Grid's dev"))
 }

@@ -9,11 +9,12 @@ import pandas as pd
 from nlitune.analysis.curves import Curves
 from nlitune.analysis.setups import Setup
 from nlitune.evaluation.leaderboard import Comparison
-from nlitune.report.display import Shown
+from nlitune.report.display import PageTable
 from nlitune.report.figures import cost, search, style, training, transfer, tuning
 from nlitune.report.figures.style import Figure, Panels
 from nlitune.report.schema import read_toml
 from nlitune.report.tables import Tables
+from nlitune.results.ranking import ranked
 
 MOST_PANELS = 36  # which bounds the page's size
 SIDE_BY_SIDE = 6
@@ -32,7 +33,7 @@ _FIGURES = read_toml("figures.toml")
 
 
 @dataclass(frozen=True)
-class Figures:
+class FigureGroup:
     """Figures of one kind: next to each other, or one at a time under a row of choices."""
 
     title: str
@@ -41,7 +42,7 @@ class Figures:
     side_by_side: bool
 
 
-Sections = dict[str, list[Figures | Shown]]
+Sections = dict[str, list[FigureGroup | PageTable]]
 
 
 def setup_sections(
@@ -50,11 +51,12 @@ def setup_sections(
     """One setup's part of the report, from its own tables."""
     colours = style.colours(setup.trials["model"])
     repeated = setup.trials["seed"].nunique() > 1
+    best_curves = training.learning_curves(setup.ranked_cells, curves)
     return {
         "winners": [
             *_tables(tables, "winners", "baselines", "contenders", "paired_tests"),
             *_tables(tables, "study_winners", "published"),
-            *_figures("loss_curves", training.loss_curves(setup.ranked, curves)),
+            *_figures("curves", best_curves, **tables.objective_words),
         ],
         "tuning": [
             *_figures("ranges", tuning.ranges(setup)),
@@ -80,7 +82,7 @@ def setup_sections(
         "search": [
             *_figures("budget", search.budget(tables["budget"], colours)),
             *_tables(tables, "budget"),
-            *_figures("replay", search.replay(tables["replay_curves"])),
+            *_figures("replay", search.replay(tables["replay_curves"], setup.metric)),
             *_tables(tables, "replay", "replay_curves"),
         ],
         "extent": [*_tables(tables, "coverage")],
@@ -91,10 +93,10 @@ def shared_sections(
     setups: list[Setup], tables: Tables, curves: Curves, board: Comparison, attention: Figure | None
 ) -> Sections:
     """The part of the report that is the same whichever setup is chosen."""
-    family = tables["ablation"].sort_values("dev_accuracy", ascending=False)
+    family = training.learning_curves(ranked(tables["ablation"]), curves)
     boards = {"leaderboard": board.grid(), "differences": board.tests(), "costs": board.costs()}
     grid, *rest = (
-        [Shown.of(name, t, pd.DataFrame(t.rows, columns=t.headings), open=name == "leaderboard")]
+        [PageTable(name, t, name == "leaderboard", pd.DataFrame(t.rows, columns=t.headings))]
         * bool(t.rows)
         for name, t in boards.items()
     )
@@ -110,20 +112,20 @@ def shared_sections(
             *_tables(tables, "rho_by_setup"),
             *_figures("real_searches", search.real_searches(setups, tables["searches"])),
             *_tables(tables, "searches", "ablation"),
-            *_figures("loss_curves", training.loss_curves(family, curves)),
+            *_figures("curves", family, **tables.objective_words),
         ],
         "attention": [*_figures("attention", iter([("", attention)] if attention else []))],
     }
 
 
-def _figures(name: str, panels: Panels) -> list[Figures]:
+def _figures(name: str, panels: Panels, **words: str) -> list[FigureGroup]:
     about, shown = _FIGURES[name], list(itertools.islice(panels, MOST_PANELS))
-    caption = about["caption"]
+    caption = about["caption"].format_map(words)
     if next(panels, None):
         caption += f" Only the first {MOST_PANELS} are drawn; choose studies with --study."
     side_by_side = about.get("side_by_side", False) and len(shown) <= SIDE_BY_SIDE
-    return [Figures(about["title"], caption, shown, side_by_side)] if shown else []
+    return [FigureGroup(about["title"], caption, shown, side_by_side)] if shown else []
 
 
-def _tables(tables: Tables, *names: str) -> list[Shown]:
-    return [tables.shown(name) for name in names if len(tables[name])]
+def _tables(tables: Tables, *names: str) -> list[PageTable]:
+    return [tables.on_page(name) for name in names if len(tables[name])]

@@ -14,9 +14,9 @@ from nlitune.analysis.pairs import match_datasets
 from nlitune.analysis.searches import searches
 from nlitune.analysis.setups import STUDY, Setup
 from nlitune.analysis.variance import variance
-from nlitune.report.display import Shown, display
+from nlitune.report.display import page_table
 from nlitune.report.published import published
-from nlitune.report.schema import SCHEMAS
+from nlitune.report.schema import SCHEMAS, objective_words
 
 Recipes = dict[str, Callable[[], pd.DataFrame]]
 
@@ -24,13 +24,11 @@ Recipes = dict[str, Callable[[], pd.DataFrame]]
 class Tables(Mapping[str, pd.DataFrame]):
     """The tables of `tables.toml`, each made when it is first read. An unfilled one has no rows."""
 
-    def __init__(self, make: Callable[[str], pd.DataFrame]) -> None:
+    def __init__(self, make: Callable[[str], pd.DataFrame], setups: list[Setup]) -> None:
+        metrics = {setup.metric.name for setup in setups}
         self._make = cache(make)
-        self.shown = cache(
-            lambda name: Shown.of(
-                name, display(name, self[name]), self[name], open=SCHEMAS[name].open
-            )
-        )
+        self.objective_words = objective_words(metrics)
+        self.on_page = cache(lambda name: page_table(name, self[name], metrics))
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self._make(name)
@@ -43,7 +41,7 @@ class Tables(Mapping[str, pd.DataFrame]):
 
     def of(self, setup: Setup) -> "Tables":
         """One setup's rows of each table."""
-        return Tables(lambda name: self[name][self[name]["setup"] == setup.name])
+        return Tables(lambda name: self[name][self[name]["setup"] == setup.name], [setup])
 
 
 def compute_tables(
@@ -58,7 +56,7 @@ def compute_tables(
     if replay_seeds is None:
         replay_seeds = strategies.default_seeds(setups)
     each = {
-        setup.name: _recipes(setup, curves, predictions, replay_seeds)
+        setup: _recipes(setup, curves, predictions, replay_seeds)
         | {"contenders": partial(winners.contenders, setup, setups, confirmed)}
         for setup in setups
     }
@@ -73,10 +71,10 @@ def compute_tables(
     def make(name: str) -> pd.DataFrame:
         if name in across:
             return SCHEMAS[name].conform(across[name]())
-        parts = [recipes[name]().assign(setup=setup) for setup, recipes in each.items()]
+        parts = [own[name]().assign(setup=s.name, metric=s.metric.name) for s, own in each.items()]
         return SCHEMAS[name].conform(pd.concat([part for part in parts if len(part)] or parts))
 
-    tables = Tables(make)
+    tables = Tables(make, setups)
     return tables
 
 

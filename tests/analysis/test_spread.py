@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from nlitune.analysis.setups import split_setups
-from nlitune.analysis.spread import heatmap, point_means
 from nlitune.analysis.surface import surface
 from nlitune.report.findings import tuning
+from nlitune.report.heatmap import accuracy_heatmaps
 from tests.analysis.simulation import (
     RATES,
     SIZES,
@@ -104,10 +104,12 @@ def test_many_values_are_counted_by_quarters():
 
 def test_the_heatmap_is_in_numeric_order():
     (setup,) = split_setups(grid_trials(rising, "a", "mn"))
-    table = heatmap(point_means(setup.scored))
-    assert (table.index.name, table.columns.name) == ("hidden_size", "learning_rate")
-    assert (tuple(table.index), tuple(table.columns)) == (SIZES, RATES)
-    np.testing.assert_allclose(table, 0.5 + np.arange(25).reshape(5, 5).T / 100)
+    heatmap = accuracy_heatmaps(setup, ["a"])["a"]
+    assert (heatmap.down.name, heatmap.across.name) == ("hidden_size", "learning_rate")
+    assert (tuple(heatmap.down.starts), tuple(heatmap.across.starts)) == (SIZES, RATES)
+    values = [[square.value for square in row] for row in heatmap.rows]
+    np.testing.assert_allclose(values, 50 + np.arange(25).reshape(5, 5).T)
+    assert heatmap.framed == (4, 4)
 
 
 def test_the_variance_split_agrees_with_nested_regressions():

@@ -14,7 +14,7 @@ from sqlalchemy import make_url
 
 import nlitune
 from nlitune.dashboard.access import guarded
-from nlitune.dashboard.figures import Heatmap
+from nlitune.dashboard.figures import study_heatmap
 from nlitune.dashboard.server import open_dashboard
 from nlitune.errors import NlituneError
 from nlitune.results.loading import load_results
@@ -147,8 +147,8 @@ def test_the_figures_show_each_cells_dev_loss_and_mark_the_winner(studies):
         assert ask(server, "/nlitune/studies/99")[0] == 404
     losses = trials.pivot(index="hidden_size", columns="learning_rate", values="dev_loss")
     cells = re.findall(r'<td style="--heat[^"]*" class="([^"]*)"[^>]*>([\d.]+)<', page)
-    assert [text for _, text in cells] == [f"{x:.3f}" for x in losses.to_numpy()[::-1].flat]
-    assert [text for kinds, text in cells if "won" in kinds] == [f"{trials.dev_loss.min():.3f}"]
+    assert [text for _, text in cells] == [f"{x:.4f}" for x in losses.to_numpy()[::-1].flat]
+    assert [text for kinds, text in cells if "won" in kinds] == [f"{trials.dev_loss.min():.4f}"]
 
     # Read the winner's curve back off the page's own axis.
     ticks = np.array(re.findall(r'class="y" style="top: ([\d.-]+)%">([\d.]+)<', page), float)
@@ -165,11 +165,12 @@ def test_a_search_over_ranges_and_choices_gets_the_best_loss_of_each_band(projec
     space |= {"train_embeddings": [False, True]}
     trials = nlitune.optimize(STUDY, space=space, sampler="random", trials=12, max_epochs=1).trials
     with closing(open_database()) as database:
-        heatmap = Heatmap.of(read_status(database).studies[0])
+        heatmap = study_heatmap(read_status(database).studies[0])
     assert heatmap.across.labels == ["≥1e-5", "≥1e-4", "≥1e-3", "≥0.01", "≥0.1"]
     decades = np.log10(trials.learning_rate) // 1 + 5
     expected = trials.groupby([trials.train_embeddings.astype(int), decades]).dev_loss.min()
-    assert {place: cell.dev_loss for place, cell in heatmap.best.items()} == expected.to_dict()
+    shown = {place: square.text for place, square in heatmap.squares.items()}
+    assert shown == expected.map("{:.4f}".format).to_dict()
 
 
 def test_a_long_curve_is_drawn_from_few_points_and_keeps_its_best(studies):

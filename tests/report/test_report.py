@@ -13,9 +13,9 @@ import pytest
 
 import nlitune
 from nlitune.errors import NlituneError
-from nlitune.evaluation.latex import escape
 from nlitune.report.schema import SCHEMAS
 from nlitune.spreadsheet import write_csv
+from nlitune.table import escape
 from tests.analysis.simulation import grid_trials, joined, random_points, realistic, rising
 from tests.report.browser import drawn_figures, offline_page
 

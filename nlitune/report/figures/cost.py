@@ -20,4 +20,4 @@ def accuracy_against_cost(entries: pd.DataFrame) -> Panels:
             for model, own in rows.groupby("model")
         ]
         x = axis(title, **style.log_ticks(rows[cost].min(), rows[cost].max()))
-        yield dataset, figure(traces, height=340, xaxis=x, yaxis=axis("Test accuracy (%)"))
+        yield dataset, figure(traces, x, "Test accuracy (%)", height=340)

@@ -9,8 +9,10 @@ from nlitune.analysis.points import numeric, varying
 from nlitune.analysis.searches import search_progress
 from nlitune.analysis.setups import STUDY, Setup
 from nlitune.analysis.surface import Axis, Surface, surface
+from nlitune.metrics import Metric
 from nlitune.report.figures import style
 from nlitune.report.figures.style import Figure, Panels, axis, figure, numbers, percents, texts
+from nlitune.results.ranking import ranked
 
 _REPLAYS = {"orders": r"^\w+$", "pruners": r"^random|^tpe \+", "cohorts": r"^grid|^cohort"}
 
@@ -27,11 +29,10 @@ def budget(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
             style.line(means[model].index, means[model], model, colours[model])
             for model in means.index.unique("model")
         ]
-        y = axis("Expected best dev accuracy (%)")
-        yield dataset, figure(traces, height=340, xaxis=axis("Trials"), yaxis=y)
+        yield dataset, figure(traces, "Trials", "Expected best dev accuracy (%)", height=340)
 
 
-def replay(table: pd.DataFrame) -> Panels:
+def replay(table: pd.DataFrame, metric: Metric) -> Panels:
     """For each dataset: the orders alone, the pruners on single trials, and those on a cohort."""
     for dataset, rows in table.groupby("dataset"):
         # The first few percent are all alike, and would flatten the rest.
@@ -39,30 +40,22 @@ def replay(table: pd.DataFrame) -> Panels:
         for kind, pattern in _REPLAYS.items():
             shown = rows[rows["strategy"].str.contains(pattern)]
             colours = style.colours(shown["strategy"])
-            traces = [
-                style.line(
-                    100 * own["budget"],
-                    own["loss_regret"],
-                    name,
-                    colours[name],
-                    dash="dash" if "tpe" in name else "solid",
-                )
-                for name, own in shown.groupby("strategy", sort=False)
-            ]
-            zoom = (
-                {"range": [-0.02 * early, 1.3 * early]} if early > 0 and kind != "cohorts" else {}
-            )
-            x, y = axis("Epochs spent (% of the grid's)"), axis("Dev loss above the lowest", **zoom)
-            yield f"{dataset}: {kind}", figure(traces, xaxis=x, yaxis=y)
+            traces = []
+            for name, own in shown.groupby("strategy", sort=False):
+                points, dash = (100 * own["budget"], own["loss_regret"]), "dash" * ("tpe" in name)
+                traces.append(style.line(*points, name, colours[name], dash=dash or "solid"))
+            y = axis(f"Gap to the {metric.superlative} {metric.title}")
+            if early > 0 and kind != "cohorts":
+                y["range"] = [-0.02 * early, 1.3 * early]
+            yield f"{dataset}: {kind}", figure(traces, "Epochs spent (% of the grid's)", y)
 
 
 def real_searches(setups: list[Setup], searches: pd.DataFrame) -> Panels:
     """Each grid with the real searches that are comparable with it."""
-    trials = {setup.name: setup.trials for setup in setups}
+    named = {setup.name: setup for setup in setups}
 
     def progress(setup: str, study: str, name: str, colour: str) -> style.Trace:
-        steps = search_progress(trials[setup][trials[setup]["study"] == study])
-        trace = style.line(steps["epochs"], steps["dev_loss"], name, colour, shape="hv")
+        trace = style.line(*search_progress(named[setup], study), name, colour, shape="hv")
         return trace | {"mode": "lines+markers", "marker": {"size": 5}}
 
     compared = searches[(searches["grid_study"] != "") & (searches["epochs"] > 0)]
@@ -70,8 +63,8 @@ def real_searches(setups: list[Setup], searches: pd.DataFrame) -> Panels:
         colours = style.colours(rows["study"])
         traces = [progress(setup, grid, "grid", style.GREY)]
         traces += [progress(r.setup, r.study, r.study, colours[r.study]) for r in rows.itertuples()]
-        x, y = axis("Epochs spent", rangemode="tozero"), axis("Lowest dev loss so far")
-        yield grid, figure(traces, height=340, xaxis=x, yaxis=y)
+        x, y = axis("Epochs spent", rangemode="tozero"), f"Best {named[setup].metric.title} so far"
+        yield grid, figure(traces, x, y, height=340)
 
 
 def surfaces(setup: Setup, axes: Sequence[str] | None) -> Panels:
@@ -126,14 +119,13 @@ def surface_figure(
         "showlegend": False,
     }
     traces = [contour, tried]
-    if trials["dev_score"].notna().any():
-        best = [trials["dev_score"].idxmin()]
+    if len(best := ranked(trials).index[:1]):
         ring = {"symbol": "circle-open", "size": 20, "line": {"width": 2.5}}
         traces.append(
             style.marks(x[best], y[best], "best on dev", style.PALETTE[1], **ring)
             | {"hoverinfo": "skip", "cliponaxis": False}
         )
-    return figure(traces, height=460, xaxis=_scale(found.x), yaxis=_scale(found.y))
+    return figure(traces, _scale(found.x), _scale(found.y), height=460)
 
 
 def _scale(along: Axis) -> dict[str, object]:

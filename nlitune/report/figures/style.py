@@ -3,7 +3,7 @@
 import html
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from plotly.colors import sequential
@@ -56,10 +56,14 @@ def log_ticks(low: float, high: float) -> dict[str, Any]:
     return {"type": "log", "tickvals": values, "ticktext": list(map(value_text, values))}
 
 
-def rows_axis(labels: Iterable[str]) -> dict[str, Any]:
-    """A y axis with a label at 0, 1, 2 and so on, from the top."""
-    shown = texts(labels)
-    return axis(range=[len(shown) - 0.5, -0.5], tickvals=list(range(len(shown))), ticktext=shown)
+def counted_ticks(labels: Sequence[str]) -> dict[str, Any]:
+    """A label at 0, 1, 2 and so on."""
+    return {"tickvals": list(range(len(labels))), "ticktext": texts(labels)}
+
+
+def rows_axis(labels: Sequence[str]) -> dict[str, Any]:
+    """A y axis that counts from the top."""
+    return axis(range=[len(labels) - 0.5, -0.5], **counted_ticks(labels))
 
 
 def colour_bar(title: str, side: str = "right") -> dict[str, Any]:
@@ -83,9 +87,12 @@ def marks(x: Iterable[float], y: Iterable[float], name: str, colour: str, **styl
     return line(x, y, name, colour) | {"mode": "markers", "marker": marker}
 
 
-def figure(traces: Iterable[Trace], *, height: int = 380, **layout: Any) -> Figure:
+def figure(traces: Iterable[Trace], *axes: str | dict[str, Any], **layout: Any) -> Figure:
+    """`axes` are x and then y, each as its title or as an `axis`."""
+    for name, given in zip(("xaxis", "yaxis"), axes, strict=False):
+        layout[name] = axis(given) if isinstance(given, str) else given
     plain = {
-        "height": height,
+        "height": 380,
         "font": {"family": "system-ui, Helvetica, Arial, sans-serif", "size": 12, "color": INK},
         "margin": {"l": 10, "r": 16, "t": 10, "b": 10},
         "paper_bgcolor": PAPER,

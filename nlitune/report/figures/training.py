@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nlitune.analysis.curves import Curves
+from nlitune.metrics import METRICS
 from nlitune.report.figures import style
 from nlitune.report.figures.style import Panels, axis, figure
 
@@ -11,23 +12,24 @@ MOST_POINTS = 300
 LINEAR_UP_TO = 100
 
 
-def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
-    """For each dataset, the training loss and the dev loss of each model's best trial."""
+def learning_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
+    """For each dataset, the training loss and the objective of each model's best trial."""
     winners = winners.assign(epochs=0, stored_in=winners.get("stored_in", winners["study"]))
     colours = style.colours(winners["model"])
-    for dataset, rows in winners.drop_duplicates(["dataset", "model"]).groupby("dataset"):
+    best_of_model = winners.drop_duplicates(["dataset", "metric", "model"])
+    for (dataset, metric), rows in best_of_model.groupby(["dataset", "metric"]):
         traces = []
         for model, curve in zip(rows["model"], curves.of(rows), strict=True):
             if curve is None:
                 continue
             best, colour = int(curve.lowest.argmin()), colours[model]
-            spaced = np.geomspace(1, len(curve.dev_loss), MOST_POINTS).round().astype(int)
+            spaced = np.geomspace(1, len(curve.epochs), MOST_POINTS).round().astype(int)
             kept = np.union1d(spaced - 1, best)
             right = {"xaxis": "x2", "yaxis": "y2", "showlegend": False}
             own = [
                 style.line(curve.epochs[kept], curve.train_loss[kept], model, colour),
-                style.line(curve.epochs[kept], curve.dev_loss[kept], model, colour) | right,
-                style.marks(curve.epochs[[best]], curve.dev_loss[[best]], model, colour, size=9)
+                style.line(curve.epochs[kept], curve.objective[kept], model, colour) | right,
+                style.marks(curve.epochs[[best]], curve.objective[[best]], model, colour, size=9)
                 | right,
             ]
             traces += [trace | {"legendgroup": model} for trace in own]
@@ -36,14 +38,7 @@ def loss_curves(winners: pd.DataFrame, curves: Curves) -> Panels:
             scale = {"tickformat": "d", "dtick": 1 if longest < 10 else None}
             if longest > LINEAR_UP_TO:
                 scale = style.log_ticks(1, longest)
-            yield (
-                dataset,
-                figure(
-                    traces,
-                    height=360,
-                    xaxis=axis("Epoch", domain=[0, 0.4], **scale),
-                    yaxis=axis("Training loss"),
-                    xaxis2=axis("Epoch", domain=[0.6, 1], anchor="y2", **scale),
-                    yaxis2=axis("Dev loss", anchor="x2"),
-                ),
-            )
+            chart = figure(traces, axis("Epoch", domain=[0, 0.4], **scale), "Training loss")
+            chart["layout"]["xaxis2"] = axis("Epoch", domain=[0.6, 1], anchor="y2", **scale)
+            chart["layout"]["yaxis2"] = axis(f"Dev {METRICS[metric].noun}", anchor="x2")
+            yield dataset + f" by {metric}" * (winners["metric"].nunique() > 1), chart

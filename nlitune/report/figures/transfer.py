@@ -38,15 +38,9 @@ def correlations(spearman: pd.DataFrame) -> Panels:
             traces.append(style.marks(*converged, symbol="diamond-open", size=9))
         models = rows["model"].replace(ALL, _MEANS)
         labels = [f"{name} ({n})" for name, n in zip(models, rows["n"], strict=True)]
-        yield (
-            f"{a} × {b}",
-            figure(
-                [trace | {"hoverinfo": "x+name"} for trace in traces],
-                height=110 + 30 * len(rows),
-                xaxis=_rho_axis(),
-                yaxis=style.rows_axis(labels),
-            ),
-        )
+        traces = [trace | {"hoverinfo": "x+name"} for trace in traces]
+        height = 110 + 30 * len(rows)
+        yield f"{a} × {b}", figure(traces, _rho_axis(), style.rows_axis(labels), height=height)
 
 
 def scatters(setup: Setup, regression: pd.DataFrame) -> Panels:
@@ -71,15 +65,8 @@ def scatters(setup: Setup, regression: pd.DataFrame) -> Panels:
                 | {"showlegend": False, "legendgroup": name, "hoverinfo": "skip"},
             ]
         if traces:
-            yield (
-                f"{pair.dataset_a} × {pair.dataset_b}",
-                figure(
-                    traces,
-                    height=400,
-                    xaxis=axis(f"Test accuracy on {pair.dataset_a} (%)"),
-                    yaxis=axis(f"Test accuracy on {pair.dataset_b} (%)"),
-                ),
-            )
+            titles = (f"Test accuracy on {name} (%)" for name in pair.names.values())
+            yield " × ".join(pair.names.values()), figure(traces, *titles, height=400)
 
 
 def by_cap(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
@@ -101,8 +88,7 @@ def by_cap(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
             style.line(means["cap"], means["rho"], _MEANS, style.INK, width=3)
             | {"mode": "lines+markers"}
         )
-        caps = axis("Epoch cap", type="log", tickvals=_spaced(means["cap"].tolist()))
-        yield f"{a} × {b}", figure(traces, xaxis=caps, yaxis=_rho_axis())
+        yield f"{a} × {b}", figure(traces, _cap_axis(means["cap"]), _rho_axis())
 
 
 def by_setup(table: pd.DataFrame) -> Panels:
@@ -116,10 +102,7 @@ def by_setup(table: pd.DataFrame) -> Panels:
             | {"mode": "lines+markers"}
             for (name, _), own in rows.sort_values("max_epochs").groupby(["name", "protocol"])
         ]
-        caps = axis(
-            "Epoch cap", type="log", tickvals=_spaced(sorted({*rows["max_epochs"].tolist()}))
-        )
-        yield f"{a} × {b}", figure(traces, xaxis=caps, yaxis=_rho_axis())
+        yield f"{a} × {b}", figure(traces, _cap_axis(rows["max_epochs"]), _rho_axis())
 
 
 def regret(table: pd.DataFrame) -> Panels:
@@ -141,25 +124,20 @@ def regret(table: pd.DataFrame) -> Panels:
         each = (100 * table["regret"], groups.ngroup(), "one search", style.PALETTE[0])
         labels = texts(table["model"] + " · " + table["embedding"])
         traces.insert(0, style.marks(*each, opacity=0.3) | {"text": labels})
-    yield (
-        "",
-        figure(
-            [trace | {"hoverinfo": "x+text+name"} for trace in traces],
-            height=110 + 32 * len(means),
-            xaxis=axis("Test accuracy lost (points)", **_ZERO_LINE),
-            yaxis=style.rows_axis(means.index),
-        ),
-    )
+    traces = [trace | {"hoverinfo": "x+text+name"} for trace in traces]
+    x = axis("Test accuracy lost (points)", **_ZERO_LINE)
+    yield "", figure(traces, x, style.rows_axis(means.index), height=110 + 32 * len(means))
 
 
 def _rho_axis() -> dict[str, object]:
     return axis("Spearman's ρ", range=[-1.05, 1.05], dtick=0.5, **_ZERO_LINE)
 
 
-def _spaced(caps: list[int]) -> list[int]:
-    """The last cap, and each earlier one that is far enough from the next to have a label."""
+def _cap_axis(tried: pd.Series) -> dict[str, object]:
+    """Labels for the last cap, and for each earlier one that is far enough from the next."""
+    caps = sorted(set(tried.tolist()))
     ticks = caps[-1:]
     for cap in reversed(caps):
         if cap * (2.1 if caps[-1] > 100 else 1.4) <= ticks[-1]:
             ticks.append(cap)
-    return ticks
+    return axis("Epoch cap", type="log", tickvals=ticks)

@@ -1,18 +1,21 @@
 """Figures of one dataset at a time: ranges, heatmaps, parallel categories, variance."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
 from nlitune.analysis import spread
 from nlitune.analysis.baselines import BASELINES
 from nlitune.analysis.pairs import ALL
-from nlitune.analysis.points import value_text
 from nlitune.analysis.setups import Setup
 from nlitune.analysis.variance import INTERACTIONS, NOISE, pooled
 from nlitune.report.figures import style
 from nlitune.report.figures.style import Figure, Panels, axis, figure, percents, text, texts
-from nlitune.specs.spec import Parameters
+from nlitune.report.heatmap import accuracy_heatmaps
 
+MOST_LABELLED = 10  # a larger heatmap has a colour bar in place of its numbers
+_BAR_BELOW = {"orientation": "h", "y": -0.02, "yanchor": "top", "lenmode": "pixels", "len": 220}
 _GROUPS = {"all": "all cells", "best": "best 15%", "worst": "worst 15%"}
 
 
@@ -27,7 +30,7 @@ def ranges(setup: Setup) -> Panels:
             | {"text": texts(rows["point"]), "hoverinfo": "x+text", "showlegend": False}
             for model, rows in cells.groupby("model")
         ]
-        best = cells.dropna(subset="dev_score").sort_values("dev_score").drop_duplicates("row")
+        best = cells.dropna(subset="dev_rank").sort_values("dev_rank").drop_duplicates("row")
         ring = {"symbol": "circle-open", "size": 15, "line": {"width": 1.5}}
         traces.append(
             style.marks(best["shown"], best["row"], "best on dev", style.INK, **ring)
@@ -42,55 +45,22 @@ def ranges(setup: Setup) -> Panels:
                 traces.append(
                     rule | {"mode": "lines+markers", "marker": {"color": "rgba(0,0,0,0)"}}
                 )
-        yield (
-            dataset,
-            figure(
-                traces,
-                height=110 + 28 * studies.ngroups,
-                xaxis=axis("Test accuracy (%)"),
-                yaxis=style.rows_axis(f"{model} · {name}" for model, name in studies.groups),
-            ),
-        )
+        y = style.rows_axis([" · ".join(names) for names in studies.groups])
+        yield dataset, figure(traces, "Test accuracy (%)", y, height=110 + 28 * studies.ngroups)
 
 
 def heatmaps(setup: Setup) -> Panels:
     """The thesis's figures 5.13 to 5.15."""
-    winners = setup.ranked.groupby("dataset")["values"].first()
-    for dataset, cells in setup.scored.groupby("dataset") if setup.sampler == "grid" else ():
-        if (table := spread.heatmap(spread.point_means(cells))) is not None:
-            yield dataset, _heatmap(table, winners.get(dataset))
-
-
-def _heatmap(table: pd.DataFrame, winner: Parameters | None) -> Figure:
-    """A table of accuracies, whose axes are named after parameters, with a frame on the winner."""
-    labelled = max(table.shape) <= 10
-    trace = {
-        "type": "heatmap",
-        "x": texts(map(value_text, table.columns)),
-        "y": texts(map(value_text, table.index)),
-        "z": [percents(row) for row in table.to_numpy(float)],
-        "colorscale": style.SCALE,
-        "colorbar": style.colour_bar("Test accuracy (%)"),
-        "showscale": not labelled,
-        "texttemplate": "%{z:.1f}" if labelled else "",
-        "hovertemplate": "%{x}, %{y}: %{z:.2f}<extra></extra>",
-        "hoverongaps": False,
-        "xgap": 2,
-        "ygap": 2,
-    }
-    frames = []
-    if place := spread.place_in(table, winner or {}):
-        y, x = place
-        corners = {"x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
-        frames.append({"type": "rect", "line": {"color": style.PALETTE[1], "width": 4}} | corners)
-    return figure(
-        [trace],
-        height=300,
-        shapes=frames,
-        showlegend=False,
-        xaxis=axis(table.columns.name, type="category", showgrid=False),
-        yaxis=axis(table.index.name or "", type="category", showgrid=False),
-    )
+    datasets = setup.scored["dataset"] if setup.sampler == "grid" else ()
+    for dataset, heatmap in accuracy_heatmaps(setup, datasets, most_levels=math.inf).items():
+        look: style.Trace = {"colorscale": style.SCALE}
+        if max(len(heatmap.across.starts), len(heatmap.down.starts)) > MOST_LABELLED:
+            look |= {
+                "showscale": True,
+                "texttemplate": "",
+                "colorbar": style.colour_bar("Test accuracy (%)"),
+            }
+        yield dataset, heatmap.figure(look, height=300)
 
 
 def parallel_categories(setup: Setup) -> Panels:
@@ -109,14 +79,7 @@ def parallel_categories(setup: Setup) -> Panels:
                 "line": {
                     "color": percents(group["test_accuracy"]),
                     "colorscale": style.SCALE,
-                    "colorbar": style.colour_bar("Test accuracy (%)", "bottom")
-                    | {
-                        "orientation": "h",
-                        "y": -0.02,
-                        "yanchor": "top",
-                        "lenmode": "pixels",
-                        "len": 220,
-                    },
+                    "colorbar": style.colour_bar("Test accuracy (%)", "bottom") | _BAR_BELOW,
                     "shape": "hspline",
                 },
                 "hoverinfo": "count+probability",
@@ -143,10 +106,8 @@ def variance(table: pd.DataFrame) -> Panels:
     if whole.any():
         yield "each dataset", _shares(table[whole], table["dataset"], colours)
     for dataset, rows in table[~whole].groupby("dataset"):
-        yield (
-            f"{dataset}: each search",
-            _shares(rows, rows["model"] + " · " + rows["embedding"], colours),
-        )
+        names = rows["model"] + " · " + rows["embedding"]
+        yield f"{dataset}: each search", _shares(rows, names, colours)
 
 
 def _dimension(labels: pd.Series) -> dict[str, object]:
@@ -178,12 +139,7 @@ def _shares(rows: pd.DataFrame, names: pd.Series, colours: dict[str, str]) -> Fi
         for term, colour in colours.items()
         if term in shares
     ]
-    chart = figure(
-        traces,
-        height=100 + 32 * len(shares),
-        barmode="stack",
-        xaxis=axis("Share of the variance (%)", range=[0, 100]),
-        yaxis=style.rows_axis(shares.index),
-    )
+    x, y = axis("Share of the variance (%)", range=[0, 100]), style.rows_axis(shares.index)
+    chart = figure(traces, x, y, height=100 + 32 * len(shares), barmode="stack")
     chart["layout"]["legend"] |= {"traceorder": "normal"}
     return chart

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from nlitune.metrics import METRICS
 from nlitune.phrases import count, percent, signed
 from nlitune.report.findings.finding import Finding, detail
 from nlitune.report.findings.wording import MOST_LISTED, change, listing, pair_name
@@ -14,7 +15,7 @@ from nlitune.report.tables import Tables
 def findings(tables: Tables) -> Iterator[Finding]:
     if len(tables["rho_by_setup"]):
         yield _longest(tables["rho_by_setup"])
-    yield from _searches(tables["searches"].dropna(subset="grid_dev_loss"))
+    yield from _searches(tables["searches"].query("grid_study != ''"))
     yield from _ablation(tables["ablation"])
 
 
@@ -34,13 +35,14 @@ def _longest(table: pd.DataFrame) -> Finding:
 
 
 def _searches(searches: pd.DataFrame) -> Iterator[Finding]:
-    for (strategy, _), rows in searches.groupby(["strategy", "setup"]):
+    for (strategy, _, name), rows in searches.groupby(["strategy", "setup", "metric"]):
         who = rows["study"].iloc[0] if len(rows) == 1 else f"the mean of {len(rows)} studies"
-        mean = rows.mean(numeric_only=True)
+        mean, metric = rows.mean(numeric_only=True), METRICS[name]
+        own, grid = mean[[metric.column, f"grid_{metric.column}"]].map(metric.text)
         text = (
-            f"A real {strategy} search ({who}) reached a dev loss of {mean['dev_loss']:.3f} and a "
+            f"A real {strategy} search ({who}) reached a {metric.title} of {own} and a "
             f"test accuracy of {percent(mean['test_accuracy'])}, against the grid's "
-            f"{mean['grid_dev_loss']:.3f} and {percent(mean['grid_test_accuracy'])}"
+            f"{grid} and {percent(mean['grid_test_accuracy'])}"
         )
         if mean["epochs"] and mean["grid_epochs"]:
             text += f", in {count(mean['epochs'], 'epoch')} to its {mean['grid_epochs']:,.0f}"

@@ -26,10 +26,10 @@ def findings(tables: Tables) -> Iterator[Finding]:
         )
         yield detail("budget", text, trials=trials, of=of)
     if len(tables["replay"]):
-        yield from _replay(tables["replay"])
+        yield from _replay(tables["replay"], tables.objective_words["best"])
 
 
-def _replay(replay: pd.DataFrame) -> Iterator[Finding]:
+def _replay(replay: pd.DataFrame, best: str) -> Iterator[Finding]:
     def mean(column: str) -> pd.Series:
         weighted = (replay[column] * replay["n"]).groupby(replay["strategy"], sort=False).sum()
         return weighted / replay.groupby("strategy", sort=False)["n"].sum()
@@ -37,12 +37,12 @@ def _replay(replay: pd.DataFrame) -> Iterator[Finding]:
     orders = {"random": "in random order", "tpe": "under TPE"}
     needed = mean("epochs_to_best").filter(orders).to_dict()
     shares = listing(f"{percent(share, 0)} {orders[name]}" for name, share in needed.items())
-    text = f"Replayed, the share of a grid's epochs that reaches its lowest dev loss is {shares}."
+    text = f"Replayed, the share of a grid's epochs that reaches its {best} is {shares}."
     yield detail("replay", text, epochs_to_best=needed)
     spent, kept = (mean(name).filter(like="cohort") for name in ("epochs_spent", "found_best"))
     cuts = listing(f"{percent(part, 0)} under {name.split()[-1]}" for name, part in spent.items())
     text = (
         f"With all its cells training together, pruning would have cut a grid's epochs to {cuts}, "
-        f"and kept the lowest dev loss in {listing(percent(part, 0) for part in kept)} of grids."
+        f"and kept the {best} in {listing(percent(part, 0) for part in kept)} of grids."
     )
     yield detail("pruning", text, epochs_spent=spent.to_dict(), found_best=kept.to_dict())

@@ -19,13 +19,13 @@ _TRIVIAL = {
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    field = tables["contenders"]
-    if field.empty:
+    contenders = tables["contenders"]
+    if contenders.empty:
         yield answer("no_winner", f"None: there are {reason(tables['winners']['note'])}.")
         return
-    leaders = field.drop_duplicates("dataset")
+    leaders = contenders.drop_duplicates("dataset")
     tests = tables["paired_tests"].dropna(subset="p_holm")
-    yield _answer(field, leaders)
+    yield _answer(contenders, leaders)
     yield from _trivial(leaders, tests)
     for row in leaders.astype(object).where(leaders.notna(), None).itertuples():
         if found := leak(row.dataset, row.test_pairs, row.leaked_dev_pairs, row.dev_pairs):
@@ -54,17 +54,19 @@ def findings(tables: Tables) -> Iterator[Finding]:
         yield detail("rivals", text, beaten=tally)
 
 
-def names(field: pd.DataFrame) -> pd.Series:
+def names(contenders: pd.DataFrame) -> pd.Series:
     """Each contender's model, with its embedding where the model ran with several."""
-    several = field.groupby("model")["embedding"].transform("nunique") > 1
-    return field["model"].mask(several, field["model"] + " · " + field["embedding"])
+    several = contenders.groupby("model")["embedding"].transform("nunique") > 1
+    return contenders["model"].mask(several, contenders["model"] + " · " + contenders["embedding"])
 
 
-def _answer(field: pd.DataFrame, leaders: pd.DataFrame) -> Finding:
+def _answer(contenders: pd.DataFrame, leaders: pd.DataFrame) -> Finding:
     accuracy, models = by_dataset(leaders, "test_accuracy"), by_dataset(leaders, "model")
-    winners = leaders["model"] if field["model"].nunique() > 1 else names(field)[leaders.index]
+    winners = (
+        leaders["model"] if contenders["model"].nunique() > 1 else names(contenders)[leaders.index]
+    )
     if winners.nunique() == 1:
-        verb = "won, with" if len(field) > len(leaders) else "is the only model. It reached"
+        verb = "won, with" if len(contenders) > len(leaders) else "is the only model. It reached"
         guest = ", which was tuned in another space," if all(leaders["other_setup"]) else ""
         text = f"{winners.iloc[0]}{guest} {verb} {each(accuracy, percent)}."
     else:

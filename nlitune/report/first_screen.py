@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlitune.analysis import spread
-from nlitune.analysis.points import numeric, value_text, varying
-from nlitune.analysis.setups import FAMILY, Setup
+from nlitune.analysis.setups import SEARCH, Setup
 from nlitune.analysis.winners import searched
 from nlitune.report.advice import wider_grid
 from nlitune.report.findings import Finding
 from nlitune.report.findings.winners import names
+from nlitune.report.heatmap import accuracy_heatmaps
 from nlitune.report.tables import Tables
 
 QUESTIONS = {
@@ -26,9 +25,7 @@ QUESTIONS = {
     "tuning": "How much did tuning matter?",
     "transfer": "Do the settings transfer?",
 }
-MOST_DATASETS, MOST_BARS, MOST_LEVELS = 6, 5, 8
-
-Panels = dict[str, dict[str, Any]]
+MOST_DATASETS, MOST_BARS = 6, 5
 
 
 @dataclass(frozen=True)
@@ -48,42 +45,42 @@ def answers(findings: list[Finding]) -> list[Answer]:
     ]
 
 
-def panels(setup: Setup, tables: Tables) -> dict[str, Panels]:
+def panels(setup: Setup, tables: Tables) -> dict[str, dict[str, Any]]:
     """What each question's figure shows of each dataset."""
     shown = sorted(set(setup.finished["dataset"]))[:MOST_DATASETS]
-    field = tables["contenders"].assign(name=names)
-    field = field[field["dataset"].isin(shown)]
+    contenders = tables["contenders"].assign(name=names)
+    contenders = contenders[contenders["dataset"].isin(shown)]
     cells = setup.scored[setup.scored["dataset"].isin(shown)].groupby("dataset")
-    winners = {row["dataset"]: row for _, row in setup.ranked.drop_duplicates("dataset").iterrows()}
+    winners = {row["dataset"]: row for _, row in setup.winners.iterrows()}
     return {
-        "winners": {dataset: _bars(rows) for dataset, rows in field.groupby("dataset")},
+        "winners": {dataset: _bars(rows) for dataset, rows in contenders.groupby("dataset")},
         "tuning": {d: found for d, rows in cells if (found := _profiles(rows, winners.get(d)))},
-        "transfer": {d: found for d, rows in cells if (found := _heatmap(rows, winners.get(d)))},
+        "transfer": accuracy_heatmaps(setup, shown),
     }
 
 
 def extension(setup: Setup, where: Sequence[str]) -> str:
     """How to widen the grid where a dataset's winner lies on its edge; empty if none does."""
-    if setup.sampler != "grid" or setup.ranked.empty:
+    if setup.sampler != "grid" or setup.winners.empty:
         return ""
-    grids, best = searched(setup), setup.ranked.drop_duplicates("dataset").sort_values("dataset")
-    like, seeds = best.iloc[0], setup.trials.merge(best[FAMILY]).groupby(FAMILY)["seed"]
+    grids, best = searched(setup), setup.winners
+    like, seeds = best.iloc[0], setup.trials.merge(best[SEARCH]).groupby(SEARCH)["seed"]
     return wider_grid(
         like["space"],
-        [("-".join(key), at, grids[*key]) for *key, at in best[[*FAMILY, "exact"]].to_numpy()],
-        like[["pruner", "tag", "precision", "protocol"]].to_dict()
+        [("-".join(key), at, grids[*key]) for *key, at in best[[*SEARCH, "exact"]].to_numpy()],
+        like[["pruner", "tag", "precision", "metric", "protocol"]].to_dict()
         | {"max-epochs": int(like["max_epochs"]) if pd.notna(like["max_epochs"]) else None}
         | {"seed": seeds.min().max(), "seeds": seeds.nunique().min()},
         where,
     )
 
 
-def _bars(field: pd.DataFrame) -> dict[str, Any]:
+def _bars(contenders: pd.DataFrame) -> dict[str, Any]:
     """The contenders in order; where there are many, each model's best. One is the setup's own."""
-    rows = field.drop_duplicates("model") if len(field) > MOST_BARS else field
+    rows = contenders.drop_duplicates("model") if len(contenders) > MOST_BARS else contenders
     own = rows[rows["other_setup"] == ""].head(1)
     rows = pd.concat([rows.head(MOST_BARS), own]).drop_duplicates("name")
-    return {"rows": list(rows.itertuples()), "majority": field["majority"].mean()}
+    return {"rows": list(rows.itertuples()), "majority": contenders["majority"].mean()}
 
 
 def _profiles(cells: pd.DataFrame, winner: pd.Series | None) -> dict[str, Any]:
@@ -94,38 +91,8 @@ def _profiles(cells: pd.DataFrame, winner: pd.Series | None) -> dict[str, Any]:
     for key, rows in cells.sort_values("score").groupby(["model", "embedding"]):
         heights = (high - rows["score"].to_numpy()) / (high - low or 1)
         places = (100 * np.column_stack([np.linspace(0, 1, len(rows)), heights])).round(1)
-        chosen = places[(rows["dev_score"].rank(method="first") == 1).to_numpy()]
+        chosen = places[(rows["dev_rank"] == rows["dev_rank"].min()).to_numpy()]
         won = winner is not None and key == (winner["model"], winner["embedding"])
         lines.append({"name": " · ".join(key), "places": places, "chosen": chosen, "won": won})
     lines = sorted((line for line in lines if len(line["places"]) > 1), key=itemgetter("won"))
     return {"lines": lines, "low": low, "high": high} if lines else {}
-
-
-def _heatmap(cells: pd.DataFrame, winner: pd.Series | None) -> dict[str, Any]:
-    """Mean test accuracy over the first two parameters. Many values are put into five bins."""
-    points = spread.point_means(cells)
-    axes = varying(points).iloc[:, :2]
-    binned = [name for name in numeric(axes) if axes[name].nunique() > MOST_LEVELS]
-    for name in binned:
-        bins = pd.qcut(axes[name].rank(method="dense"), 5, labels=False, duplicates="drop")
-        axes[name] = axes[name].groupby(bins).transform("max")
-    if axes.empty:
-        return {}
-    points["values"] = axes.to_dict("records")
-    if (table := spread.heatmap(points)) is None:
-        return {}
-    table = table.iloc[::-1]
-    won = points["values"][points["point"] == (None if winner is None else winner["point"])]
-    low = max(table.min(axis=None), cells["majority"].fillna(0).iloc[0])
-    rows, columns = (
-        ["≤" * (axis.name in binned) + value_text(value, 2) for value in axis]
-        for axis in table.axes
-    )
-    return {
-        "axes": list(axes),
-        "rows": rows,
-        "columns": columns,
-        "scores": table.to_numpy(float),
-        "heat": ((table - low) / (table.max(axis=None) - low or 1)).clip(0, 1).to_numpy(float),
-        "won": spread.place_in(table, won.iloc[0]) if len(won) else None,
-    }

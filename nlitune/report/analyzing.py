@@ -4,12 +4,14 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 from sqlalchemy import Connection
 
 from nlitune.errors import NlituneError
+from nlitune.report.attention import attention_figure
 from nlitune.report.figures.style import Figure
 from nlitune.report.report import Report
 from nlitune.report.result import Analysis
@@ -69,22 +71,18 @@ def analyze(
         raise NlituneError(f"{out} is a file. The report needs a folder.")
     heatmap = _attention(attention, premise, hypothesis)
     status = None
+    read = partial(read_results, curves=curves, predictions=predictions, parameters=parameters)
     if isinstance(studies, pd.DataFrame):
         if from_csv is not None:
             raise NlituneError("Give the trials as a DataFrame or in from_csv, not both.")
-        results = read_results(
-            studies, curves=curves, predictions=predictions, parameters=parameters
-        )
+        results = read(studies)
     elif from_csv is not None:
-        results = read_results(
-            from_csv, curves=curves, predictions=predictions, parameters=parameters
-        )
-        results = select_results(results, studies, config)
+        results = select_results(read(from_csv), studies, config)
     elif curves is not None or predictions is not None or parameters:
         raise NlituneError("--curves, --predictions and --parameter go with --from-csv only.")
     else:
         results, status = _from_database(studies, storage, config)
-    report = Report.of(
+    report = Report(
         results, status=status, replay_seeds=replay_seeds, surface=surface, attention=heatmap
     )
     return report.analysis(None if out is None else report.write(Path(out)))
@@ -112,8 +110,6 @@ def _attention(model: StrPath | None, premise: str | None, hypothesis: str | Non
     if model is None or premise is None or hypothesis is None:
         raise NlituneError("--attention, --premise and --hypothesis go together: give all three.")
     # Imported here, because nothing else in a report needs torch.
-    from nlitune import load_model
-    from nlitune.report.attention import attention_figure
+    from nlitune.serving.model import load_model
 
-    figure = attention_figure(load_model(model).attention(premise, hypothesis))
-    return json.loads(figure.update_layout(margin_t=20).to_json())
+    return json.loads(attention_figure(load_model(model).attention(premise, hypothesis)).to_json())

@@ -1,0 +1,105 @@
+"""A table of text, and its one rendering each for a terminal, a page and LaTeX."""
+
+import html
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+
+import rich.box
+import rich.console
+import rich.table
+from rich.text import Text
+
+from nlitune.phrases import printable
+
+LONGEST_UNFOLDED = 36  # letters in a page's cell
+_ESCAPES = str.maketrans(
+    {symbol: "\\" + symbol for symbol in "&%$#_{}"}
+    # After the `\\` that ends a row, a bare `[` or `*` would be read as its option.
+    | {symbol: "{" + symbol + "}" for symbol in "[]*"}
+    | dict.fromkeys(map(chr, [*range(0x20), *range(0x7F, 0xA0)]), " ")
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "ρ": r"$\rho$",
+        "×": r"$\times$",
+        "±": r"$\pm$",
+        "†": r"$^\dagger$",
+        "−": "$-$",
+        "²": "$^2$",
+        "–": "--",
+    }
+)
+_UNKNOWN_LETTERS = (
+    r"% pdfLaTeX prints ? for a letter that no package of yours defines. Or use XeLaTeX.",
+    r"\expandafter\def\csname UTFviii@undefined@err\endcsname#1{?}%",
+    r"\expandafter\def\csname TextSymbolUnavailable\endcsname#1{?}%",
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells of text, in which the `text_columns` hold words and the others numbers."""
+
+    title: str
+    caption: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: Container[int] = (0,)
+
+    def to_text(self) -> str:
+        lines = unfolded_lines(self.headings, self.rows)
+        return "\n".join([printable(self.title), *lines, printable(self.caption)])
+
+    def to_html(self, most_rows: int | None = None) -> str:
+        """The `table` element, without the title and the caption."""
+
+        def cell(tag: str, column: int, text: str) -> str:
+            side = ' style="text-align: left"' * (column in self.text_columns)
+            long = ' class="long"' * (len(text) > LONGEST_UNFOLDED)
+            return f"<{tag}{side}{long}>{html.escape(text)}</{tag}>"
+
+        def row(tag: str, texts: Iterable[str]) -> str:
+            return f"<tr>{''.join(cell(tag, *each) for each in enumerate(texts))}</tr>"
+
+        head = f"<thead>{row('th', self.headings)}</thead>"
+        body = "".join(row("td", texts) for texts in self.rows[:most_rows])
+        return f'<table style="text-align: right">{head}<tbody>{body}</tbody></table>'
+
+    def to_latex(self) -> str:
+        """A `tabular`, ready for `\\input`."""
+        sides = "".join("l" if at in self.text_columns else "r" for at in range(len(self.headings)))
+        head, *body = (" & ".join(map(escape, r)) + r" \\" for r in (self.headings, *self.rows))
+        rules = [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+        lines = [rf"\begin{{tabular}}{{{sides}}}", *rules, r"\end{tabular}"]
+        if not all(map(str.isascii, lines)):
+            lines = [r"\begingroup", *_UNKNOWN_LETTERS, *lines, r"\endgroup"]
+        about = f"% {escape(self.title)}. {escape(self.caption)}"
+        return "\n".join([about, r"% Needs \usepackage{booktabs}.", *lines, ""])
+
+
+def escape(text: str) -> str:
+    """A user's text, as LaTeX prints it."""
+    return text.translate(_ESCAPES)
+
+
+def terminal_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> rich.table.Table:
+    """A table that folds its cells to fit a terminal, and never cuts one."""
+    table = rich.table.Table(
+        box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+    )
+    for heading in headings:
+        table.add_column(Text(printable(heading)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    return table
+
+
+def unfolded_lines(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """The same at its full width: the headings, a rule, and a line for each row."""
+    console = rich.console.Console(width=10_000)
+    lines = console.render_lines(terminal_table(headings, rows), pad=False)
+    return ["".join(piece.text for piece in line).rstrip() for line in lines]
