@@ -42,10 +42,6 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
-def loss(nats: float | None) -> str:
-    return "" if nats is None else f"{nats:.4f}"
-
-
 def value(parameter: object) -> str:
     return f"{parameter:.4g}" if isinstance(parameter, float) else str(parameter)
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nlitune.analysis.points import point_text
-from nlitune.metrics import LOSS
 from nlitune.report.heatmap import BANDS, MOST_LEVELS, Axis, Heatmap, Place, Square, place_of
-from nlitune.results.status import CellStatus, StudyStatus
+from nlitune.results.ranking import standing
+from nlitune.results.rows import TrialRow
+from nlitune.results.status import StudyStatus
 from nlitune.specs.spaces import Range
 
 MOST_CURVES = 60
@@ -25,19 +26,19 @@ def study_heatmap(status: StudyStatus) -> Heatmap | None:
     if not (status.varied and status.best):
         return None
     across, down, *_ = *(_axis(status, name) for name in status.varied[:2]), Axis()
-    best: dict[Place, CellStatus] = {}
-    for cell in sorted((cell for cell in status.cells if cell.parameters), key=rank):
+    best: dict[Place, TrialRow] = {}
+    for cell in sorted((cell for cell in status.cells if cell.parameters), key=standing):
         best.setdefault(place_of(across, down, cell.parameters), cell)
-    ranks = sorted({*map(rank, best.values())} - {math.inf})
+    ranks = sorted({cell.dev_score for cell in best.values()} - {math.inf})
 
-    def square(cell: CellStatus) -> Square:
+    def square(cell: TrialRow) -> Square:
         hint = point_text({k: v for k, v in cell.parameters.items() if k in status.varied})
-        value = cell.dev_loss
-        if value is None or rank(cell) == math.inf:
+        value = cell.value
+        if value is None or cell.dev_score == math.inf:
             text = {"failed": "failed", "done": "diverged"}.get(cell.state, "")
             return Square(None, text, hint, "empty")
-        text = LOSS.text(value) if value < 100 else f"{value:.2g}"
-        return Square(1 - ranks.index(rank(cell)) / len(ranks), text, hint, cell.state)
+        text = status.metric.text(value) if value < 100 else f"{value:.2g}"
+        return Square(1 - ranks.index(cell.dev_score) / len(ranks), text, hint, cell.state)
 
     squares = {place: square(cell) for place, cell in best.items()}
     return Heatmap(across, down, squares, place_of(across, down, status.best.parameters))
@@ -60,10 +61,10 @@ def _axis(status: StudyStatus, name: str) -> Axis:
 class CurvePlot:
     """Lines in a box that runs from 0 to 100 each way, with the origin at the top left."""
 
-    lines: list[tuple[CellStatus, int, str]]  # each with its place in `colours`, and its points
+    lines: list[tuple[TrialRow, int, str]]  # each with its place in `colours`, and its points
     colours: Axis
     epochs: list[tuple[float, str]]  # ticks: where, and the label
-    losses: list[tuple[float, str]]
+    scores: list[tuple[float, str]]
     is_log: bool
     left_out: int
 
@@ -71,38 +72,45 @@ class CurvePlot:
     def of(
         cls, status: StudyStatus, outlines: Mapping[int, Mapping[int, float]]
     ) -> "CurvePlot | None":
-        """`outlines` are dev losses by trial number and step. The leader is drawn last."""
-        scored = [c for c in status.cells if c.trial in outlines and rank(c) < math.inf]
-        cells = sorted(scored, key=lambda c: (c is not status.best, c.state != "running", rank(c)))
+        """`outlines` are the objective by trial number and step. The leader is drawn last."""
+        scored = [c for c in status.cells if c.trial in outlines and c.dev_score < math.inf]
+        cells = sorted(
+            scored, key=lambda c: (c is not status.best, c.state != "running", c.dev_score)
+        )
         if not (cells := cells[:MOST_CURVES][::-1]):
             return None
-        per_epoch = status.study.settings.protocol.evaluations
-        curves = []
+        per_epoch, sign = status.study.settings.base.evaluations, status.metric.sign
+        curves = []  # of costs, where lower is better
         for cell in cells:
-            losses = {step / per_epoch: loss for step, loss in outlines[cell.trial or 0].items()}
-            curves.append(np.array(sorted((losses | {cell.best_epoch: rank(cell)}).items())))
+            costs = {step / per_epoch: sign * v for step, v in outlines[cell.trial or 0].items()}
+            curves.append(np.array(sorted((costs | {cell.best_epoch: cell.dev_score}).items())))
 
         last = max(2, *(cell.epochs for cell in cells))
         is_log = last > LONGEST_LINEAR
         scale = np.log if is_log else np.asarray
         first = scale(1 / per_epoch)
-        # A loss that explodes leaves the box, and does not flatten all the others.
+        # A cost that explodes leaves the box, and does not flatten all the others.
         starts = [curve[0, 1] for curve in curves]
-        low, usual = min(map(rank, cells)), min(np.quantile(starts, 0.75), min(starts) + 1)
+        low, usual = (
+            min(cell.dev_score for cell in cells),
+            min(np.quantile(starts, 0.75), min(starts) + 1),
+        )
         high = min(max(curve[:, 1].max() for curve in curves), usual + max(usual - low, 0.1) / 2)
         margin = max(high - low, 1e-3) / 20
 
         def x(epochs: np.ndarray) -> np.ndarray:
             return (100 * (scale(epochs) - first) / (scale(last) - first)).round(1)
 
-        def y(losses: np.ndarray) -> np.ndarray:
-            return (100 * (high + margin - losses) / (high - low + 2 * margin)).clip(-1e4).round(1)
+        bottom, top = sorted((sign * (low - margin), sign * (high + margin)))
+
+        def y(scores: np.ndarray) -> np.ndarray:
+            return (100 * (top - scores) / (top - bottom)).clip(-1e4, 1e4).round(1)
 
         colours = _axis(status, status.varied[0]) if status.varied else Axis()
-        paths = [" ".join(map("{},{}".format, x(c[:, 0]), y(c[:, 1]))) for c in curves]
+        paths = [" ".join(map("{},{}".format, x(c[:, 0]), y(sign * c[:, 1]))) for c in curves]
         hues = [colours.place(cell.parameters) for cell in cells]
         across = 10.0 ** np.arange(int(math.log10(last)) + 1) if is_log else _ticks(1, last, 1)
-        up = _ticks(low - margin, high + margin)
+        up = _ticks(bottom, top)
         return cls(
             list(zip(cells, hues, paths, strict=True)),
             colours,
@@ -111,11 +119,6 @@ class CurvePlot:
             is_log,
             len(scored) - len(cells),
         )
-
-
-def rank(cell: CellStatus) -> float:
-    """A sort key: its dev loss, or infinity if it has none that counts."""
-    return math.inf if cell.dev_loss is None or cell.state == "failed" else cell.dev_loss
 
 
 def _ticks(low: float, high: float, finest: float = 0) -> np.ndarray:

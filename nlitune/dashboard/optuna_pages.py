@@ -32,8 +32,17 @@ NOTE = f"[All studies, and the report across them]({ROOT})"
 FIGURE_ID = "nlitune-heatmap"  # it replaces any figure that a study has stored under this id
 _SCRIPT = f"/static/mended-{optuna_dashboard.__version__}.js"
 _BOOKKEEPING = {
-    *("study_uuid", "trial_key", "worker", "home", "cost", "pace", "checkpoint", "saved_on"),
-    *("furthest", "progressed", "faults", "ended_after", "enqueued", "versions"),
+    *("study_uuid", "trial_key", "worker", "cost", "pace", "checkpoint", "saved_on"),
+    *(
+        "steps",
+        "best_step",
+        "furthest",
+        "progressed",
+        "faults",
+        "ended_after",
+        "enqueued",
+        "versions",
+    ),
 }
 
 # The Contour plot lists the parameters of all trials, and then looks each one up by its trial's
@@ -73,15 +82,8 @@ def optuna_pages(database: Database, storage: RDBStorage, watcher: Watcher) -> b
         return answer
 
     def study(view: View) -> Json | str:
-        if not (found := asked_for()):
-            return view()
-        # The page asks for the trials after those that it has, and hidden ones would be counted.
-        after = bottle.request.params.get("after", "0")
-        if has_gaps := after.isdecimal() and found.continued > 0:
-            bottle.request.params["after"] = "0"
-        if isinstance(answer := view(), dict):
+        if isinstance(answer := view(), dict) and (found := asked_for()):
             _mend_study(answer, found)
-            answer["trials"] = answer["trials"][int(after) if has_gaps else 0 :]
         return answer
 
     menders = {"dashboard": page, "list_studies": study_list, "get_study_detail": study}
@@ -117,7 +119,7 @@ def _mend_study(detail: Json, found: StudyStatus) -> None:
     detail["user_attrs"] = _study_attributes(detail["user_attrs"], found)
     detail["union_user_attrs"] = _without_bookkeeping(detail["union_user_attrs"])
     for key in ("trials", "best_trials"):
-        detail[key] = [shown for trial in detail[key] if (shown := _mended_trial(trial, found))]
+        detail[key] = [_mended_trial(trial, found) for trial in detail[key]]
     if f"]({ROOT})" not in (note := detail["note"]["body"]):
         detail["note"]["body"] = f"{note}\n\n{NOTE}".lstrip()
     figures = [each for each in detail["plotly_graph_objects"] if each["id"] != FIGURE_ID]
@@ -126,19 +128,17 @@ def _mend_study(detail: Json, found: StudyStatus) -> None:
     detail["plotly_graph_objects"] = figures
 
 
-def _mended_trial(trial: Json, found: StudyStatus) -> Json | None:
-    """A trial in its cell's state, with the reason if it failed. None if another continued it."""
+def _mended_trial(trial: Json, found: StudyStatus) -> Json:
+    """A trial in its cell's state, with the reason if it failed."""
     attributes = {a["key"]: a["value"] for a in trial["user_attrs"] if a["value"] != "null"}
     trial["user_attrs"] = _without_bookkeeping(trial["user_attrs"])
     if versions := attributes.get("versions"):  # a JSON object, as plain words
         trial["user_attrs"].append({"key": "versions", "value": re.sub(r'[{}":]', "", versions)})
-    cell = next((each for each in found.cells if str(each.index) == attributes.get("cell")), None)
+    cell = next(
+        (each for each in found.cells if str(each.cell.index) == attributes.get("cell")), None
+    )
     is_last = cell is not None and cell.trial == trial["number"]
-    was_interrupted = attributes.get("stop_reason") == "interrupted"
-    if cell and was_interrupted and trial["state"] == "Fail" and not is_last:
-        return None
-    is_unfinished = was_interrupted or trial["state"] == "Running"
-    if cell and is_last and is_unfinished and cell.state == "waiting":
+    if cell and is_last and trial["state"] == "Running" and cell.state == "waiting":
         trial["state"] = "Waiting"
     if trial["state"] == "Waiting":  # for which the page shows no other parameters
         trial["fixed_params"] = trial["fixed_params"] or trial["params"]
@@ -162,24 +162,21 @@ def _study_attributes(stored: list[Json], found: StudyStatus) -> list[Json]:
     """The user's own, and a few readable ones in place of our packed records."""
     settings, own = found.study.settings, [a for a in stored if not a["key"].startswith("nlitune:")]
     readable = {
-        "dataset": settings.dataset,
-        "model": settings.model.name,
+        "dataset": settings.base.dataset,
+        "model": settings.base.model,
         "embedding": settings.embedding,
         "sampler": settings.sampler,
         "space": settings.space.name,
-        "protocol": settings.protocol.name,
-        "seed": settings.seed,
+        "protocol": settings.protocol,
+        "seed": settings.base.seed,
     }
     taken = {each["key"] for each in own}
     return own + [{"key": k, "value": str(v)} for k, v in readable.items() if k not in taken]
 
 
 def _figure(heatmap: Heatmap, found: StudyStatus) -> style.Figure:
-    title = (
-        "Dev loss, with the winner framed"
-        if found.state == "done"
-        else "Dev loss so far, with the leader framed"
-    )
+    framed = ", with the winner" if found.state == "done" else " so far, with the leader"
+    title = f"Dev {found.metric.noun}{framed} framed"
     # The page gives a figure no theme, so these colours suit both.
     return heatmap.figure(
         {"colorscale": [[0, "#e8f0f7"], [1, "#5b9fd4"]], "textfont": {"color": style.INK}},

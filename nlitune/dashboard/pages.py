@@ -15,12 +15,12 @@ from nlitune import phrases
 from nlitune.analysis.points import value_text
 from nlitune.analysis.setups import describe_setup
 from nlitune.dashboard.enqueuing import enqueue
-from nlitune.dashboard.figures import CurvePlot, rank, study_heatmap
+from nlitune.dashboard.figures import CurvePlot, study_heatmap
 from nlitune.errors import NlituneError
-from nlitune.metrics import LOSS
 from nlitune.report.heatmap import Heatmap
 from nlitune.report.report import PAGE, Report, templates
 from nlitune.results.loading import results_of
+from nlitune.results.ranking import standing
 from nlitune.results.status import Status, StudyState, StudyStatus
 from nlitune.results.tables import Results
 from nlitune.results.watching import Watcher
@@ -104,12 +104,12 @@ def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
         name = describe_setup(
             settings.sampler,
             settings.space.name,
-            settings.protocol.name,
+            settings.protocol,
             settings.pruner,
-            settings.protocol.max_epochs,
-            settings.tag,
-            settings.precision,
-            LOSS.name,
+            settings.base.max_epochs,
+            settings.base.tag,
+            settings.base.precision,
+            settings.metric,
         )
         setups[name].append(status)
     return {
@@ -139,7 +139,7 @@ def pages(database: Database, storage: BaseStorage, watcher: Watcher) -> bottle.
 
     def one_study(connection: Connection, study_id: int) -> dict[str, Any]:
         found = find(connection, study_id)
-        cells = sorted((cell for cell in found.cells if cell.parameters), key=rank)
+        cells = sorted((cell for cell in found.cells if cell.parameters), key=standing)
         return {"found": found, "figures": _figures(connection, found), "cells": cells}
 
     @app.get([ROOT, f"{ROOT}/"])
@@ -203,10 +203,8 @@ def pages(database: Database, storage: BaseStorage, watcher: Watcher) -> bottle.
 def _figures(
     connection: Connection, status: StudyStatus
 ) -> tuple[CurvePlot | None, Heatmap | None]:
-    longest = (
-        max([0, *(c.epochs for c in status.cells)]) * status.study.settings.protocol.evaluations
-    )
-    outlines = read_outlines(connection, status.study.id, round(longest))
+    longest = max((cell.get("steps", 0) for cell in status.cells), default=0)
+    outlines = read_outlines(connection, status.study.id, longest)
     return CurvePlot.of(status, outlines), study_heatmap(status)
 
 
