@@ -23,17 +23,18 @@ def majority(data: EncodedData) -> Predictions:
 
 def hypothesis_only(data: EncodedData) -> Predictions:
     """Multinomial naive Bayes over the hypothesis's words, with add-one smoothing."""
-    labels = np.eye(len(data.label_names))[data.train.labels]  # (pairs, classes)
-    counts = _bags(data.train.hypotheses, len(data.words)).T @ labels  # (words, classes)
-    seen = counts.sum(1, keepdims=True) > 0
+    from sklearn.naive_bayes import MultinomialNB  # it takes a second to import
+
     # A word that no training hypothesis holds is no evidence for any class.
-    evidence = seen * np.log((counts + 1) / (counts.sum(0) + seen.sum()))
-    prior = np.log(labels.sum(0) + 1)
-    dev, test = (
-        (_bags(split.hypotheses, len(data.words)) @ evidence + prior).argmax(1)
-        for split in (data.dev, data.test)
+    seen = np.unique(data.train.hypotheses.ids)
+    train, dev, test = (
+        _bags(split.hypotheses, len(data.words))[:, seen]
+        for split in (data.train, data.dev, data.test)
     )
-    return Predictions(dev, test)
+    prior = np.bincount(data.train.labels, minlength=len(data.label_names)) + 1
+    model = MultinomialNB(class_prior=prior / prior.sum())
+    model.partial_fit(train, data.train.labels, classes=range(len(prior)))  # one may have no pair
+    return Predictions(model.predict(dev), model.predict(test))
 
 
 BASELINES = {"majority": majority, "hypothesis_only": hypothesis_only}

@@ -41,36 +41,43 @@ class Head(nn.Module):
         return self.linear(self.dropout(features)).log_softmax(-1)
 
 
-class SimpleLSTM(nn.Module):
-    """One LSTM over the premise and the hypothesis joined."""
+class ThesisLSTM(nn.Module):
+    """What the four share: their parameters, and a head over the layers that each one adds."""
 
     def __init__(
         self, *, embedding_size: int, classes: int, hidden_size: int, dropout: float = 0.5
     ) -> None:
         super().__init__()
         check_counts(hidden_size=hidden_size)
+        self.head = Head(self.add_layers(embedding_size, hidden_size), classes, dropout)
+
+    def add_layers(self, embedding_size: int, hidden_size: int) -> int:
+        """Make the layers below the head, and return how many features they give it."""
+        raise NotImplementedError
+
+
+class SimpleLSTM(ThesisLSTM):
+    """One LSTM over the premise and the hypothesis joined."""
+
+    def add_layers(self, embedding_size: int, hidden_size: int) -> int:
         self.lstm = nn.LSTM(embedding_size, hidden_size, batch_first=True)
-        self.head = Head(hidden_size, classes, dropout)
+        return hidden_size
 
     def forward(self, premise: Sentences, hypothesis: Sentences) -> Tensor:
         return self.head(encode(self.lstm, join(premise, hypothesis)))
 
 
-class CNNLSTM(nn.Module):
+class CNNLSTM(ThesisLSTM):
     """A convolution over the joined sentences, then an LSTM.
 
     The convolution keeps the length (four zero vectors before, five after), so that a pair
     shorter than the kernel still has an output. The thesis names no activation, so there is none.
     """
 
-    def __init__(
-        self, *, embedding_size: int, classes: int, hidden_size: int, dropout: float = 0.5
-    ) -> None:
-        super().__init__()
-        check_counts(hidden_size=hidden_size)
+    def add_layers(self, embedding_size: int, hidden_size: int) -> int:
         self.convolution = nn.Conv1d(embedding_size, CHANNELS, KERNEL)
         self.lstm = nn.LSTM(CHANNELS, hidden_size, batch_first=True)
-        self.head = Head(hidden_size, classes, dropout)
+        return hidden_size
 
     def forward(self, premise: Sentences, hypothesis: Sentences) -> Tensor:
         joined = join(premise, hypothesis)
@@ -79,17 +86,13 @@ class CNNLSTM(nn.Module):
         return self.head(encode(self.lstm, Sentences(features, joined.lengths)))
 
 
-class DualLSTM(nn.Module):
+class DualLSTM(ThesisLSTM):
     """A premise LSTM whose final hidden and cell state start a hypothesis LSTM."""
 
-    def __init__(
-        self, *, embedding_size: int, classes: int, hidden_size: int, dropout: float = 0.5
-    ) -> None:
-        super().__init__()
-        check_counts(hidden_size=hidden_size)
+    def add_layers(self, embedding_size: int, hidden_size: int) -> int:
         self.premise_lstm = nn.LSTM(embedding_size, hidden_size, batch_first=True)
         self.hypothesis_lstm = nn.LSTM(embedding_size, hidden_size, batch_first=True)
-        self.head = Head(hidden_size, classes, dropout)
+        return hidden_size
 
     def forward(self, premise: Sentences, hypothesis: Sentences) -> Tensor:
         # Only a packed sequence gives the cell state at each premise's own end.
@@ -101,16 +104,12 @@ class DualLSTM(nn.Module):
         return self.head(last_output(outputs, hypothesis.lengths))
 
 
-class ConcatenationLSTM(nn.Module):
+class ConcatenationLSTM(ThesisLSTM):
     """One LSTM over each sentence, and the two last outputs side by side."""
 
-    def __init__(
-        self, *, embedding_size: int, classes: int, hidden_size: int, dropout: float = 0.5
-    ) -> None:
-        super().__init__()
-        check_counts(hidden_size=hidden_size)
+    def add_layers(self, embedding_size: int, hidden_size: int) -> int:
         self.lstm = nn.LSTM(embedding_size, hidden_size, batch_first=True)
-        self.head = Head(2 * hidden_size, classes, dropout)
+        return 2 * hidden_size
 
     def forward(self, premise: Sentences, hypothesis: Sentences) -> Tensor:
         return self.head(torch.cat([encode(self.lstm, premise), encode(self.lstm, hypothesis)], 1))

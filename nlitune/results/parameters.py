@@ -3,10 +3,12 @@
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
 from nlitune.errors import NlituneError, suggest
+from nlitune.metrics import METRICS
 from nlitune.results.sheet import Sheet, heading
 from nlitune.results.tables import ADDED_COLUMNS, DETAIL_COLUMNS, SCORE_COLUMNS, SETTING_COLUMNS
 
@@ -15,7 +17,8 @@ logger = logging.getLogger(__name__)
 RESERVED = (*SETTING_COLUMNS, *SCORE_COLUMNS, *DETAIL_COLUMNS)  # no parameter has such a name
 COLUMNS = (*RESERVED, *ADDED_COLUMNS)
 REQUIRED = ("dataset", "model", "embedding", "test_accuracy")
-STUDY = SETTING_COLUMNS[:-3]  # what the trials of one study share
+# What the trials of one study share.
+STUDY = tuple(name for name in SETTING_COLUMNS if name not in ("engine", "trial", "state"))
 USUAL = ("learning_rate", "hidden_size", "dropout", "batch_size", "l2", "weight_decay")
 
 # How Optuna, scikit-learn, MLflow, Ray Tune and W&B mark a parameter, and what else they write.
@@ -61,6 +64,25 @@ def foreign_columns(sheet: Sheet) -> list[str]:
     """Those that are not ours. In another tool's file, `precision` or `weights` is its own."""
     is_ours = "parameters" in sheet.text or {"trial_key", "reused_from"} <= set(sheet.text)
     return [name for name in sheet.text if name not in (COLUMNS if is_ours else RESERVED)]
+
+
+def with_swept_metric(sheet: Sheet) -> Sheet:
+    """A column `metric` as `params_metric`, where it is a parameter and not the objective."""
+    text = sheet.text
+    if "metric" not in text or "params_metric" in text:
+        return sheet
+    if "parameters" in text:
+        told = text["parameters"].str.replace(r"(^| )metric( |$)", r"\1params_metric\2", regex=True)
+        is_swept, text = not told.equals(text["parameters"]), text.assign(parameters=told)
+    else:
+        named = text.assign(metric=text["metric"].str.lower())[text["metric"] != ""]
+        studies = named.groupby([name for name in STUDY if name in text and name != "metric"])
+        is_swept = (studies["metric"].nunique() > 1).any() and not named["metric"].isin(
+            METRICS
+        ).any()
+    return (
+        replace(sheet, text=text.rename(columns={"metric": "params_metric"})) if is_swept else sheet
+    )
 
 
 def _asked(sheet: Sheet, asked: Sequence[str]) -> list[str]:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from nlitune.data.labels import bare
 from nlitune.errors import NlituneError
+from nlitune.metrics import BY_COLUMN, METRICS
 from nlitune.results.parameters import (
     COLUMNS,
     REQUIRED,
@@ -19,6 +20,7 @@ from nlitune.results.parameters import (
     USUAL,
     foreign_columns,
     read_parameters,
+    with_swept_metric,
 )
 from nlitune.results.sheet import Sheet, Source, read_sheet
 from nlitune.results.tables import CURVE_COLUMNS, PREDICTION_COLUMNS, SETTING_COLUMNS, Results
@@ -31,7 +33,12 @@ PAIRS = tuple(name for name in COLUMNS if name.endswith("_pairs"))
 WHOLE = ("max_epochs", "seed", "trial", "cell", "planned", "weights", "evaluations", *PAIRS)
 EPOCHS = ("best_epoch", "epochs", "epoch")  # fractions, where an epoch has several evaluations
 FRACTIONS = tuple(name for name in COLUMNS if name.endswith(("_accuracy", "_f1")))
-REAL = ("dev_loss", "dev_mcc", "sampled_from", "seconds", "mean_vector_length")
+REAL = (
+    *(name for name in BY_COLUMN if name not in FRACTIONS),
+    "sampled_from",
+    "seconds",
+    "mean_vector_length",
+)
 FLAGS = ("converged", "premises")
 TEXTS = tuple(name for name in COLUMNS if name not in (*WHOLE, *EPOCHS, *FRACTIONS, *REAL, *FLAGS))
 
@@ -102,7 +109,7 @@ def _trials(sheet: Sheet, asked: Sequence[str]) -> pd.DataFrame:
         raise NlituneError(f"{sheet.source} has no trials.")
     for name in _NAMES:
         _check_names(sheet, name)
-    sheet = _with_our_headings(sheet)
+    sheet = with_swept_metric(_with_our_headings(sheet))
     states = _states(sheet)
     parameters, told, taken = read_parameters(sheet, asked, states.isin(["FAIL", "WAITING"]))
     ours = replace(sheet, text=sheet.text.drop(columns=[*taken, *foreign_columns(sheet)]))
@@ -110,6 +117,7 @@ def _trials(sheet: Sheet, asked: Sequence[str]) -> pd.DataFrame:
     for name in ("sampler", "pruner", "stop_reason"):
         table[name] = table[name].str.lower()
     table["state"], table["parameters"] = states, told
+    table["metric"] = _metrics(sheet, table)
     table["study"] = table["study"].mask(table["study"] == "", _base_names(table))
     table = table[(table["state"] != "WAITING") & (table["stop_reason"] != "interrupted")]
     if table.empty:
@@ -175,6 +183,15 @@ def _states(sheet: Sheet) -> pd.Series:
         place = f"{sheet.source}, {sheet.unit} {untested.idxmax()}"
         logger.warning("%s: no test accuracy. Counted as failed: %d.", place, untested.sum())
     return states.mask(untested, "FAIL").astype(str)
+
+
+def _metrics(sheet: Sheet, table: pd.DataFrame) -> pd.Series:
+    """Each trial's objective. Where none is named, the loss, unless there are only accuracies."""
+    only_accuracy = table["dev_loss"].isna().all() and table["dev_accuracy"].notna().any()
+    metrics = table["metric"].str.lower().replace("", "accuracy" if only_accuracy else "loss")
+    problem = f"is not one of {', '.join(METRICS)}. If it is a parameter, call it params_metric."
+    sheet.refuse("metric", ~metrics.isin(METRICS), problem)
+    return metrics
 
 
 def _curves(sheet: Sheet) -> pd.DataFrame:

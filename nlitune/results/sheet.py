@@ -10,10 +10,8 @@ from typing import TypeAlias
 from unicodedata import normalize
 
 import pandas as pd
-import pyarrow.csv
 
-from nlitune.data import limits
-from nlitune.data.files import InputFile, open_content
+from nlitune.data.files import InputFile
 from nlitune.data.tables.headers import Reading
 from nlitune.data.tables.reading import read_table
 from nlitune.errors import NlituneError
@@ -127,38 +125,13 @@ def read_sheet(source: Source, known: Collection[str], required: Sequence[str]) 
     if isinstance(source, pd.DataFrame):
         reading.unit = "row"
         cells = source.iloc[:, reading.adopt(list(map(str, source)), 0)].reset_index(drop=True)
-    elif (cells := _read_in_bulk(reading)) is None:
-        rows = dict(read_table(reading))
+    else:
+        rows = dict(read_table(reading, text_formats={}))
         cells = pd.DataFrame(list(rows.values()), list(rows), reading.headings, dtype=object)
     reading.log_warnings()
     text = cells.astype(str).mask(cells.isna().to_numpy(), "").set_axis(reading.headings, axis=1)
     stripped = {name: column.str.strip() for name, column in text.items()}
     return Sheet(str(reading.file), pd.DataFrame(stripped), reading.unit)
-
-
-def _read_in_bulk(reading: "_SheetReading") -> pd.DataFrame | None:
-    """The cells of a CSV file exactly as nlitune writes it, for curves have millions of rows."""
-    names = list(reading.known)
-    with open_content(reading.file, limits.CORPUS_BYTES) as stream:
-        if not stream.peek().startswith(f"{','.join(names)}\n".encode()):
-            return None
-        content = stream.read()
-    if any(mark in content for mark in b'"\0\x1a'):
-        return None
-    try:
-        cells = pyarrow.csv.read_csv(
-            pyarrow.BufferReader(content),
-            parse_options=pyarrow.csv.ParseOptions(ignore_empty_lines=False),
-            convert_options=pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pyarrow.string())
-            ),
-        ).to_pandas()
-    except pyarrow.ArrowInvalid:
-        return None  # also a line past the limit, which overruns two of Arrow's 1 MiB blocks
-    if {cell.strip() for cell in cells[names[1]].unique()} & {"", names[1]}:
-        return None  # a blank row, or the header again
-    reading.adopt(names, 1)
-    return cells.set_axis(cells.index + 2)
 
 
 @dataclass

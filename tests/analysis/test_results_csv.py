@@ -177,6 +177,46 @@ def test_what_cannot_be_told_is_asked_and_the_answer_is_obeyed(other):
         read_results(runs(**other), parameters=f"{first}x")
 
 
+@pytest.mark.parametrize(
+    ("columns", "metrics"),
+    [
+        ({}, ["loss", "loss"]),
+        ({"dev_accuracy": 0.5}, ["accuracy", "accuracy"]),
+        ({"dev_accuracy": 0.5, "dev_loss": None}, ["accuracy", "accuracy"]),
+        ({"dev_accuracy": 0.5, "dev_loss": [1, None]}, ["loss", "loss"]),
+        ({"Metric": ["F1", "mcc"]}, ["f1", "mcc"]),
+        ({"metric": ["f1", None]}, ["f1", "loss"]),
+    ],
+)
+def test_every_trial_has_a_metric(columns, metrics):
+    assert list(read(runs(lr=[1, 2], **columns).to_csv(index=False)).metric) == metrics * 2
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [{"metric": "auc"}, {"metric": ["auc", "f1"]}, {"metric": ["auc", "map"], "parameters": "lr"}],
+)
+def test_an_unknown_metric_is_refused(columns):
+    with pytest.raises(NlituneError, match='line 2: metric "auc" is not one of loss, accuracy'):
+        read(runs(lr=[1, 2], **columns).to_csv(index=False))
+
+
+@pytest.mark.parametrize(
+    ("columns", "asked"), [({}, None), ({}, ["lr", "metric"]), ({"parameters": "lr metric"}, None)]
+)
+def test_a_swept_metric_is_a_parameter(columns, asked):
+    table = runs(lr=RATES, metric=["cosine", "euclidean"] * 2, **columns)
+    trials = read_results(table, parameters=asked).trials
+    assert list(trials.params_metric[:2]) == ["cosine", "euclidean"]
+    assert (set(trials.parameters), set(trials.metric)) == ({"lr params_metric"}, {"loss"})
+
+
+def test_curves_may_have_any_metric():
+    curves = pd.DataFrame({"study": "a-m-e", "trial": 0, "epoch": [1, 2], "dev_mcc": [-0.2, 0.4]})
+    found = read_results(runs(lr=[1]), curves=curves).curves
+    assert (list(found.dev_mcc), found.dev_f1.count()) == ([-0.2, 0.4], 0)
+
+
 def test_a_killed_run_has_failed_even_with_a_score_and_may_be_run_again():
     states = ["finished", "killed", "crashed", "Finished"]
     for column in ("State", "Status"):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from nlitune.data import limits
 from nlitune.data.corpora.pairs import read_pairs
-from nlitune.data.files import InputFile
+from nlitune.data.files import HEAD, InputFile
 from nlitune.errors import InputUnavailableError, NlituneError
 from nlitune.specs.datasets import Columns
 from tests.data.forms import (
@@ -57,7 +57,6 @@ MORE_FORMS = {
     "rte": lambda rows: xml(rows, "value", '<!DOCTYPE corpus SYSTEM "rte.dtd">\n'),
     "latin-1 xml": lambda rows: xml(rows, encoding="iso-8859-1"),
     "utf-16 xml": lambda rows: xml(rows, encoding="utf-16"),
-    "utf-16 with no mark": lambda rows: table(rows, encoding="utf-16-be"),
     "windows-1252": lambda rows: table(rows, encoding="cp1252", delimiter=";"),
     "old mac line ends": lambda rows: table(rows, lineterminator="\r"),
     "raw tsv": lambda rows: "\n".join(map("\t".join, [NAMES, *rows])).encode(),
@@ -218,13 +217,35 @@ def test_other_code_pages_are_refused_or_quoted_until_named(sentence, encoding):
     assert read(content, encoding=encoding) == [(sentence, "b", "c")]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-32"])
 def test_any_choice_but_utf8_is_announced_even_after_a_long_plain_start(encoding):
     rows = [("0.61,1e-05", "7;8", "1")] * 5000 + [("O cão", "£5 – ok", "1")]
     file = read_pairs(save(table(rows, encoding=encoding)))
     assert [pair[:3] for pair in file.pairs] == rows
     assert f'read as {encoding}. Check that "O cão,£5 – ok,1"' in file.reading.warnings[0]
     assert read_pairs(save(table(rows))).reading.warnings == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("rows", [PAIRS, PAIRS[1:3]])
+def test_utf16_with_no_mark_is_refused_until_named(encoding, rows):
+    content = table(rows, encoding=encoding)
+    with pytest.raises(NlituneError, match=r"line \d: .*UTF-.* set encoding"):
+        read(content)
+    assert read(content, encoding=encoding) == rows
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("shift", range(3))
+def test_one_accent_far_into_a_file_is_read_even_across_two_blocks(encoding, shift):
+    filler = "a" * (HEAD - len(HEADER) - shift)
+    rows = [(f"{filler}é{filler[:9]}", filler, "c"), (filler, filler, "c")]
+    assert read(table(rows, encoding=encoding, lineterminator="\n")) == rows
+
+
+def test_an_xml_declaration_names_its_own_encoding():
+    rows = [("Собака бежит", "b", "c")]
+    assert read(xml(rows, encoding="windows-1251")) == rows
 
 
 def test_a_byte_order_mark_wins_over_the_encoding_named_for_other_files():

@@ -1,12 +1,11 @@
 """Read any file of sentence pairs, known by its content."""
 
 import functools
-import io
 import math
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,15 +17,16 @@ from nlitune.data.corpora.columns import PairReading
 from nlitune.data.corpora.markup import read_xml
 from nlitune.data.corpora.records import read_json
 from nlitune.data.files import InputFile
-from nlitune.data.tables.delimited import read_delimited
 from nlitune.data.tables.headers import Row
-from nlitune.data.tables.reading import read_table
+from nlitune.data.tables.reading import TextFormats, read_table
 from nlitune.errors import NlituneError
 
 # A table's title may also start with "<" or "[". JSON is known behind a comment, so that the
 # comment is what gets refused.
-_XML = re.compile(r"<[?!]|<[\w:.-]+(\s[^<>]*)?/?>\s*(<|\Z)")
-_JSON = re.compile(r"""((//|#|```).*\n\s*)?(\{\s*["'}]|\[\s*([{\["\]]|\Z))""")
+TEXT_FORMATS: TextFormats = {
+    r"<[?!]|<[\w:.-]+(\s[^<>]*)?/?>\s*(<|\Z)": read_xml,
+    r"""((//|#|```).*\n\s*)?(\{\s*["'}]|\[\s*([{\["\]]|\Z))""": read_json,
+}
 
 
 class Pair(NamedTuple):
@@ -55,7 +55,7 @@ class PairFile:
 def read_pairs(file: InputFile | str | os.PathLike[str], **options: Any) -> PairFile:
     """Read a file and drop no pair. The options are the fields of `PairReading`."""
     reading = PairReading(file if isinstance(file, InputFile) else InputFile(Path(file)), **options)
-    return collect_pairs(read_table(reading, _read_text), reading)
+    return collect_pairs(read_table(reading, TEXT_FORMATS), reading)
 
 
 def collect_pairs(rows: Iterable[Row], reading: PairReading) -> PairFile:
@@ -77,13 +77,6 @@ def label_name(given: str) -> str:
     name = name.replace("\N{MINUS SIGN}", "-").strip("\"' ").rstrip(".")
     whole = re.fullmatch(r"([+-]?\d{1,18})([.,]0+)?", name)
     return str(int(whole[1])) if whole else name
-
-
-def _read_text(text: io.TextIOWrapper, reading: PairReading) -> Iterator[Row]:
-    start = text.read(4096).lstrip()
-    text.seek(0)
-    read = read_xml if _XML.match(start) else read_json if _JSON.match(start) else read_delimited
-    return read(text, reading)
 
 
 def _text(value: object, place: int, reading: PairReading) -> str:

@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import ClassVar, NamedTuple
 
 from nlitune.data.files import InputFile
@@ -62,16 +63,20 @@ class Reading(ABC):
         """The cells to take, without blank rows and without the header that joined files repeat."""
         positions = self.adopt(header.names, max(header.place, 1))
         taken = [at for at in positions if at is not None]
+        heading = header.names[taken[0]]
+        # A row is padded with blanks, so that its last cell stands for any column that is absent.
+        padding = [None] * (max(taken) + 1)
+        take = itemgetter(*(-1 if at is None else at for at in positions))
         for place, cells in rows:
             if place <= header.place:
                 if place < header.place and sum(map(bool, _names(cells))) >= max(len(taken), 3):
                     self.warnings.append(f"{self.where(place)} is above the header: left out.")
                 continue
-            values = [None if at is None or at >= len(cells) else cells[at] for at in positions]
+            values = take([*cells, *padding])
             first = str(values[0] or "").strip()
             if not first and is_blank(cells):
                 continue
-            if not (first.endswith(header.names[taken[0]]) and _names(cells) == header.names):
+            if not (first.endswith(heading) and _names(cells) == header.names):
                 yield place, values
 
     def log_warnings(self) -> None:
