@@ -76,16 +76,22 @@ class Entry:
         except (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile):
             return None
 
-    def read_or_build(self, build: Callable[[], tuple[Facts, Arrays]]) -> tuple[Facts, Arrays]:
-        if stored := self.read():
+    def read_or_build(
+        self,
+        build: Callable[[], tuple[Facts, Arrays]],
+        suffices: Callable[[Facts], bool] = lambda _: True,
+    ) -> tuple[Facts, Arrays]:
+        """What is stored, if it `suffices`; else what `build` gives, which takes its place."""
+        if (stored := self.read()) and suffices(stored[0]):
             return stored
         with locked(self.path):
-            if not (stored := self.read()):  # another worker may have built it meanwhile
+            stored = self.read()  # another worker may have built it meanwhile
+            if not (stored and suffices(stored[0])):
                 stored = build()
-                self.write(*stored)
+                self._write(*stored)
             return stored
 
-    def write(self, facts: Facts, arrays: Arrays) -> None:
+    def _write(self, facts: Facts, arrays: Arrays) -> None:
         encoded = np.frombuffer(json.dumps([self.stamp, list(arrays), facts]).encode(), np.uint8)
         try:
             with atomic_write(self.path) as scratch, scratch.open("wb") as file:

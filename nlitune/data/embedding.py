@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Collection
 
-from nlitune.data.cache import Arrays, Entry, Facts, locked
+from nlitune.data.cache import Arrays, Entry, Facts
 from nlitune.data.corpus import Corpus
 from nlitune.data.coverage import wanted_words
 from nlitune.data.sources import Input, vector_input
@@ -56,18 +56,14 @@ def rows_for(
 def _pretrained(given: Input, wanted: Words, later: Callable[[], Words], home: Home) -> Vectors:
     # One entry holds every word ever asked of a file, so only new words cause it to be read.
     entry = Entry.of(home, "vectors", identity=given.source.model_dump(), state=given.state())
-    stored = entry.read()
-    if not stored or not set(stored[0]["asked"]).issuperset(wanted):
-        with locked(entry.path):
-            stored = entry.read()
-            asked = set(stored[0]["asked"] if stored else ())
-            if not stored or not asked.issuperset(wanted):
-                file = given.locate(home)
-                asked.update(wanted, later())
-                logger.info("Reading the vectors in %s", file)
-                stored = _packed(read_vectors(file, wanted=asked), asked)
-                entry.write(*stored)
-    return _unpacked(*stored)
+
+    def read() -> tuple[Facts, Arrays]:
+        file, stored = given.locate(home), entry.read()
+        asked = {*wanted, *later(), *(stored[0]["asked"] if stored else ())}
+        logger.info("Reading the vectors in %s", file)
+        return _packed(read_vectors(file, wanted=asked), asked)
+
+    return _unpacked(*entry.read_or_build(read, lambda facts: {*wanted} <= {*facts["asked"]}))
 
 
 def _trained(corpus: Corpus, settings: Training, home: Home) -> Vectors:

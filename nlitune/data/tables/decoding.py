@@ -15,9 +15,7 @@ from nlitune.data.tables.headers import Reading
 from nlitune.specs.datasets import is_encoding
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # the first that fits is taken
-_MOST_CHAOS = (
-    0.7  # how odd Windows-1252 may look; the library's own 0.2 declines a table of numbers
-)
+_MOST_CHAOS = 0.7  # how odd Windows-1252 may look; the usual 0.2 declines a table of numbers
 _DECLARATION = re.compile(rb"(?i)<\?xml[^>]*encoding=[\"'](?!utf|ascii|us-)([\w-]+)")
 _REMEDY = "Save the file as UTF-8. For a corpus, you can also set encoding, or --encoding."
 
@@ -28,10 +26,11 @@ def open_text(stream: io.BufferedReader, reading: Reading) -> Iterator[io.TextIO
     declared = found[1].decode() if (found := _DECLARATION.match(stream.peek())) else None
     named = reading.encoding or (declared if declared and is_encoding(declared) else None)
     # Blocks of plain ASCII tell no encodings apart, and need not be held in memory.
-    sample = b"".join(
-        block for block in iter(lambda: stream.read(HEAD), b"") if not block.isascii()
+    blocks = iter(lambda: stream.read(HEAD), b"")
+    sample = b"".join(block for block in blocks if not block.isascii())
+    fits = from_bytes(
+        sample, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
-    fits = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
     fit = min(filter(_is_sound, fits), key=lambda m: _ENCODINGS.index(m.encoding), default=None)
     chosen = fit.encoding if fit and (fit.bom or not named) else named or "utf-8"
     encoding = reading.encoding = codecs.lookup(chosen).name
