@@ -1,10 +1,9 @@
 """A dataset as word ids, before any embedding is chosen."""
 
 import logging
-from array import array
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +32,14 @@ class Corpus:
     words: tuple[str, ...]  # by word id; words[BLANK] is ""
     fingerprint: str
     warnings: tuple[str, ...]
+
+    def sentences(self, split: str) -> list[list[str]]:
+        """The words of a split's premises, and then of its hypotheses."""
+        return [
+            [self.words[id] for id in side.ids[start:end].tolist() if id != BLANK]
+            for side in (self.splits[split].premises, self.splits[split].hypotheses)
+            for start, end in pairwise(side.offsets.tolist())
+        ]
 
     def word_counts(self) -> NDArray[np.int64]:
         """How often each word occurs, over all the splits."""
@@ -114,14 +121,13 @@ def _encode(splits: Splits, dataset: DatasetSpec) -> tuple[Facts, Arrays]:
 
 
 def _encode_side(split: PairFile, side: str, tokenize: Tokenizer, ids: dict[str, int]) -> TokenIds:
-    tokens, offsets = array("i"), array("q", [0])
+    sentences = []
     for pair in split.pairs:
         try:
-            tokens.extend(map(ids.__getitem__, tokenize(getattr(pair, side)) or [""]))
+            sentences.append([ids[word] for word in tokenize(getattr(pair, side))])
         except NlituneError as error:
             raise split.reading.error(pair.place, str(error)) from None
-        offsets.append(len(tokens))
-    return TokenIds(np.array(tokens, np.int32), np.array(offsets, np.int64))
+    return TokenIds.from_lists(sentences)
 
 
 def _text_warnings(

@@ -9,7 +9,7 @@ from nlitune.data.coverage import wanted_words
 from nlitune.data.sources import Input, vector_input
 from nlitune.data.vectors.reading import read_vectors
 from nlitune.data.vectors.scan import Vectors
-from nlitune.data.vectors.trained import Sentences, train_vectors
+from nlitune.data.vectors.trained import train_vectors
 from nlitune.home import Home
 from nlitune.specs.datasets import DatasetSpec
 from nlitune.specs.embeddings import EmbeddingSpec, Training
@@ -69,7 +69,7 @@ def _pretrained(given: Input, wanted: Words, later: Callable[[], Words], home: H
 def _trained(corpus: Corpus, settings: Training, home: Home) -> Vectors:
     def train() -> tuple[Facts, Arrays]:
         logger.info("Training %s vectors on the training split", settings.algorithm)
-        sentences = Sentences(corpus.splits["train"], corpus.words)
+        sentences = corpus.sentences("train")
         return _packed(train_vectors(sentences, settings, corpus.words[1:]))
 
     entry = Entry.of(home, "trained", identity=[corpus.fingerprint, settings.model_dump()])

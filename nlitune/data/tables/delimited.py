@@ -5,12 +5,11 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 
 from nlitune.data import limits
 from nlitune.data.tables import decoding
-from nlitune.data.tables.headers import TITLE_ROWS, Header, Reading, Row, is_blank
+from nlitune.data.tables.headers import TITLE_ROWS, Reading, Row, is_blank
 
 _FORMATS = {"\t": "tsv", ",": "csv", ";": "csv (semicolons)", "|": "csv (bars)"}
 
@@ -29,7 +28,7 @@ def read_delimited(text: io.TextIOWrapper, reading: Reading) -> Iterator[Row]:
     lines[-1] = re.sub(r"\x1a\s*", "\n", lines[-1])  # the end-of-file mark of DOS
     if re.fullmatch(r'"?sep=."?', lines[0].strip()):  # Excel's hint
         lines[0] = "\n"
-    tables = [_Table.under(delimiter, lines, reading) for delimiter in _FORMATS]
+    tables = [_Table(delimiter, lines, reading) for delimiter in _FORMATS]
     table = max(tables, key=lambda table: (table.header.score, table.fit, table.usual))
     reading.format = _FORMATS[table.delimiter]
     try:
@@ -38,27 +37,20 @@ def read_delimited(text: io.TextIOWrapper, reading: Reading) -> Iterator[Row]:
         raise reading.error(fault.place, fault.problem) from None
 
 
-@dataclass(frozen=True)
 class _Table:
     """The lines of a file under one delimiter."""
 
-    reading: Reading
-    lines: list[str]
-    delimiter: str
-    header: Header
-    titles: list[tuple[int, list[str]]]
-    usual: int  # the commonest number of cells above 1, in the first lines
-    fit: int  # how many of them have it
-
-    @classmethod
-    def under(cls, delimiter: str, lines: list[str], reading: Reading) -> "_Table":
+    def __init__(self, delimiter: str, lines: list[str], reading: Reading) -> None:
+        self.delimiter, self.lines, self.reading = delimiter, lines, reading
         top = [
             (place, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
             for place, line in enumerate(lines[:TITLE_ROWS], 1)
         ]
-        header = reading.find_header(top)
-        widths = Counter(len(cells) for _, cells in top if len(cells) > 1).most_common(1)
-        return cls(reading, lines, delimiter, header, top[: header.place], *(widths or [(0, 0)])[0])
+        self.header = reading.find_header(top)
+        self.titles = top[: self.header.place]
+        # The commonest number of cells above 1 in the first lines, and how many have it.
+        widths = Counter(len(cells) for _, cells in top if len(cells) > 1)
+        self.usual, self.fit = widths.most_common(1)[0] if widths else (0, 0)
 
     def records(self) -> Records:
         """The rows, with a warning for the first cell that may have swallowed other rows."""

@@ -9,7 +9,7 @@ import io
 import re
 import struct
 from array import array
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,22 +22,6 @@ _NEWEST_VERSION = 12
 _SUPERVISED = 3
 
 
-class _Subwords(NamedTuple):
-    shortest: int
-    longest: int
-    buckets: int
-    first_row: int
-
-    def rows(self, word: str) -> list[int]:
-        from gensim.models.fasttext import ft_ngram_hashes
-
-        if not self.longest or not self.buckets or word == "</s>":
-            return []
-        longest = min(self.longest, len(word) + 2)
-        hashes = ft_ngram_hashes(word, self.shortest, longest, self.buckets)
-        return [self.first_row + bucket for bucket in hashes]
-
-
 def is_fasttext(head: bytes) -> bool:
     """The oldest files have no magic number. They open with six small settings and the loss."""
     return head.startswith(_MAGIC) or bool(re.match(rb"(?s)(..\0\0){6}[\1-\4]\0\0\0", head))
@@ -45,6 +29,8 @@ def is_fasttext(head: bytes) -> bool:
 
 def read_fasttext(stream: io.BufferedReader, scan: Scan) -> None:
     """Read the words that `scan` wants, and spell from subwords those that the file lacks."""
+    from gensim.models.fasttext import ft_ngram_hashes
+
     is_marked = stream.peek(4).startswith(_MAGIC)
     (version,) = _unpack(stream, "<4xi", scan) if is_marked else (_NEWEST_VERSION,)
     dimension, *_, model, buckets, shortest, longest = _unpack(stream, "<11i12x", scan)
@@ -65,13 +51,18 @@ def read_fasttext(stream: io.BufferedReader, scan: Scan) -> None:
     if _unpack(stream, "<2q", scan) != (words + buckets, dimension) or min(buckets, shortest) < 0:
         raise NlituneError(f"{scan.file} is damaged: its matrix does not fit its dictionary.")
 
-    subwords = _Subwords(shortest, longest, buckets, first_row=words)
+    def subword_rows(word: str) -> list[int]:
+        if not longest or not buckets or word == "</s>":
+            return []
+        hashes = ft_ngram_hashes(word, shortest, min(longest, len(word) + 2), buckets)
+        return [words + bucket for bucket in hashes]
+
     unknown = sorted(word for word in scan.wanted or () if word not in kept)
-    scan.composed = [word for word in unknown if subwords.rows(word)]
+    scan.composed = [word for word in unknown if subword_rows(word)]
     names = [*kept, *scan.composed]
     rows, ends = array("q"), [0]
     for word in names:
-        rows.extend(([kept[word]] if word in kept else []) + subwords.rows(word))
+        rows.extend(([kept[word]] if word in kept else []) + subword_rows(word))
         ends.append(len(rows))
     sums = _sum_rows(stream, scan, np.array(rows), np.array(ends), words + buckets)
     for word, total, count in zip(names, sums, np.diff(ends), strict=True):

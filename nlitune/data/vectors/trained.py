@@ -1,12 +1,9 @@
 """Vectors that gensim learns from sentences, for a language that has none."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Sequence
 
 import numpy as np
 
-from nlitune.data.encoded import BLANK, EncodedSplit
 from nlitune.data.vectors.scan import Vectors
 from nlitune.errors import NlituneError
 from nlitune.specs.embeddings import Training
@@ -14,21 +11,8 @@ from nlitune.specs.embeddings import Training
 _BUCKETS = 200_000  # of subwords; fastText's two million suit corpora a thousand times as large
 
 
-@dataclass(frozen=True)
-class Sentences:
-    """A split's sentences as lists of words, made afresh for each of gensim's passes."""
-
-    split: EncodedSplit
-    words: Sequence[str]
-
-    def __iter__(self) -> Iterator[list[str]]:
-        for side in (self.split.premises, self.split.hypotheses):
-            for start, end in pairwise(side.offsets.tolist()):
-                yield [self.words[id] for id in side.ids[start:end].tolist() if id != BLANK]
-
-
 def train_vectors(
-    sentences: Sentences | Sequence[Sequence[str]], settings: Training, wanted: Sequence[str] = ()
+    sentences: Sequence[Sequence[str]], settings: Training, wanted: Sequence[str] = ()
 ) -> Vectors:
     """Skip-gram vectors. fastText also spells the `wanted` words that it never saw."""
     from gensim.models import FastText, Word2Vec
