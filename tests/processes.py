@@ -30,6 +30,7 @@ forks.set_forkserver_preload(
         "nlitune.cli",
         "nlitune.workers.worker",
         "nlitune.api",
+        "tests.shortcuts",
     ]
 )
 
@@ -110,10 +111,17 @@ class Postgres:
         command = [SCRIPT, verb, self._folder]
         return subprocess.check_output(command, env=self._environment, text=True).strip()
 
-    def new_database(self):
-        name = f"test_{uuid.uuid4().hex}"
+    def skip_flushing(self):
+        """For tests, which never cut the power. A benchmark must pay for the disk."""
         with psycopg.connect(self.url, autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute("ALTER SYSTEM SET fsync = off")
+            connection.execute("SELECT pg_reload_conf()")
+
+    def new_database(self, copy_of=None):
+        name = f"test_{uuid.uuid4().hex}"
+        template = make_url(copy_of).database if copy_of else "template1"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return f"{self.url.rpartition('/')[0]}/{name}"
 
 
