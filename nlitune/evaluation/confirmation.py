@@ -22,7 +22,8 @@ from nlitune.results.winner import find_winner
 from nlitune.specs.loading import Catalog, load_catalog
 from nlitune.specs.patterns import OptunaStudy, name_of
 from nlitune.specs.spec import Parameters
-from nlitune.storage.studies import read_by_uuid
+from nlitune.specs.study import StudySpec
+from nlitune.storage.studies import read_by_uuid, read_studies
 from nlitune.table import Table
 from nlitune.workers.options import RunOptions
 from nlitune.workers.run import Progress, Run, new_run
@@ -134,14 +135,24 @@ def confirm(
     networks = _networks(winner, baseline, load_catalog(config))
     unused = [s for s in range(FIRST_SEED, FIRST_SEED + seeds + 1) if s != winner.config.seed]
     with new_run(storage, Home.locate(), options) as run:
+        studies = run.database.read(read_studies)
+        started = {_training(each.settings): each for each in studies if each.settings.confirms}
         for local, seed in itertools.product(networks, unused[:seeds]):
             # The name follows the winner, so that a new winner never meets an old one's studies.
             label = f"{name}.confirm-{winner.config.key[1:7]}.seed{seed}"
             label += "" if local.spec.base.premises else ".no-premise"
             spec = local.spec.but(name=label, base=local.spec.base.but(seed=seed), confirms=name)
+            if repeat := started.get(_training(spec)):
+                label, spec = repeat.name, repeat.settings
             run.add(label, replace(local, spec=spec))
         run.execute(progress=progress)
         return run.database.read(_summarise, run, winner)
+
+
+def _training(repeat: StudySpec) -> tuple[str, str, float]:
+    """Equal for two repeats of one study's winner that end in one result."""
+    (config,) = repeat.probes
+    return repeat.confirms, config.key, config.max_steps
 
 
 def _networks(winner: TrialRow, baseline: bool, catalog: Catalog) -> list["LocalStudy"]:
