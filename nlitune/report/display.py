@@ -57,8 +57,8 @@ def page_table(name: str, table: pd.DataFrame, metrics: Collection[str]) -> Page
     """Format a table of trials with these objectives, without the columns that say nothing."""
     schema, shown = SCHEMAS[name], {}
     idle = tuple(set(BY_COLUMN) - {METRICS[metric].column for metric in metrics})
-    scores = (*schema.expanded("dev_*"), *schema.expanded("grid_dev_*"))
-    unshown = [*schema.unshown, *(key for key in scores if key.endswith(idle))]
+    scores = schema.expanded("dev_*", "grid_dev_*")
+    unshown = [*schema.expanded(*schema.unshown), *(key for key in scores if key.endswith(idle))]
     for key, values in table.drop(columns=unshown, errors="ignore").items():
         column = COLUMNS.get(key, Column("parameter", key))
         empty = (values == "").all() if column.kind == "text" else values.isna().all()

@@ -1,7 +1,7 @@
 """The tables and their columns, as `tables.toml` and `columns.toml` give them."""
 
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 
@@ -38,17 +38,16 @@ class Schema:
     open: bool = False
     headings: Mapping[str, str] = field(default_factory=dict)  # where the usual would mislead
 
-    def expanded(self, name: str) -> list[str]:
-        """The columns that a name stands for: for `dev_*`, each dev score that is not listed."""
-        if not name.endswith("dev_*"):
-            return [name]
-        scores = (name.replace("dev_*", column) for column in BY_COLUMN)
-        return [column for column in scores if column not in self.columns]
+    def expanded(self, *names: str) -> Iterator[str]:
+        """The columns that names stand for: for `dev_*`, each dev score that is not listed."""
+        for name in names:
+            columns = dict.fromkeys(name.replace("dev_*", score) for score in BY_COLUMN)
+            yield from (key for key in columns if key == name or key not in self.columns)
 
     def conform(self, rows: pd.DataFrame) -> pd.DataFrame:
         """`rows` with exactly this table's columns and their types, even if there are none."""
         table = {}
-        for name in (*(name for each in self.columns for name in self.expanded(each)), "setup"):
+        for name in self.expanded(*self.columns, "setup"):
             values = rows[name].to_numpy(object) if name in rows else np.full(len(rows), None)
             if name == "values":
                 parameters = pd.DataFrame(list(values))
