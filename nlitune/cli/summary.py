@@ -98,9 +98,8 @@ def _print_study(study: StudyStatus) -> None:
 
 def _leak(study: StudyStatus) -> str:
     record, dataset = study.study.record, study.study.settings.base.dataset
-    leaked = (record.leaks or {}).get("dev")
-    leak = advice.leak(dataset, record.pairs["test"], leaked, record.pairs["dev"])
-    return advice.leak_warning(dataset, *leak) if leak else ""
+    leaked, pairs = (record.leaks or {}).get("dev", 0), record.pairs["dev"]
+    return advice.leak_warning(dataset, leaked, pairs) if advice.leaks_badly(leaked, pairs) else ""
 
 
 def _extensions(studies: Sequence[StudyStatus]) -> Iterator[str]:

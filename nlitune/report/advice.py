@@ -18,19 +18,11 @@ EXTEND = (
     "run the command, which trains only the new cells. In Python, pass the table as space=."
 )
 _DEFAULTS = {"pruner": "none", "precision": "float32", "metric": "loss", "seeds": 1}
-_KNOWN_LEAKS = {("assin2", 2448): (403, 500), ("assin2", None): (403, 500)}
 
 
-def leak(
-    dataset: str, test_pairs: float | None, leaked: float | None, dev_pairs: float | None
-) -> tuple[int, int] | None:
-    """How many of how many dev pairs leak, if enough do to matter.
-
-    Where no count was stored, the built-in dataset of that name and size is assumed.
-    """
-    if leaked is None or dev_pairs is None:
-        return _KNOWN_LEAKS.get((dataset, test_pairs))  # type: ignore[arg-type]
-    return (int(leaked), int(dev_pairs)) if leaked > LEAK_LIMIT * dev_pairs else None
+def leaks_badly(leaked: float | None, dev_pairs: float | None) -> bool:
+    """Whether the dev pairs that leak were counted, and are enough to matter."""
+    return leaked is not None and dev_pairs is not None and leaked > LEAK_LIMIT * dev_pairs
 
 
 def leak_warning(dataset: str, leaked: int, dev_pairs: int) -> str:

@@ -57,7 +57,7 @@ def test_a_mistake_is_explained(text, message):
         catalog_of(text)
 
 
-def test_a_dataset_that_is_like_another_follows_its_files_unless_the_user_defines_it():
+def test_a_dataset_that_is_like_another_follows_its_files_key_by_key():
     own_files = '[datasets.assin2]\ntrain = "t.xml"\n'
     clean = catalog_of(own_files).datasets["assin2clean"]
     assert (clean.train.path, clean.language) == (Path.cwd() / "t.xml", "pt")
@@ -65,6 +65,6 @@ def test_a_dataset_that_is_like_another_follows_its_files_unless_the_user_define
     changed = catalog_of('[datasets.assin2clean]\ntext = "numbers"').datasets["assin2clean"]
     assert (changed.remove_leaks, changed.text) == (True, "numbers")
     theirs = catalog_of(NEW.replace("mine", "assin2clean")).datasets["assin2clean"]
-    assert (theirs.remove_leaks, list(theirs.sources)) == (False, ["file"])
+    assert (theirs.remove_leaks, list(theirs.sources)) == (True, ["file"])
     with pytest.raises(NlituneError, match='like = "a" names no dataset'):
         catalog_of('[datasets.a]\nlike = "b"\n[datasets.b]\nlike = "a"')

@@ -7,7 +7,7 @@ import pandas as pd
 from nlitune.analysis.baselines import BASELINES
 from nlitune.evaluation.statistics import LEVEL
 from nlitune.phrases import percent
-from nlitune.report.advice import leak, leak_warning
+from nlitune.report.advice import leak_warning, leaks_badly
 from nlitune.report.findings.finding import Finding, answer, caution, detail
 from nlitune.report.findings.wording import by_dataset, each, listing, reason
 from nlitune.report.tables import Tables
@@ -28,7 +28,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
     yield _answer(contenders, leaders)
     yield from _trivial(leaders, tests)
     for row in leaders.astype(object).where(leaders.notna(), None).itertuples():
-        if found := leak(row.dataset, row.test_pairs, row.leaked_dev_pairs, row.dev_pairs):
+        if leaks_badly(row.leaked_dev_pairs, row.dev_pairs):
+            found = int(row.leaked_dev_pairs), int(row.dev_pairs)
             text = leak_warning(row.dataset, *found)
             yield caution("leak", text, dataset=row.dataset, leaked=found[0], dev_pairs=found[1])
     for text in leaders["cautions"][leaders["cautions"] != ""].unique():
