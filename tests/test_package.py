@@ -9,10 +9,11 @@ import pytest
 import nlitune
 
 SOURCE = Path(nlitune.__file__).parent
-FLOW = ["specs", "data", "models", "training", "storage", "search", "results", "workers"]
+FLOW = ["specs", "migrations", "data", "models", "training", "storage", "search", "results", "workers"]
 FLOW += ["housekeeping", "serving", "analysis", "evaluation", "report", "dashboard", "cli"]
 FORBIDDEN = {
     "specs": {"torch", "optuna"},
+    "migrations": {"optuna"},
     "data": {"torch", "optuna"},
     "models": {"optuna", "sqlalchemy"},
     "training": {"optuna", "sqlalchemy"},
