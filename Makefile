@@ -31,8 +31,8 @@ lowest: $(READY)
 	rm -rf $(LOWEST)
 	$(call install_lowest,postgres)
 	$(call on_lowest,postgres)/nlitune demo --out $(LOWEST)/demo
-	$(call on_lowest,postgres)/nlitune analyze --from-csv studies/results --replay-seeds 1 \
-		--out $(LOWEST)/report
+	$(call on_lowest,postgres)/nlitune analyze --from-csv studies/results --study '*.e50*' \
+		--replay-seeds 1 --out $(LOWEST)/report
 	$(call on_lowest,postgres)/pytest --quiet tests/analysis/test_spread.py \
 		tests/storage/test_database.py tests/cli/test_data.py
 	$(call install_lowest,transformers)

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
+import tests.shortcuts  # noqa: F401
 from tests.processes import Postgres, postgres_server
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -25,6 +27,10 @@ def pytest_configure():
         suppress_health_check=list(HealthCheck),
     )
     settings.load_profile("steady")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # by now the tests have imported their libraries
 
 
 def pytest_runtest_setup(item):
@@ -107,6 +113,7 @@ def nlitune_cli(monkeypatch, capsys):
 def postgres(require):
     require(Postgres.is_installed(), "PostgreSQL's server")
     with postgres_server() as server:
+        server.skip_flushing()
         yield server
 
 

@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import nlitune
@@ -35,10 +36,19 @@ def blocks(page, language):
 @pytest.fixture
 def stand_ins(tmp_path):
     write_project(tmp_path, STAND_INS)
-    Path("studies").symlink_to(ROOT / "studies")
 
 
-def test_every_command_in_the_readme_runs(stand_ins, nlitune_cli):
+@pytest.fixture
+def two_recorded_studies():
+    """.ci/run analyzes all of them, from the wheel."""
+    (folder := Path("studies/results")).mkdir(parents=True)
+    for name in ("trials.csv", "curves.csv.xz", "predictions.csv.xz"):
+        table = pd.read_csv(ROOT / folder / name, dtype=str, keep_default_na=False)
+        kept = table["study"].isin(["sick-concat-fasttext.e5", "assin2-concat-fasttext.e5"])
+        table[kept].to_csv(folder / name, index=False)
+
+
+def test_every_command_in_the_readme_runs(stand_ins, two_recorded_studies, nlitune_cli):
     commands = [
         shlex.split(line, comments=True)
         for block in blocks("README.md", "sh")

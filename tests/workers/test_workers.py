@@ -18,7 +18,7 @@ from tests.processes import Command, wait_until
 from tests.toy import STUDY, write_project
 from tests.workers.dashboard_actions import delete, rename
 
-EPOCHS = 40
+EPOCHS = 24  # the brake makes each from the 16th last nine seconds
 SCORES = ["best_epoch", "epochs", "train_accuracy", "dev_loss", "test_accuracy", "test_f1"]
 
 
