@@ -24,7 +24,6 @@ import nlitune
 from nlitune.cli import app
 from nlitune.results.loading import load_results
 from nlitune.storage.database import Database
-from nlitune.training.engine import Epoch
 from nlitune.training.engines import Backend
 from tests.processes import postgres_server
 from tests.toy import STUDY, write_project
@@ -38,7 +37,7 @@ class StandIn:
 
     seconds = EPOCH_SECONDS
 
-    def __init__(self, task, starts):
+    def __init__(self, data, starts):
         self.starts, self.due = dict(starts), {}
 
     def ready(self, epoch):
@@ -46,7 +45,8 @@ class StandIn:
 
     def finish(self, epoch, poll):
         del self.due[epoch]
-        return {key: Epoch(1 / epoch, key + 1 / epoch, 0.5) for key in self.starts}
+        shared = {"train_loss": 1 / epoch, "dev_accuracy": 0.5}
+        return {key: shared | {"dev_loss": key + 1 / epoch} for key in self.starts}
 
     def predict(self, split, poll):
         return dict.fromkeys(self.starts, np.zeros((len(split), 3), np.float32))

@@ -22,9 +22,11 @@ import sqlalchemy as sql
 from optuna.storages._rdb.models import BaseModel
 
 import nlitune
+from nlitune.curves import Curve
+from nlitune.metrics import LOSS
 from nlitune.storage import optuna_tables
 from nlitune.storage.connecting import open_database
-from nlitune.storage.curves import Growth, write_curves
+from nlitune.storage.curves import CurveUpdate, write_curves
 from nlitune.storage.studies import UUID
 from tests.dashboard.serving import ask, serving
 from tests.processes import postgres_server
@@ -57,10 +59,12 @@ def copy_study(connection):
 
 def lengthen_curves(connection):
     """Those of the first study."""
+    epochs = range(1, EPOCHS + 1)
+    shared = {"epoch": epochs, "train_loss": [1] * EPOCHS, "dev_accuracy": [0.5] * EPOCHS}
     for trial in range(1, CELLS + 1):
-        curve = [(1, 1 / epoch + trial / 100, 0.5) for epoch in range(1, EPOCHS + 1)]
-        write_curves(connection, {trial: Growth(curve, 6, is_final=True)})
-        optuna_tables.set_attributes(connection, {trial: {"epochs": EPOCHS}})
+        curve = Curve(shared | {"dev_loss": [1 / epoch + trial / 100 for epoch in epochs]})
+        write_curves(connection, LOSS, {trial: CurveUpdate(curve, 6, is_final=True)})
+        optuna_tables.set_attributes(connection, {trial: {"steps": EPOCHS, "epochs": EPOCHS}})
 
 
 def interrupt_all(connection):
@@ -70,9 +74,10 @@ def interrupt_all(connection):
 def train_on(connection, studies):
     """Give every cell of the first studies a further epoch."""
     table = TABLES["trial_user_attributes"]
-    further = sql.cast(sql.cast(table.c.value_json, sql.Integer) + 1, sql.Text)
-    moving = table.update().where(table.c.key == "epochs", table.c.trial_id <= studies * CELLS)
-    connection.execute(moving.values(value_json=further))
+    moving = table.update().where(table.c.trial_id <= studies * CELLS)
+    for key, kind in (("steps", sql.Integer), ("epochs", sql.Double)):
+        further = sql.cast(sql.cast(table.c.value_json, kind) + 1, sql.Text)
+        connection.execute(moving.where(table.c.key == key).values(value_json=further))
 
 
 def measure(name, path, between=lambda: None):

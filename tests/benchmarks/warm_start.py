@@ -13,8 +13,9 @@ from nlitune.search.distributions import distributions_of
 from nlitune.search.history import Observation
 from nlitune.search.samplers import draw
 from nlitune.search.warm_start import first_points
+from nlitune.specs.drafting import draft
 from nlitune.specs.loading import load_catalog
-from nlitune.specs.names import Choices, resolve
+from nlitune.specs.names import Choices
 from tests.replication import LONG, MAIN, markdown
 
 AXES = ["learning_rate", "hidden_size"]
@@ -26,6 +27,7 @@ MOST_TRIALS = 60
 def searches(target, sources, generator):
     """Each strategy, with the positions in `target` of the cells that it tries."""
     cells = list(target[AXES].itertuples(index=False, name=None))
+    sources = sources.assign(dev_score=sources["dev_loss"])
     points = first_points(sources, load_catalog().spaces["thesis"], grid=True)
     yield "warm start", [cells.index(tuple(map(point.get, AXES))) for point in points]
     yield "no-source rule", np.lexsort((target[AXES[0]], target[AXES].prod(axis=1)))[::-1]
@@ -78,17 +80,17 @@ def trials_needed(seed, sign):
     """
     generator = np.random.default_rng(seed)
     centre = generator.uniform(0.15, 0.85, 2)
-    spec = resolve(load_catalog(), "sick-concat-glove", Choices(sampler="tpe", seed=seed))
+    spec = draft(load_catalog(), "sick-concat-glove", Choices(sampler="tpe", seed=seed))
     source = MAIN[MAIN["study"] == MAIN["study"].iloc[0]]
     nearby = centre + generator.normal(0, 0.07, 2)
     losses = [sign * 40 * bowl(cell, nearby) for cell in source[AXES].to_dict("records")]
-    first = first_points(source.assign(dev_loss=losses), spec.space, grid=False) if sign else []
+    first = first_points(source.assign(dev_score=losses), spec.space, grid=False) if sign else []
     distributions, history = distributions_of(spec.space, on_grid=False), []
     for cell in range(MOST_TRIALS):
         fixed = first[cell] if cell < len(first) else None
         point = draw(spec, distributions, cell, history, fixed).parameters
         history.append(Observation(cell, point, "COMPLETE", bowl(point, centre), 1))
-        if history[-1].dev_loss < 0.15**2:
+        if history[-1].value < 0.15**2:
             break
     return len(history)
 

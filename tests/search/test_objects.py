@@ -14,8 +14,11 @@ from optuna.samplers import BaseSampler, CmaEsSampler, GPSampler, QMCSampler, TP
 import nlitune
 from nlitune import NlituneError
 from nlitune.search.history import Observation
-from nlitune.search.mirror import Mirror
+from nlitune.search.in_memory import InMemoryStudy
 from nlitune.search.objects import label_of
+from nlitune.specs.drafting import draft
+from nlitune.specs.loading import load_catalog
+from nlitune.specs.names import Choices
 from tests.toy import STUDY
 
 pytestmark = [
@@ -82,17 +85,17 @@ def test_a_seeded_sampler_proposes_as_under_plain_optuna_across_a_restart(kind):
 
 def test_cmaes_learns_in_cohorts_although_each_worker_is_new_and_unseeded():
     ranges = {name: FloatDistribution(-5, 5) for name in "xy"}
-    history = []
+    spec, history = draft(load_catalog(), STUDY, Choices()), []
     for _ in range(6):
-        mirror = Mirror("bowl", ranges, CmaEsSampler(), None)
+        study = InMemoryStudy(spec, ranges, CmaEsSampler(), None)
         for _ in range(8):
-            mirror.catch_up(history)
+            study.catch_up(history)
             seen = len(history)
             for cell in range(seen, seen + 4):
-                point = mirror.ask(cell, None).parameters
+                point = study.ask(cell, None).parameters
                 loss = (point["x"] - 2) ** 2 + (point["y"] + 3) ** 2
                 history.append(Observation(cell, point, "COMPLETE", loss, 1, None, seen, cell))
-    losses = sorted(seen.dev_loss for seen in history[-16:])
+    losses = sorted(seen.value for seen in history[-16:])
     assert losses[8] < 1  # the median of random points is about 25
 
 

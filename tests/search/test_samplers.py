@@ -7,14 +7,15 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from nlitune.search.history import Observation
 from nlitune.search.objects import SearchObjects
 from nlitune.search.search import Search
+from nlitune.specs.drafting import draft
 from nlitune.specs.loading import load_catalog
-from nlitune.specs.names import Choices, resolve
+from nlitune.specs.names import Choices
 
 
 def sampler(name, space=None):
     Path("nlitune.toml").write_text(f"[spaces.mine]\n{space or ''}")
     choices = Choices(sampler=name, space=space and "mine")
-    return Search(resolve(load_catalog(), "sick-concat-glove", choices), SearchObjects())
+    return Search(draft(load_catalog(), "sick-concat-glove", choices), SearchObjects())
 
 
 def propose(search, cell, history):

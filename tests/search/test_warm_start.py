@@ -12,7 +12,7 @@ from tests.benchmarks.warm_start import MOST_TRIALS, simulation
 
 def source(dataset, losses, study="", **parameters):
     columns = {"dataset": dataset, "study": study or dataset, "parameters": " ".join(parameters)}
-    outcome = {"state": "COMPLETE", "stop_reason": "patience", "dev_loss": losses}
+    outcome = {"state": "COMPLETE", "stop_reason": "patience", "dev_score": losses}
     return pd.DataFrame(columns | outcome | parameters)
 
 

@@ -9,6 +9,7 @@ import sqlalchemy as sql
 
 import nlitune
 from nlitune import NlituneError
+from nlitune.migrations.tables import VERSION
 from nlitune.storage import schema
 from nlitune.storage.connecting import open_database
 from nlitune.storage.database import now
@@ -17,10 +18,11 @@ from tests.toy import STUDY
 
 
 def test_a_newer_schema_is_refused(storage):
+    newer = VERSION + 1
     with closing(open_database(create=True)) as database:
-        database.write(lambda link: link.execute(schema.schema.update().values(version=2)))
+        database.write(lambda link: link.execute(schema.schema.update().values(version=newer)))
     for create in (False, True):
-        with pytest.raises(NlituneError, match=r"schema version 2.*Upgrade"):
+        with pytest.raises(NlituneError, match=rf"schema version {newer}.*Upgrade"):
             open_database(create=create)
 
 
@@ -49,7 +51,7 @@ def test_a_failed_transaction_leaves_nothing(storage):
     with closing(open_database(create=True)) as database:
         with pytest.raises(KeyError):
             database.write(half_done)
-        assert database.read(lambda link: link.scalar(sql.select(schema.schema))) == 1
+        assert database.read(lambda link: link.scalar(sql.select(schema.schema))) == VERSION
 
 
 def test_the_databases_clock_is_unix_time(storage, tmp_path):

@@ -181,7 +181,7 @@ def test_a_full_disk_is_named_and_costs_only_the_last_epoch(monkeypatch, epochs_
 def test_a_worker_that_wakes_inside_a_save_leaves_its_successors_files(
     monkeypatch, paused, seconds
 ):
-    target = {"before": "nlitune.workers.reporter.save_checkpoint", "during": "os.fsync"}[paused]
+    target = {"before": "nlitune.workers.writer.save_checkpoint", "during": "os.fsync"}[paused]
     original, found = pkgutil.resolve_name(target), []
 
     def files():
@@ -353,7 +353,7 @@ def test_a_glob_skips_a_study_without_inputs_but_a_name_does_not(tmp_path, caplo
     ("space", "message"),
     [
         ("hidden_size = 2\nhiden = 3", 'no parameter "hiden"'),
-        ("hidden_size = 2\nlearning_rate = -1.0", "learning_rate must be a number"),
+        ("hidden_size = 2\nlearning_rate = -1.0", "learning_rate = -1.0: .* or equal to 0"),
         ("hidden_size = 2\nbatch_size = [0, 8]", "batch_size = 0"),
         ("hidden_size = 2\nseed = [1, 2]", 'cannot search "seed"'),
         ("hidden_size = { low = 2, high = 9 }", "a grid cannot"),

@@ -1,12 +1,11 @@
 """Claims, one transaction at a time, with workers that are only rows."""
 
-from contextlib import closing
 from pathlib import Path
 
 import optuna
 import pytest
 
-from nlitune.home import Home
+from nlitune.curves import Curve
 from nlitune.results.loading import load_results
 from nlitune.results.watching import read_status
 from nlitune.search.history import read_history
@@ -19,9 +18,9 @@ from nlitune.storage.schema import workers
 from nlitune.workers.claims import ClaimRequest, claim_cells
 from nlitune.workers.options import RunOptions
 from nlitune.workers.recording import Update, record
-from nlitune.workers.run import prepare
+from nlitune.workers.run import requested_run
 from nlitune.workers.selection import Request
-from nlitune.workers.sharing import Survey, share, should_hand_over
+from nlitune.workers.sharing import Workload, share, should_hand_over
 from tests.toy import STUDY
 from tests.workers.dashboard_actions import optuna_storage
 
@@ -30,7 +29,8 @@ class Floor:
     """Two studies, and workers that do as they are told."""
 
     def __init__(self, run):
-        self.database, self.settings = run.database, run.studies
+        self.database = run.database
+        self.settings = {uuid: each.study.settings for uuid, each in run.studies.items()}
         self.first, self.second = run.studies
 
     def worker(self, home="shared", host="here"):
@@ -48,7 +48,11 @@ class Floor:
         return self.database.write(claim_cells, study, me, search, request)
 
     def report(self, me, claims, epochs, sent=0, study=None, **attributes):
-        curve = [(1.0, 1 / epoch, 0.5) for epoch in range(1, epochs + 1)]
+        curve = Curve()
+        for epoch in range(1, epochs + 1):
+            curve.append(
+                {"epoch": epoch, "train_loss": 1, "dev_loss": 1 / epoch, "dev_accuracy": 0.5}
+            )
         updates = [Update(claim, curve, attributes, sent=sent) for claim in claims]
         return self.database.write(record, study or self.first, me, updates)
 
@@ -61,8 +65,7 @@ class Floor:
 
 @pytest.fixture
 def floor(project, storage):
-    run = prepare(Request([STUDY], seeds=2), RunOptions())
-    with closing(run.database):
+    with requested_run(Request([STUDY], seeds=2), RunOptions()) as run:
         yield Floor(run)
 
 
@@ -76,8 +79,8 @@ def test_idle_workers_share_a_study_unless_there_is_one_for_each(floor):
 def test_a_worker_prefers_a_study_that_nobody_holds(floor):
     a, b = floor.worker(), floor.worker()
     floor.claim(a)
-    survey = floor.database.read(Survey.take, [floor.first, floor.second])
-    assert [study.uuid for study in survey.open_to(b, 4)] == [floor.second, floor.first]
+    workload = floor.database.read(Workload.read, [floor.first, floor.second])
+    assert [study.uuid for study in workload.open_to(b, 4)] == [floor.second, floor.first]
 
 
 def test_only_the_costliest_holder_hands_over_and_only_when_nothing_is_free(floor):
@@ -199,7 +202,7 @@ def test_a_pruner_reads_only_the_epochs_that_it_lacks(floor):
     for sent, epochs in ((0, 2), (2, 300), (300, 700)):
         floor.report(me, claims, epochs, sent)
         seen = floor.database.read(read_history, floor.first, {0: sent})[0]
-        assert seen.new_losses == [1 / epoch for epoch in range(sent + 1, epochs + 1)]
+        assert seen.new_values == [1 / epoch for epoch in range(sent + 1, epochs + 1)]
 
 
 def test_a_long_curve_is_stored_whole_and_drawn_thinly(floor):
@@ -254,8 +257,7 @@ def test_cells_that_have_not_started_take_their_length_from_the_space(project):
     with Path("nlitune.toml").open("a") as config:
         config.write("\n[spaces.brief]\ntrain_epochs = [1, 2]\nhidden_size = 2\n")
     choices = Choices(space="brief", protocol="finetune")
-    run = prepare(Request([STUDY], choices), RunOptions())
-    with closing(run.database):
+    with requested_run(Request([STUDY], choices), RunOptions()) as run:
         assert read_status(run.database).studies[0].epochs_left == {0: 1, 1: 1}
 
 
@@ -274,8 +276,7 @@ def test_a_higher_cap_is_timed_from_where_the_lower_one_ended(floor):
     ending = {"seconds": 60.0, "best_epoch": 6, "dev_loss": 0.5}
     floor.report(a, [stalled], 6, stop_reason="diverged", **ending)
     floor.report(a, capped, 6, stop_reason="max_epochs", **ending)
-    longer = prepare(Request([STUDY], Choices(max_epochs=10)), RunOptions())
-    with closing(longer.database):
+    with requested_run(Request([STUDY], Choices(max_epochs=10)), RunOptions()) as longer:
         (study,) = read_status(longer.database, longer.studies).studies
     assert study.work_left == pytest.approx(8 * 4 * 10)
 
@@ -291,9 +292,7 @@ def test_tidying_up_spares_last_checkpoints_and_other_keys(tmp_path):
     older = ["1.3.9.safetensors", "1.ta.2.safetensors", "1.ta.3.safetensors.ab.partial"]
     spared = ["1.ta-w1.final.safetensors", "1.ta-w2.final.safetensors", "1.4.final.safetensors"]
     spared += ["1.tb.1.safetensors", "11.ta.1.safetensors"]
-    home = Home.locate(tmp_path)
-    (home.checkpoints / "a").mkdir(parents=True)
     for name in older + spared:
-        (home.checkpoints / "a" / name).touch()
-    discard_superseded(home, "a", 1, "ta")
-    assert {file.name for file in (home.checkpoints / "a").iterdir()} == set(spared)
+        (tmp_path / name).touch()
+    discard_superseded(tmp_path / spared[0], resumed_from=tmp_path / older[0])
+    assert {file.name for file in tmp_path.iterdir()} == set(spared)

@@ -90,6 +90,29 @@ def test_a_pruned_trial_is_continued_by_a_study_that_does_not_prune(epochs_train
     pd.testing.assert_frame_equal(whole.trials[SCORES], fresh[SCORES], check_exact=True)
 
 
+def test_another_study_takes_a_pruned_trials_checkpoint_and_not_its_verdict(epochs_trained):
+    first = nlitune.optimize(STUDY, pruner="median").trials
+    pruned = first.query("state == 'PRUNED'").iloc[0]
+    space = {"learning_rate": [pruned["learning_rate"]], "hidden_size": [pruned["hidden_size"]]}
+    epochs_trained.clear()
+    (alone,) = nlitune.optimize(STUDY, pruner="median", space=space).study.trials  # it has no rival
+    assert alone.state.name == "COMPLETE"
+    assert alone.user_attrs["continued_from"] == f"{STUDY}.median"
+    assert "reused_from" not in alone.user_attrs
+    assert epochs_trained == list(range(pruned["epochs"] + 1, 7))
+    fresh = nlitune.optimize(STUDY, space=space, storage="sqlite:///fresh.db").study.trials[0]
+    assert alone.intermediate_values == fresh.intermediate_values
+
+
+def test_a_study_takes_its_own_verdict_on_a_point_that_is_proposed_again(epochs_trained):
+    options = {"space": {"hidden_size": [2]}, "sampler": "random", "trials": 3}
+    pruner = optuna.pruners.ThresholdPruner(upper=0.0, n_warmup_steps=2)
+    trials = nlitune.optimize(STUDY, pruner=pruner, **options).trials
+    assert list(trials["state"]) == ["PRUNED"] * 3
+    assert list(trials["epochs"]) == [2] * 3
+    assert epochs_trained == [1, 2]
+
+
 def test_a_damaged_checkpoint_is_named_and_its_cell_trained_again(caplog, epochs_trained):
     nlitune.optimize(STUDY, max_epochs=3)
     content = bytearray(finals()[0].read_bytes())

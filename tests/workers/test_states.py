@@ -7,7 +7,7 @@ repeats its sequence exactly. $STATE_SEEDS runs more seeds.
 import math
 import os
 import random
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,8 +26,7 @@ from nlitune.storage.checkpoint_files import folder_id
 from nlitune.storage.leases import Lease, depart, renew
 from nlitune.storage.studies import StudyGoneError, read_studies
 from nlitune.workers.options import RunOptions
-from nlitune.workers.preparing import prepare_study
-from nlitune.workers.run import prepare
+from nlitune.workers.run import requested_run
 from nlitune.workers.runner import StudyRunner, WorkerContext
 from nlitune.workers.selection import Request
 from nlitune.workers.stopping import Stop
@@ -83,11 +82,10 @@ class Worker:
 class Cluster:
     """Each method is a move. One that needs a worker takes any."""
 
-    def __init__(self, chance):
+    def __init__(self, run, chance):
         self.chance, self.workers = chance, []
         self.enqueued = {name: [] for name in CAPS}
-        self.run = prepare(Request(list(CAPS)), OPTIONS)
-        self.database, self.home = self.run.database, self.run.home
+        self.database, self.home, self.opened = run.database, run.home, dict(run.studies)
 
     def move(self):
         [name] = self.chance.choices(list(MOVES), list(MOVES.values()))
@@ -109,8 +107,8 @@ class Cluster:
             lease = Lease("cpu", folder_id(self.home), [study.uuid])
             self.database.write(renew, lease, 3600)
             context = WorkerContext(self.database, self.home, lease, OPTIONS, Stop(), lambda: None)
-            prepared = prepare_study(self.run.catalog, self.home, study.settings, OPTIONS)
-            runner = StudyRunner(context, study, prepared, Search(study.settings, SearchObjects()))
+            search = Search(study.settings, SearchObjects())
+            runner = StudyRunner(context, self.opened[study.uuid], search)
             self.workers.append(Worker(lease, runner))
             runner.claim()
 
@@ -124,14 +122,14 @@ class Cluster:
             self.kill(worker)
 
     def save(self, worker):
-        worker.runner.reporter.checkpoint()
+        worker.runner.writer.checkpoint()
 
     def save_unreported(self, worker):
-        worker.runner.reporter.save(worker.runner.held)
+        worker.runner.writer.save(worker.runner.held)
 
     def stop(self, worker):
         self.save_unreported(worker)
-        worker.runner.reporter.end(list(worker.runner.held), stop_reason="interrupted")
+        worker.runner.writer.end(list(worker.runner.held), stop_reason="interrupted")
         self.kill(worker)
 
     def kill(self, worker):
@@ -164,7 +162,8 @@ class Cluster:
         except NlituneError:  # it has a worker, which does not stop the dashboard
             self.database.write(optuna_tables.delete_study, study.id)
         self.enqueued[study.name].clear()
-        prepare(Request([study.name]), OPTIONS).database.close()
+        with requested_run(Request([study.name]), OPTIONS) as run:
+            self.opened |= run.studies
 
     def clean(self):
         spare, _ = find_leftovers(self.home, self.database)
@@ -176,8 +175,8 @@ def test_each_cell_ends_once_with_the_undisturbed_curve(undisturbed, monkeypatch
     write_project(Path.cwd(), SPACES)
     # A worker visits the database after every epoch, or only when it must.
     monkeypatch.setattr("nlitune.workers.runner.VISIT_SECONDS", 2 * [math.inf if seed % 2 else 0])
-    cluster = Cluster(random.Random(seed))
-    with closing(cluster.database):
+    with requested_run(Request(list(CAPS)), OPTIONS) as run:
+        cluster = Cluster(run, random.Random(seed))
         for _ in range(80):
             cluster.move()
         for worker in cluster.workers:
