@@ -93,11 +93,11 @@ def wait_for_epoch(epoch):
 
 
 def holders():
-    return {cell.worker for cell in cells() if cell.state == "running"}
+    return {cell.get("worker") for cell in cells() if cell.state == "running"}
 
 
 def finishers():
-    return {cell.worker for cell in cells() if cell.state == "done"}
+    return {cell.get("worker") for cell in cells() if cell.state == "done"}
 
 
 def test_eight_workers_cold_start_on_an_empty_database(storage, start, assert_whole):
@@ -113,7 +113,9 @@ def test_a_late_worker_is_handed_half_of_the_cost(storage, start, brake, assert_
     wait_for_epoch(2)
     late = start()
     wait_until(lambda: len(holders()) == 2)
-    sizes = pd.DataFrame({"worker": c.worker, "size": c.parameters["hidden_size"]} for c in cells())
+    sizes = pd.DataFrame(
+        {"worker": c.get("worker"), "size": c.parameters["hidden_size"]} for c in cells()
+    )
     assert sizes.groupby("worker")["size"].sum().max() <= 0.6 * sizes["size"].sum()
     brake.unlink()
     first.succeeds()
