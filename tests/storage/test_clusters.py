@@ -85,17 +85,20 @@ def test_a_fault_that_waiting_cannot_mend_is_not_waited_for(storage, caplog):
     assert "Waiting" not in caplog.text
 
 
-@pytest.mark.parametrize("command", [["status"], ["optimize", "--study", STUDY]])
-def test_a_read_only_home_is_named(project, require, command):
-    open_database(create=True).close()
+def test_a_read_only_home_can_be_read_and_is_named_when_it_is_written_to(project, require):
+    nlitune.optimize(STUDY, max_epochs=1, trials=1)
     as_user = []
     if os.geteuid() == 0:  # who may write anywhere
         as_user = [require(shutil.which("setpriv"), "setpriv"), "--bounding-set=-dac_override"]
     home = Path("home").absolute()
     home.chmod(0o555)
-    ended = subprocess.run(
-        [*as_user, sys.executable, "-m", "nlitune", *command], capture_output=True, text=True
+    reading, writing = (
+        subprocess.run(
+            [*as_user, sys.executable, "-m", "nlitune", *command], capture_output=True, text=True
+        )
+        for command in (["status"], ["optimize", "--study", STUDY])
     )
     home.chmod(0o755)
-    assert ended.returncode == 1
-    assert f"{home} is read-only" in ended.stderr
+    assert (reading.returncode, writing.returncode) == (0, 1)
+    assert f"{STUDY}.e1" in reading.stdout
+    assert f"{home} is read-only" in writing.stderr
