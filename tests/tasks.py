@@ -1,11 +1,21 @@
 """Generated training tasks, with no files behind them."""
 
+import os
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from nlitune.data.encoded import EncodedData, EncodedSplit, TokenIds
 from nlitune.specs.loading import load_catalog
+from nlitune.specs.study import SEARCHABLE, StudySpec
+from nlitune.specs.trial import TrialConfig
 from nlitune.training.engine import State, TrialStart
-from nlitune.training.task import Task
+from nlitune.training.networks import build_network
+from nlitune.training.progress import TrialProgress
+from nlitune.training.randomness import batches
+
+# The built-in tables, whatever the developer has configured.
+CATALOG = load_catalog(os.devnull)
 
 
 def generated_data(pairs=96, words=24, width=8, longest=7, seed=0):
@@ -48,20 +58,56 @@ def generated_data(pairs=96, words=24, width=8, longest=7, seed=0):
     )
 
 
-def make_task(model="concat", data=None, seed=0, **protocol):
-    catalog = load_catalog()
-    return Task(
-        data=data or generated_data(),
+def base_config(model="concat", protocol="thesis", **fields):
+    """A built-in model under a built-in protocol, with any fields of a `TrialConfig` changed."""
+    spec = CATALOG.models[model]
+    return TrialConfig(
         dataset="generated",
+        model=model,
         embedding="random",
-        model=catalog.models[model],
-        protocol=catalog.protocols["thesis"].model_copy(update={"batch_size": 16} | protocol),
-        seed=seed,
-    )
+        import_path=spec.import_path,
+        reads=spec.reads,
+        arguments=spec.options,
+        **CATALOG.protocols[protocol].training_keys,
+    ).but(**fields)
+
+
+def config_at(base, point):
+    """As in a study. Whatever is no training key goes to the model's class."""
+    model_axes = tuple(point.keys() - SEARCHABLE.keys())
+    return StudySpec.model_construct(base=base, model_axes=model_axes).config(point)
+
+
+@dataclass(frozen=True)
+class Task:
+    """Some data, and what the trials on it have in common."""
+
+    data: EncodedData
+    base: TrialConfig
+
+    def but(self, **fields):
+        return replace(self, base=self.base.but(**fields))
+
+    def config(self, point):
+        return config_at(self.base, point)
+
+    def build(self, point, vectors=None):
+        return build_network(self.config(point), self.data, vectors)
+
+    def batches(self, point, epoch):
+        return batches(self.config(point), self.data.train, epoch)
+
+    def fresh(self, key, point):
+        return TrialProgress.fresh(key, self.config(point), self.data)
+
+
+def make_task(model="concat", data=None, seed=0, **fields):
+    base = base_config(model, seed=seed, **{"batch_size": 16} | fields)
+    return Task(data or generated_data(), base)
 
 
 def fresh_starts(task, points):
     return {
-        key: TrialStart(point, State(task.build(point).state_dict()))
+        key: TrialStart(task.config(point), State(task.build(point).state_dict()))
         for key, point in enumerate(points)
     }
