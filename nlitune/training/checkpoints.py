@@ -67,11 +67,9 @@ def save_checkpoint(path: Path, progress: TrialProgress, *, resumable: bool = Tr
         }
     columns = progress.curve.columns
     groups["curve"] = {name: torch.tensor(columns[name], dtype=torch.float64) for name in columns}
-    tensors = {
-        f"{group}/{name}": tensor.detach().cpu().contiguous()
-        for group, held in groups.items()
-        for name, tensor in held.items()
-    }
+    tensors = _unshared(
+        {f"{group}/{name}": held[name] for group, held in groups.items() for name in held}
+    )
     header = _Header(
         format=FORMAT,
         trial_key=progress.config.key,
@@ -123,6 +121,17 @@ def load_checkpoint(path: Path, key: int, config: TrialConfig) -> TrialProgress:
     best = group("best") or (state.weights if header.best_step else {})
     snapshot = Snapshot(len(curve), state, header.best_step, best)
     return TrialProgress(key, config, curve, snapshot, header.seconds)
+
+
+def _unshared(tensors: Weights) -> Weights:
+    """On the CPU. Safetensors refuses tensors that share memory, as tied weights do."""
+    apart, storages = {}, set()
+    for name, original in tensors.items():
+        tensor = original.detach().cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        apart[name] = tensor.clone() if storage in storages else tensor
+        storages.add(storage)
+    return apart
 
 
 def _checksum(header: str, tensors: Weights) -> str:
