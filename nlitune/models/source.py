@@ -6,6 +6,7 @@ and the rest of those modules do not count, so a user can go on working there.
 
 import ast
 import inspect
+import symtable
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from nlitune.specs.trial import TrialConfig
 
 _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 _WHOLE_MODULE = ""
+_DEFINITION = ast.ClassDef | ast.FunctionDef
 
 
 def source_hash(config: TrialConfig) -> str:
@@ -43,40 +45,61 @@ def _code_behind(module: ModuleType, name: str, seen: set[tuple[str, str]]) -> I
         return
     seen.add((module.__name__, name))
     for statement in ast.parse(_source(module)).body:
-        if isinstance(statement, ast.ImportFrom):
-            for origin, original in _imports(module, statement, name):
-                yield from _code_behind(origin, original, seen)
-        elif name in (_WHOLE_MODULE, *_names_set_by(statement)):
-            yield ast.unparse(statement)
-            for used in _names_in(statement):
+        defines = name in (_WHOLE_MODULE, *_names_set_by(statement, module))
+        if defines:
+            yield (code := ast.unparse(statement))
+            for used in sorted(_globals_in(symtable.symtable(code, "", "exec"))):
                 yield from _code_behind(module, used, seen)
+        if defines or not isinstance(statement, _DEFINITION):
+            for bound, origin, original in _imports(module, statement):
+                if bound == "*":
+                    yield from _code_in(origin, name, seen) or ()
+                elif defines or bound == name:
+                    yield from _code_in(origin, original, seen) or [f"{origin}:{original}"]
     value = getattr(module, name, None)
     if isinstance(value, ModuleType) and _is_users(value):
         yield from _code_behind(value, _WHOLE_MODULE, seen)
 
 
-def _imports(module: ModuleType, statement: ast.ImportFrom, name: str) -> list[tuple[Any, str]]:
-    """The user's module from which a statement takes a name, with what it is called there."""
-    relative = "." * statement.level + (statement.module or "")
-    origin = sys.modules.get(resolve_name(relative, module.__package__))
-    return [
-        (origin, name if alias.name == "*" else alias.name)
-        for alias in statement.names
-        if (alias.asname or alias.name) in (name, "*") and origin and _is_users(origin)
-    ]
+def _code_in(origin: str, name: str, seen: set[tuple[str, str]]) -> Iterator[str] | None:
+    """The code behind an imported name, or None if it is a library's."""
+    try:  # an import inside a method may not have run yet
+        module = __import__(origin, fromlist=[name or "__name__"])
+    except ImportError:
+        return None
+    return _code_behind(module, name, seen) if _is_users(module) else None
 
 
-def _names_set_by(statement: ast.stmt) -> Iterator[str]:
-    is_definition = isinstance(statement, ast.ClassDef | ast.FunctionDef)
-    for node in [statement] if is_definition else ast.walk(statement):
-        if isinstance(node, ast.ClassDef | ast.FunctionDef):
-            yield node.name
-        elif isinstance(getattr(node, "ctx", None), ast.Store):  # `a = `, `a.b = ` or `a[b] = `
-            yield from _names_in(node)
+def _imports(module: ModuleType, statement: ast.stmt) -> Iterator[tuple[str, str, str]]:
+    """Each name that a statement imports, with its module and what it is called there."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield alias.asname or alias.name.partition(".")[0], alias.name, _WHOLE_MODULE
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                origin = resolve_name("." * node.level + (node.module or ""), module.__package__)
+                yield from ((each.asname or each.name, origin, each.name) for each in node.names)
 
 
-def _names_in(code: ast.AST) -> list[str]:
-    return [node.id for node in ast.walk(code) if isinstance(node, ast.Name)]
+def _names_set_by(statement: ast.stmt, module: ModuleType) -> Iterator[str]:
+    for node in [statement] if isinstance(statement, _DEFINITION) else ast.walk(statement):
+        match node:
+            case ast.ClassDef(name=name) | ast.FunctionDef(name=name):
+                yield name
+            case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name)))):
+                # `a.append(b)` changes `a`, and `nlitune.optimize()` changes no module.
+                if not isinstance(getattr(module, name, None), ModuleType):
+                    yield name
+            case ast.Name() | ast.Attribute() | ast.Subscript() if isinstance(node.ctx, ast.Store):
+                yield from (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+
+
+def _globals_in(scope: symtable.SymbolTable) -> set[str]:
+    """The names that some code may look up in its module. A function's own variables are not."""
+    is_function = isinstance(scope, symtable.Function)
+    names = {s.get_name() for s in scope.get_symbols() if s.is_global() or not is_function}
+    return names.union(*map(_globals_in, scope.get_children()))
 
 
 def _source(thing: Any) -> str:
