@@ -10,6 +10,7 @@ import argparse
 import resource
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import torch
@@ -18,9 +19,9 @@ from nlitune.data.encoded import EncodedSplit, TokenIds
 from nlitune.data.loading import load_data
 from nlitune.home import Home
 from nlitune.specs.loading import load_catalog
-from nlitune.training.engine import State, TrialStart
+from nlitune.training import reference
 from nlitune.training.reference import PREDICTION_BATCH, ReferenceEngine
-from nlitune.training.task import Task
+from tests.tasks import Task, base_config, fresh_starts
 
 LIMIT = 3e9
 
@@ -44,33 +45,36 @@ def main():
     parser.add_argument("--embedding", default="fasttext")
     options = parser.parse_args()
 
-    class LargestBatches(Task):
-        def batches(self, parameters, epoch):
-            every = super().batches(parameters, epoch)
-            every.sort(key=lambda rows: padded_size(self.data.train, rows))
-            return every[-options.batches :]
-
     catalog = load_catalog()
     data = load_data(
         catalog.datasets["rsnli"], catalog.embeddings[options.embedding], Home.locate()
     )
-    model, protocol = catalog.models["calypso"], catalog.protocols["calypso"]
-    task = LargestBatches(data, "rsnli", options.embedding, model, protocol, seed=0)
+    task = Task(
+        data, base_config("calypso", "calypso", dataset="rsnli", embedding=options.embedding)
+    )
     (point,) = catalog.spaces["calypso_paper"].probes()
-    weights = task.build(point).state_dict()
-    engine = ReferenceEngine(task, {0: TrialStart(point, State(weights))}, torch.device("cpu"))
+    starts = fresh_starts(task, [point])
+    engine = ReferenceEngine(data, starts, torch.device("cpu"))
+
+    def largest_batches(epoch):
+        every = sorted(task.batches(point, epoch), key=lambda rows: padded_size(data.train, rows))
+        return every[-options.batches :]
+
+    def train(epoch):
+        with mock.patch.object(reference, "batches", return_value=largest_batches(epoch)):
+            engine.train(epoch, lambda: None)
 
     start = time.process_time()
-    engine.train(1, lambda: None)
+    train(1)
     # Between epochs, a trial holds its best weights and a copy of its state for the checkpoint.
     held = engine.state(0)
     dev = longest_pairs(data.dev, PREDICTION_BATCH) if options.batches else data.dev
     engine.predict(dev, lambda: None)
-    engine.train(2, lambda: None)
+    train(2)
 
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    batches = task.batches(point, 1)
+    batches = largest_batches(1)
     print(f"{sum(map(torch.numel, held.weights.values())):,} weights, {len(data.words):,} words")
     print(
         f"2 x {len(batches)} batches of up to {padded_size(data.train, batches[-1])} tokens a pair"

@@ -28,7 +28,7 @@ from statistics import median
 import numpy as np
 
 from nlitune.data.encoded import EncodedSplit, TokenIds
-from nlitune.training.scoring import mean_loss
+from nlitune.metrics import loss
 from tests.benchmarks.engine_timings import (
     CLOCKS,
     Setting,
@@ -68,7 +68,7 @@ def speed(setting, rounds):
     print(f"  {flops / epoch / peak:.0%} of the matrix-multiply peak of {peak / 1e9:.0f} GFLOP/s")
     whole = median(timing.whole for timing in ours)
     print(f"  {whole:.1f} s for the whole call: start-up, {EPOCHS} epochs and the final scores")
-    return ratio >= (4 if task.model.name == "concat" else 3)
+    return ratio >= (4 if task.base.model == "concat" else 3)
 
 
 def engines(setting, rounds):
@@ -105,13 +105,13 @@ def agreement(setting, rounds):
     task = setting.task()
     starts, dev = fresh_starts(task, cells()), task.data.dev
     rivals = setting, replace(setting, engine="reference")
-    pair = [rival.backend(task).start(task, starts) for rival in rivals]
+    pair = [rival.backend(task).start(task.data, starts) for rival in rivals]
     gaps = []
     for epoch in (1, 2, 3):
         for engine in pair:
             engine.train(epoch, carry_on)
         found, wanted = (engine.predict(dev, carry_on) for engine in pair)
-        gaps += [mean_loss(found[k], dev.labels) - mean_loss(wanted[k], dev.labels) for k in found]
+        gaps += [loss(found[k], dev.labels) - loss(wanted[k], dev.labels) for k in found]
     errors = [
         update_error(start.state, *(engine.state(key) for engine in pair))
         for key, start in starts.items()
@@ -134,7 +134,7 @@ def scaling(setting, rounds):
     )
     points = [cell for cell in cells() if cell["learning_rate"] == cells()[-1]["learning_rate"]]
     small, large = (
-        setting.backend(each).start(each, fresh_starts(each, points))
+        setting.backend(each).start(each.data, fresh_starts(each, points))
         for each in (task, replace(task, data=replace(task.data, train=longer)))
     )
     shorts, longs = [], []
@@ -175,7 +175,7 @@ def mixed(setting, rounds):
     starts = fresh_starts(task, [{"hidden_size": size} for size in sizes])
     seconds = {"reference": [], "auto": []}
     for name in list(seconds) * rounds:
-        engine = replace(setting, engine=name).backend(task).start(task, starts)
+        engine = replace(setting, engine=name).backend(task).start(task.data, starts)
         seconds[name].append(setting.seconds(partial(engine.train, 1, carry_on)))
     plain, fused = map(median, seconds.values())
     print(f"  hidden sizes {sizes}: reference {plain:.1f} s, fused {fused:.2f} s an epoch")

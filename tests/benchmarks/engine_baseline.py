@@ -16,9 +16,10 @@ from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 from nlitune.data.encoded import BLANK
+from nlitune.models.classes import model_class
 from nlitune.models.contract import last_output
-from nlitune.training.fused.architectures import AFTER, BEFORE, END, architecture_of
-from nlitune.training.reference import PREDICTION_BATCH, predict
+from nlitune.training.fused.architectures import AFTER, ARCHITECTURES, BEFORE, END
+from nlitune.training.reference import PREDICTION_BATCH, predict_pairs
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Sequences:
 class Script:
     def __init__(self, task, grid, device):
         self.task, self.grid, self.device = task, grid, device
-        self.architecture = architecture_of(task)
+        self.architecture = ARCHITECTURES[model_class(task.base)]
         self.vectors = torch.from_numpy(task.data.vectors).to(device)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         torch.set_flush_denormal(True)
@@ -121,7 +122,7 @@ class Script:
     def check(self, order):
         """Both forms must compute the model that nlitune trains."""
         classifier, dev = self.build({"hidden_size": 10}), self.task.data.dev
-        wanted = predict(classifier, dev.premises, dev.hypotheses)[order]
+        wanted = predict_pairs(classifier, dev.pairs)[order]
         for pack in (False, True):
             found = torch.cat([self.forward(classifier, batch, pack) for batch, _ in self.dev])
             np.testing.assert_allclose(found.cpu(), wanted, atol=1e-3)

@@ -19,13 +19,14 @@ import torch
 import nlitune
 from nlitune.data.loading import load_data
 from nlitune.home import Home
+from nlitune.models.classes import model_class
 from nlitune.models.lstm import CHANNELS, KERNEL
 from nlitune.specs.loading import load_catalog
 from nlitune.training.cohort import Cohort
 from nlitune.training.engines import choose_backend, choose_device, use_threads
-from nlitune.training.fused.architectures import architecture_of
-from nlitune.training.task import Task
+from nlitune.training.fused.architectures import ARCHITECTURES
 from tests.benchmarks.engine_baseline import Script
+from tests.tasks import Task, base_config
 
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 
@@ -54,7 +55,7 @@ class Setting:
         catalog = load_catalog()
         dataset, model, embedding = self.study.split("-")
         data = load_data(catalog.datasets[dataset], catalog.embeddings[embedding], Home.locate())
-        return Task(data, dataset, embedding, catalog.models[model], catalog.protocols["thesis"], 0)
+        return Task(data, base_config(model, dataset=dataset, embedding=embedding))
 
     def enter(self):
         """Take the threads, and return the device."""
@@ -62,7 +63,7 @@ class Setting:
         return choose_device(self.device)
 
     def backend(self, task):
-        return choose_backend(self.engine, self.enter(), task, cells())
+        return choose_backend(self.engine, self.enter(), task.config(cells()[0]), task.data)
 
     def seconds(self, work):
         started = CLOCKS[self.clock]()
@@ -118,7 +119,7 @@ def time_nlitune(setting, epochs, seeds=1):
         advance(cohort, poll)
         ends.append(CLOCKS[setting.clock]())
         for trial in (trial for trial in cohort.trials if trial.epochs == 2):
-            dev_losses[trial.key] = trial.curve[-1].dev_loss
+            dev_losses[trial.key] = trial.curve["dev_loss"][-1]
 
     def run(epochs, seeds, tag):
         trials = nlitune.optimize(
@@ -182,7 +183,7 @@ def useful_flops(task):
     """The products in an epoch of the grid, with no padding and no word or prefix done twice."""
     from nlitune.training.fused.cpu.prefix_tree import plan_batch
 
-    architecture, data = architecture_of(task), task.data
+    architecture, data = ARCHITECTURES[model_class(task.base)], task.data
     words = nodes = recurring = 0
     for rows in task.batches({}, 1):
         batch = plan_batch(architecture, data.train, rows, data.vectors)

@@ -12,13 +12,15 @@ import pandas as pd
 import torch
 
 from nlitune.home import Home
+from nlitune.specs.drafting import draft
 from nlitune.specs.loading import load_catalog
-from nlitune.specs.names import Choices, resolve
+from nlitune.specs.names import read_name
 from nlitune.training.cohort import Cohort
-from nlitune.training.progress import Epoch, TrialProgress
+from nlitune.training.engines import choose_backend
+from nlitune.training.progress import TrialProgress
 from nlitune.training.scoring import score
-from nlitune.workers.options import RunOptions
-from nlitune.workers.preparing import prepare_study
+from nlitune.workers.resolving import resolve
+from tests.comparisons import CPU
 from tests.replication import CAP, RESULTS, TRIALS
 
 # At the highest learning rate, where rounding has the most room to grow.
@@ -49,25 +51,25 @@ def gaps(study, hidden_size, engine="fused", config=None, nudge_seed=None):
         "study == @study and trial == @recorded.trial"
     )
     catalog = load_catalog(config)
-    options = RunOptions(device="cpu", engine=engine)
-    prepared = prepare_study(catalog, Home.locate(), resolve(catalog, study, Choices()), options)
-    task, backend = prepared.task, prepared.backend
-    fingerprint = f"{task.data.corpus_fingerprint}-{task.data.vectors_fingerprint}"
+    local = resolve(draft(catalog, *read_name(catalog, study)), catalog, Home.locate())
+    fingerprint = local.spec.data_fingerprint
     assert fingerprint == recorded.data_fingerprint, "these are not the recorded trials' files"
 
-    trial = TrialProgress.fresh(task, 0, {"learning_rate": RATE, "hidden_size": hidden_size})
+    cell = local.spec.config({"learning_rate": RATE, "hidden_size": hidden_size})
+    data = local.data(cell)
+    trial, backend = TrialProgress.fresh(0, cell, data), choose_backend(engine, CPU, cell, data)
     if nudge_seed is not None:
         nudge(trial.state.weights, nudge_seed)
-    cohort = Cohort(task, backend, [trial])
-    while not trial.stop_reason(task.protocol):
+    cohort = Cohort(data, backend, [trial])
+    while not trial.stop_reason():
         cohort.advance(lambda: None)
-    scores = score(task, backend, [trial], lambda: None)[0]
-    again = pd.DataFrame(trial.curve, curve.index, Epoch._fields)
+    scores = score(data, backend, [trial], lambda: None)[0].scores
+    again = pd.DataFrame(trial.curve.columns, curve.index)
     return {
         "dev_loss": (again["dev_loss"] - curve["dev_loss"]).abs().max(),
         "train_loss": (again["train_loss"] - curve["train_loss"]).abs().max(),
-        "best_epoch": abs(trial.best_epoch - recorded.best_epoch),
-        "test_accuracy": abs(scores.test_accuracy - recorded.test_accuracy),
+        "best_epoch": abs(trial.best["epoch"] - recorded.best_epoch),
+        "test_accuracy": abs(scores["test_accuracy"] - recorded.test_accuracy),
     }
 
 

@@ -1,15 +1,13 @@
 """Random inputs for the models' tests."""
 
-import os
-
 import torch
 
 from nlitune.models.building import build_model
 from nlitune.models.contract import Sentences
-from nlitune.specs.loading import load_catalog
+from tests.tasks import CATALOG, base_config, config_at
 
-# The built-in models of word vectors, whatever the developer has configured.
-MODELS = {name: m for name, m in load_catalog(os.devnull).models.items() if m.reads == "vectors"}
+# The built-in models of word vectors.
+MODELS = {name: m for name, m in CATALOG.models.items() if m.reads == "vectors"}
 
 
 def random_sentences(lengths, width=8, padding=0.0):
@@ -24,5 +22,9 @@ def each(sentences):
     return [row[:n] for row, n in zip(sentences.vectors, sentences.lengths, strict=True)]
 
 
+def model_at(name, point):
+    return build_model(config_at(base_config(name), point), embedding_size=8, classes=3)
+
+
 def small_model(name, **parameters):
-    return build_model(MODELS[name], {"hidden_size": 6} | parameters, embedding_size=8, classes=3)
+    return model_at(name, {"hidden_size": 6} | parameters)

@@ -1,7 +1,5 @@
 """The CALYPSO family as whole networks, and its settings in the catalog."""
 
-import os
-
 import pytest
 import torch
 from torch import nn
@@ -10,14 +8,11 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nlitune.errors import NlituneError
-from nlitune.models.building import build_model
 from nlitune.models.contract import Sentences
 from nlitune.models.layers import BiLSTM
-from nlitune.specs.loading import load_catalog
 from tests.models import formulas
-from tests.models.batches import MODELS, each, random_sentences, small_model
-
-CATALOG = load_catalog(os.devnull)
+from tests.models.batches import MODELS, each, model_at, random_sentences, small_model
+from tests.tasks import CATALOG
 
 
 def test_the_bilstm_equals_torchs_on_packed_sequences():
@@ -38,7 +33,7 @@ def test_the_bilstm_equals_torchs_on_packed_sequences():
 
 
 def test_bow_is_three_tanh_layers_of_200_over_the_two_means():
-    model = build_model(MODELS["bow"], {}, embedding_size=8, classes=3).eval()
+    model = model_at("bow", {}).eval()
     premise, hypothesis = random_sentences([3, 1]), random_sentences([2, 4])
     *hidden, last = (layer for layer in model.modules() if isinstance(layer, nn.Linear))
     assert [layer.out_features for layer in hidden] == [200] * 3
@@ -159,7 +154,7 @@ def test_every_model_takes_its_default_grid_and_the_thesiss(name):
         assert space.size > 1
         for point in space.probes():
             with torch.device("meta"):
-                model = build_model(MODELS[name], point, embedding_size=8, classes=3)
+                model = model_at(name, point)
             assert any(point["hidden_size"] in weight.shape for weight in model.parameters())
 
 

@@ -10,9 +10,9 @@ from torch import nn
 from torch.testing import assert_close
 
 from nlitune.data.encoded import BLANK, TokenIds
-from nlitune.models.building import Classifier
+from nlitune.models.building import Classifier, word_ids
 from nlitune.models.contract import Sentences
-from nlitune.training.reference import ReferenceEngine, word_ids
+from nlitune.training.reference import ReferenceEngine
 from tests.models.batches import MODELS, random_sentences, small_model
 from tests.tasks import fresh_starts, make_task
 
@@ -100,7 +100,7 @@ def test_dropout_acts_only_in_training(classifier):
 def test_it_learns_a_task_that_needs_both_sentences(variant):
     task = make_task(variant[0], batch_size=32)
     point = {"learning_rate": 0.01, "hidden_size": 16, "dropout": 0.0} | variant[1]
-    engine = ReferenceEngine(task, fresh_starts(task, [point]), CPU)
+    engine = ReferenceEngine(task.data, fresh_starts(task, [point]), CPU)
     for epoch in range(1, 61):
         if engine.train(epoch, lambda: None)[0] < 0.1:
             break

@@ -1,6 +1,5 @@
 """The transformer and its training, against plain loops on transformers' own classes."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,36 +15,37 @@ from nlitune.models.pretrained import Tokens
 from nlitune.specs.loading import load_catalog
 from nlitune.training.checkpoints import load_checkpoint, save_checkpoint
 from nlitune.training.cohort import Cohort
-from nlitune.training.engine import State, TrialStart
 from nlitune.training.engines import Backend
-from nlitune.training.families import cautions
-from nlitune.training.progress import TrialProgress
+from nlitune.training.networks import cautions
 from nlitune.training.reference import ReferenceEngine
-from nlitune.training.task import Task
 from tests.encoders import write_encoder, write_project
+from tests.tasks import Task, base_config, fresh_starts
 
 CPU = torch.device("cpu")
 POINT = {"learning_rate": 1e-3, "dropout": 0.0, "weight_decay": 0.5, "batch_size": 20}
 
 
-def make_task(architecture="bert", embedding="small", pairs=96, **protocol):
+def make_task(architecture="bert", embedding="small", pairs=96, **fields):
     write_project(Path(), architecture, pairs)
     catalog = load_catalog()
     data = load_data(catalog.datasets["signs"], catalog.embeddings[embedding], Home.locate())
-    rules = catalog.protocols["finetune"].model_copy(update={"max_epochs": 2} | protocol)
-    return Task(data, "signs", embedding, catalog.models["transformer"], rules, seed=0)
+    names = {"dataset": "signs", "embedding": embedding}
+    return Task(data, base_config("transformer", "finetune", **names, max_epochs=2).but(**fields))
+
+
+def cautions_at(task, points):
+    return cautions(map(task.config, points), task.data)
 
 
 def train(task, point, evaluations, device=CPU):
     """The engine after so many evaluations, and the training loss before each."""
-    start = TrialStart(point, State(task.build(point).state_dict()))
-    engine = ReferenceEngine(task, {0: start}, device)
+    engine = ReferenceEngine(task.data, fresh_starts(task, [point]), device)
     return engine, [engine.train(n + 1, lambda: None)[0] for n in range(evaluations)]
 
 
 def plain_loop(task, point):
     """Train as transformers' examples do. Returns the model, each epoch's loss and dev scores."""
-    folder, protocol = task.data.encoder.folder, task.protocol.overridden_by(point)
+    folder, config = task.data.encoder.folder, task.config(point)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder, num_labels=3)
     ours = task.build(point)
@@ -56,18 +56,18 @@ def plain_loop(task, point):
         lower = [f"layer.{n}." for n in range(3 - point["trained_layers"])]
         for name, weight in model.named_parameters():
             weight.requires_grad = not any(part in name for part in ("embeddings", *lower))
-    model.get_input_embeddings().weight.requires_grad &= protocol.train_embeddings
+    model.get_input_embeddings().weight.requires_grad &= config.train_embeddings
     plain = [w for n, w in model.named_parameters() if "bias" in n or "norm" in n.lower()]
     decayed = list(set(model.parameters()) - set(plain))
     optimizer = torch.optim.AdamW(
         [{"params": decayed}, {"params": plain, "weight_decay": 0}],
         lr=point["learning_rate"],
-        weight_decay=protocol.weight_decay,
+        weight_decay=config.weight_decay,
     )
-    epochs = [task.batches(point, n + 1) for n in range(protocol.max_epochs)]
+    epochs = [task.batches(point, n + 1) for n in range(config.max_epochs)]
     steps = sum(map(len, epochs))
-    warmup = int(np.ceil(protocol.warmup_ratio * steps))
-    schedule = transformers.get_scheduler(protocol.schedule, optimizer, warmup, steps)
+    warmup = int(np.ceil(config.warmup_ratio * steps))
+    schedule = transformers.get_scheduler(config.schedule, optimizer, warmup, steps)
 
     def inputs(text):
         cut = {"truncation": True, "max_length": point.get("max_length", 128)}
@@ -81,7 +81,7 @@ def plain_loop(task, point):
                 0
             ]
             loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), protocol.max_grad_norm)
+            torch.nn.utils.clip_grad_norm_(model.parameters(), config.max_grad_norm)
             optimizer.step()
             schedule.step()
             optimizer.zero_grad()
@@ -90,7 +90,7 @@ def plain_loop(task, point):
 
 
 def assert_trains_as_a_plain_loop(task, point, device=CPU, weights_within=2e-5):
-    engine, losses = train(task, point, task.protocol.overridden_by(point).max_epochs, device)
+    engine, losses = train(task, point, task.config(point).max_epochs, device)
     model, expected_losses, expected_scores = plain_loop(task, point)
     assert losses == pytest.approx(expected_losses, rel=1e-4)
     np.testing.assert_allclose(engine.predict(task.data.dev, int)[0], expected_scores, atol=1e-3)
@@ -138,7 +138,7 @@ def test_the_real_minilm_trains_as_a_plain_loop():
         task = make_task(embedding="minilm", pairs=9, evaluations=1, max_epochs=1)
     except NlituneError as error:
         pytest.skip(f"the hub does not answer: {error}")
-    assert "already trained on NLI" in cautions(task, [{}])[0]
+    assert "already trained on NLI" in cautions_at(task, [{}])[0]
     assert_trains_as_a_plain_loop(task, POINT | {"learning_rate": 1e-4, "batch_size": 3})
 
 
@@ -151,7 +151,7 @@ def test_evaluating_more_often_changes_no_step():
 
 def test_an_epoch_of_one_step_can_be_evaluated_three_times():
     engine, losses = train(make_task(), POINT | {"batch_size": 500}, 6)
-    assert engine.state(0).steps == 2
+    assert engine.state(0).updates == 2
     assert np.isfinite(losses).all()
 
 
@@ -196,24 +196,24 @@ def test_dropout_spreads_the_scores_as_the_encoders_own_forward_does():
 @pytest.mark.parametrize("point", [{}, {"trained_layers": 1}], ids=str)
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_checkpoint_within_an_epoch_continues_to_the_same_result(precision, point):
-    task = replace(make_task(), precision=precision)
+    task = make_task(precision=precision)
 
     def advance(trial, evaluations):
-        cohort = Cohort(task, Backend("reference", CPU), [trial])
+        cohort = Cohort(task.data, Backend("reference", CPU), [trial])
         for _ in range(evaluations):
             cohort.advance(lambda: None)
         return trial
 
-    save_checkpoint(Path("saved"), advance(TrialProgress.fresh(task, 0, point), 2))
-    resumed = advance(load_checkpoint(Path("saved")), 4)
-    whole = advance(TrialProgress.fresh(task, 0, point), 6)
+    save_checkpoint(Path("saved"), advance(task.fresh(0, point), 2))
+    resumed = advance(load_checkpoint(Path("saved"), 0, task.config(point)), 4)
+    whole = advance(task.fresh(0, point), 6)
     assert resumed.curve == whole.curve
     torch.testing.assert_close(resumed.state.weights, whole.state.weights, rtol=0, atol=0)
 
 
 def test_bfloat16_is_near_float32_and_not_the_same():
     task = make_task()
-    exact, rough = (train(replace(task, precision=p), POINT, 3)[1] for p in ("float32", "bfloat16"))
+    exact, rough = (train(task.but(precision=p), POINT, 3)[1] for p in ("float32", "bfloat16"))
     assert rough != exact
     assert rough == pytest.approx(exact, rel=0.03)
 
@@ -230,7 +230,7 @@ def test_short_memory_divides_a_batch_and_keeps_its_gradient(monkeypatch):
 
     monkeypatch.setattr(transformer.Transformer, "forward", cramped)
     divided, found = train(task, POINT, 3)
-    assert (found, divided.state(0).steps) == (pytest.approx(losses, rel=1e-5), 5)
+    assert (found, divided.state(0).updates) == (pytest.approx(losses, rel=1e-5), 5)
     np.testing.assert_allclose(divided.predict(task.data.dev, int)[0], scores, atol=1e-4)
 
 
@@ -249,15 +249,15 @@ def test_truncated_pairs_are_counted():
     task = make_task()
     text = task.data.train.text
     words = [len(f"{p} {h}".split()) for p, h in zip(text.premises, text.hypotheses, strict=True)]
-    assert cautions(task, [{}]) == []
-    (caution,) = cautions(task, [{"max_length": 15}, {"max_length": 40}])
+    assert cautions_at(task, [{}]) == []
+    (caution,) = cautions_at(task, [{"max_length": 15}, {"max_length": 40}])
     assert f"{sum(count + 3 > 15 for count in words)} of 96 in train" in caution
 
 
 def test_an_encoder_with_nli_labels_gets_a_caution():
     task = make_task()
     write_encoder(Path("small"), id2label={0: "ENTAILMENT", 1: "OTHER"})
-    assert "already trained on NLI" in cautions(task, [{}])[0]
+    assert "already trained on NLI" in cautions_at(task, [{}])[0]
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ import torch
 
 from nlitune.training import cohort as cohort_module
 from nlitune.training.checkpoints import load_checkpoint, save_checkpoint
-from nlitune.training.cohort import Cohort, Roster
+from nlitune.training.cohort import Cohort
+from nlitune.training.cohorts import Cohorts
 from nlitune.training.engines import Backend
-from nlitune.training.progress import TrialProgress
 from nlitune.training.reference import ReferenceEngine
-from nlitune.training.scoring import macro_f1, mean_loss, score
+from nlitune.training.scoring import score
 from tests.comparisons import carry_on
 from tests.tasks import make_task
 
@@ -21,14 +21,20 @@ CPU = Backend("reference", torch.device("cpu"))
 
 
 def fresh(task):
-    return [TrialProgress.fresh(task, key, point) for key, point in enumerate(POINTS)]
+    return [task.fresh(key, point) for key, point in enumerate(POINTS)]
 
 
 def train(task, trials, epochs, backend=CPU):
-    cohort = Cohort(task, backend, trials)
+    cohort = Cohort(task.data, backend, trials)
     for _ in range(epochs):
         cohort.advance(carry_on)
     return [trial.curve for trial in trials]
+
+
+def cohorts_of(task, backend, trials, **options):
+    cohorts = Cohorts(lambda config: (task.data, backend), **options)
+    cohorts.add(trials)
+    return cohorts
 
 
 def test_a_curve_does_not_depend_on_the_cohort():
@@ -44,19 +50,23 @@ def test_a_checkpoint_continues_as_if_nothing_had_happened(tmp_path, train_embed
     trial = fresh(task)[0]
     train(task, [trial], 2, backend)
     save_checkpoint(tmp_path / "trial", trial)
-    resumed = load_checkpoint(tmp_path / "trial")
+    resumed = load_checkpoint(tmp_path / "trial", trial.key, trial.config)
     assert ("vectors" in resumed.state.weights) == train_embeddings
-    np.testing.assert_allclose(
+    (found,), (wanted,) = (
         train(task, [resumed], 2, backend),
         train(task, fresh(task)[:1], 4, backend),
-        rtol=0 if device == "cpu" else 1e-4,
     )
+    assert found.columns.keys() == wanted.columns.keys()
+    for column in wanted.columns:
+        np.testing.assert_allclose(
+            found[column], wanted[column], rtol=0 if device == "cpu" else 1e-4
+        )
 
 
 @pytest.fixture
 def clock(monkeypatch):
     """The cohort's time, which passes only when a test moves it."""
-    clock = SimpleNamespace(now=1.0, sleep=lambda seconds: None)
+    clock = SimpleNamespace(now=1.0)
     clock.perf_counter = lambda: clock.now
     monkeypatch.setattr(cohort_module, "time", clock)
     return clock
@@ -68,8 +78,8 @@ def tensors(trial):
 
 def assert_as_if_undisturbed(task, trials):
     for trial in trials:
-        alone = TrialProgress.fresh(task, trial.key, trial.parameters)
-        for _ in trial.curve:  # a new engine for each epoch, from a copy of the last
+        alone = task.fresh(trial.key, trial.config.point)
+        for _ in range(trial.steps):  # a new engine for each epoch, from a copy of the last
             train(task, [alone], 1)
             tensors(alone)
         assert trial.curve == alone.curve
@@ -78,10 +88,7 @@ def assert_as_if_undisturbed(task, trials):
 
 def overshooting(task):
     """Trials at a learning rate at which some epochs are worse than the one before."""
-    return [
-        TrialProgress.fresh(task, key, point | {"learning_rate": 0.5})
-        for key, point in enumerate(POINTS)
-    ]
+    return [task.fresh(key, point | {"learning_rate": 0.5}) for key, point in enumerate(POINTS)]
 
 
 def test_only_a_best_epoch_or_a_slow_one_is_copied(clock, monkeypatch):
@@ -92,14 +99,14 @@ def test_only_a_best_epoch_or_a_slow_one_is_copied(clock, monkeypatch):
             ReferenceEngine, name, lambda *a, m=method: copies.append(m.__name__) or m(*a)
         )
     task = make_task()
-    trials = [TrialProgress.fresh(task, 0, {"hidden_size": 3, "learning_rate": 0.0})]
-    cohort = Cohort(task, CPU, trials)
+    trials = [task.fresh(0, {"hidden_size": 3, "learning_rate": 0.0})]
+    cohort = Cohort(task.data, CPU, trials)
     for _ in range(4):
         cohort.advance(carry_on)
-    assert (trials[0].best_epoch, copies) == (1, ["weights"])
+    assert (trials[0].best_step, copies) == (1, ["weights"])
     clock.now += cohort_module.COPY_SECONDS
     cohort.advance(carry_on)
-    assert (trials[0].copy.epochs, copies) == (5, ["weights", "state"])
+    assert (trials[0].snapshot.steps, copies) == (5, ["weights", "state"])
 
 
 def test_an_interrupt_lets_a_short_epoch_end(clock):
@@ -109,12 +116,12 @@ def test_an_interrupt_lets_a_short_epoch_end(clock):
 
     task, polls = make_task(), itertools.count()
     trials = fresh(task)
-    cohort = Cohort(task, CPU, trials)
+    cohort = Cohort(task.data, CPU, trials)
     cohort.advance(carry_on)
     cohort.advance(interrupt_from_the_second_poll)
     with pytest.raises(KeyboardInterrupt):
         cohort.advance(interrupt_from_the_second_poll)
-    snapshots = [trial.snapshot() for trial in trials]
+    snapshots = [trial.savable() for trial in trials]
     assert [snapshot.epochs for snapshot in snapshots] == [2, 2, 2]
     assert_as_if_undisturbed(task, snapshots)
 
@@ -123,17 +130,17 @@ def test_an_interrupt_lets_a_short_epoch_end(clock):
 def test_an_epoch_cut_short_leaves_no_trace(clock, monkeypatch, then):
     task = make_task()
     trials = overshooting(task)
-    cohort = Cohort(task, CPU, trials)
+    cohort = Cohort(task.data, CPU, trials)
     cohort.advance(carry_on)
     cohort.copy_out()
     for _ in range(5):
         cohort.advance(carry_on)
-    assert any(1 < trial.best_epoch < 6 for trial in trials)
+    assert any(1 < trial.best_step < 6 for trial in trials)
     with monkeypatch.context() as patch:
         patch.setattr(ReferenceEngine, "predict", Mock(side_effect=KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             cohort.advance(carry_on)
-    snapshots = [trial.snapshot() for trial in trials]
+    snapshots = [trial.savable() for trial in trials]
     assert [snapshot.epochs for snapshot in snapshots] == [1, 1, 1]
     if then == "train on":
         cohort.advance(carry_on)
@@ -150,32 +157,30 @@ def test_a_trial_that_fails_late_is_cornered_and_the_rest_lose_nothing(clock, fa
             return losses
 
     class Broken(Backend):
-        def start(self, task, starts):
-            return Faulty(task, starts, self.device)
+        def start(self, data, starts):
+            return Faulty(data, starts, self.device)
 
     task = make_task()
     trials = overshooting(task)
-    roster = Roster(task, Broken("reference", CPU.device))
-    roster.add(trials)
-    turns = [roster.step(carry_on) for _ in range(6)]
-    assert [(t.trials[0].key, type(t.error)) for t in turns if t.error] == [(1, failure)]
+    cohorts = cohorts_of(task, Broken("reference", CPU.device), trials)
+    outcomes = [cohorts.step(carry_on) for _ in range(6)]
+    assert [(t.trials[0].key, type(t.error)) for t in outcomes if t.error] == [(1, failure)]
     assert [trial.epochs for trial in trials] == [4, 3, 4]
     assert_as_if_undisturbed(task, trials)
 
 
 def test_a_cohort_that_runs_out_of_memory_is_split():
     class Cramped(Backend):
-        def start(self, task, starts):
+        def start(self, data, starts):
             if len(starts) > 2:
                 raise torch.OutOfMemoryError
-            return ReferenceEngine(task, starts, self.device)
+            return ReferenceEngine(data, starts, self.device)
 
     task = make_task()
     trials = fresh(task)
-    roster = Roster(task, Cramped("reference", CPU.device))
-    roster.add(trials)
-    turns = [roster.step(carry_on) for _ in range(4)]
-    assert [len(turn.trials) for turn in turns] == [1, 2, 1, 2]
+    cohorts = cohorts_of(task, Cramped("reference", CPU.device), trials)
+    outcomes = [cohorts.step(carry_on) for _ in range(4)]
+    assert [len(outcome.trials) for outcome in outcomes] == [1, 2, 1, 2]
     assert [trial.curve for trial in trials] == train(task, fresh(task), 2)
 
 
@@ -183,23 +188,22 @@ def test_trials_at_different_epochs_take_turns_and_can_leave():
     task = make_task()
     ahead, *behind = fresh(task)
     train(task, [ahead], 1)
-    roster = Roster(task, CPU)
-    roster.add([ahead, *behind])
-    roster.step(carry_on)
-    roster.step(carry_on)
-    roster.keep(behind[:1])
-    roster.step(carry_on)
+    cohorts = cohorts_of(task, CPU, [ahead, *behind])
+    cohorts.step(carry_on)
+    cohorts.step(carry_on)
+    cohorts.keep(behind[:1])
+    cohorts.step(carry_on)
     assert [trial.epochs for trial in (ahead, *behind)] == [2, 2, 1]
 
 
 class Queued(ReferenceEngine):
     """A stand-in for a GPU. The wider its trials, the more looks an epoch takes."""
 
-    def __init__(self, task, starts, device):
-        super().__init__(task, starts, device)
-        self._blocking = cohort_module._Blocking(task, self)
+    def __init__(self, data, starts, device):
+        super().__init__(data, starts, device)
+        self._blocking = cohort_module._Blocking(self, starts, data.dev)
         self.keep_best, self.best_weights = self._blocking.keep_best, self._blocking.best_weights
-        self._looks = max(start.parameters["hidden_size"] for start in starts.values()) ** 2
+        self._looks = max(start.config.arguments["hidden_size"] for start in starts.values()) ** 2
         self._results = None
 
     def ready(self, epoch):
@@ -215,38 +219,36 @@ class Queued(ReferenceEngine):
 
 
 class Gpu(Backend):
-    def start(self, task, starts):
-        return Queued(task, starts, self.device)
+    def start(self, data, starts):
+        return Queued(data, starts, self.device)
 
-    def is_narrow(self, task, parameters):
-        return parameters["hidden_size"] == 3
+    def is_narrow(self, config):
+        return config.arguments["hidden_size"] == 3
 
 
 @pytest.mark.parametrize(("independent", "epochs"), [(False, [4, 4, 4]), (True, [3, 1, 1])])
 def test_narrow_trials_run_ahead_only_if_nothing_compares_the_trials(clock, independent, epochs):
     task = make_task()
     trials = fresh(task)
-    roster = Roster(task, Gpu("reference", CPU.device), independent=independent)
-    roster.add(trials)
-    assert not roster.ready()
+    cohorts = cohorts_of(task, Gpu("reference", CPU.device), trials, independent=independent)
+    assert not cohorts.ready()
     for _ in range(4):
-        roster.step(carry_on)
+        cohorts.step(carry_on)
     assert [trial.epochs for trial in trials] == epochs
 
 
 def test_nothing_of_an_epoch_in_flight_reaches_a_checkpoint_or_a_leaver(clock):
     task = make_task()
     _, *staying = trials = overshooting(task)
-    roster = Roster(task, Gpu("reference", CPU.device))
-    roster.add(trials)
-    roster.step(carry_on)
-    between_epochs = staying[0].snapshot()
+    cohorts = cohorts_of(task, Gpu("reference", CPU.device), trials)
+    cohorts.step(carry_on)
+    between_epochs = staying[0].savable()
     for _ in range(2):
-        roster.step(carry_on)
-    roster.ready()
-    in_flight = staying[0].snapshot()
-    roster.keep(staying)
-    roster.step(carry_on)
+        cohorts.step(carry_on)
+    cohorts.ready()
+    in_flight = staying[0].savable()
+    cohorts.keep(staying)
+    cohorts.step(carry_on)
     everyone = [between_epochs, in_flight, *trials]
     assert [trial.epochs for trial in everyone] == [1, 1, 3, 4, 4]
     assert_as_if_undisturbed(task, everyone)
@@ -254,17 +256,10 @@ def test_nothing_of_an_epoch_in_flight_reaches_a_checkpoint_or_a_leaver(clock):
 
 def test_scores_come_from_the_best_epoch_and_not_the_last():
     task = make_task()
-    trial = TrialProgress.fresh(task, 0, {"hidden_size": 8, "learning_rate": 0.5})
-    cohort = Cohort(task, CPU, [trial])
-    while trial.best is None or trial.best.dev_accuracy == trial.curve[-1].dev_accuracy:
+    trial = task.fresh(0, {"hidden_size": 8, "learning_rate": 0.5})
+    cohort = Cohort(task.data, CPU, [trial])
+    while not trial.best or trial.best["dev_accuracy"] == trial.curve["dev_accuracy"][-1]:
         cohort.advance(carry_on)
         assert trial.epochs < 50
-    predictions = score(task, CPU, [trial], carry_on)[0].dev_predictions
-    assert (predictions == task.data.dev.labels).mean() == trial.best.dev_accuracy
-
-
-def test_loss_and_macro_f1_worked_out_on_paper():
-    probabilities = np.array([[0.5, 0.5], [0.75, 0.25]], np.float32)
-    assert mean_loss(np.log(probabilities), np.array([0, 1])) == pytest.approx(1.5 * np.log(2))
-    # Class 0: 2 hits, 3 predicted, 2 gold. Class 1 is absent. Class 2: 1, 1, 1. Class 3: 0, 0, 1.
-    assert macro_f1(np.array([0, 0, 0, 2]), np.array([0, 0, 3, 2])) == pytest.approx(1.8 / 3)
+    predictions = score(task.data, CPU, [trial], carry_on)[0].predictions["dev"]
+    assert (predictions == task.data.dev.labels).mean() == trial.best["dev_accuracy"]

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -10,13 +9,20 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from nlitune.errors import NlituneError
 from nlitune.models.lstm import SimpleLSTM
+from nlitune.specs.protocols import TrainingKeys
+from nlitune.specs.trial import TrialConfig
 from nlitune.training import engines
 from nlitune.training.engines import Backend, choose_backend, choose_device, use_threads
+from nlitune.training.fused import architectures
 from nlitune.training.fused.triton import support
 from tests.comparisons import CPU
 from tests.tasks import fresh_starts, make_task
 
-POINTS = [{"hidden_size": 4, "learning_rate": 0.01, "dropout": 0.1, "l2": 0.1, "patience": 2}]
+POINT = {"hidden_size": 4, "learning_rate": 0.01, "dropout": 0.1, "l2": 0.1, "patience": 2}
+
+
+def choose(engine, device, task, point=POINT):
+    return choose_backend(engine, device, task.config(point), task.data)
 
 
 class Variant(SimpleLSTM):
@@ -25,7 +31,7 @@ class Variant(SimpleLSTM):
 
 @pytest.mark.parametrize("model", ["simple", "cnn", "dual", "concat"])
 def test_auto_takes_the_fused_engine_for_the_thesis_models(model):
-    assert choose_backend("auto", CPU, make_task(model), POINTS) == Backend("fused", CPU)
+    assert choose("auto", CPU, make_task(model)) == Backend("fused", CPU)
 
 
 @pytest.mark.parametrize(
@@ -33,33 +39,52 @@ def test_auto_takes_the_fused_engine_for_the_thesis_models(model):
 )
 def test_the_named_engine_is_the_one_that_starts(engine, built):
     task = make_task()
-    backend = choose_backend(engine, CPU, task, POINTS)
+    backend = choose(engine, CPU, task)
     assert backend.fallback_reason is None
-    assert type(backend.start(task, fresh_starts(task, POINTS))).__name__ == built
-
-
-def variant_task():
-    task = make_task()
-    update = {"name": "mine", "import_path": f"{__name__}:Variant"}
-    return replace(task, model=task.model.model_copy(update=update))
+    assert type(backend.start(task.data, fresh_starts(task, [POINT]))).__name__ == built
 
 
 @pytest.mark.parametrize(
-    ("task", "points", "reason"),
+    ("fields", "point", "reason"),
     [
-        (variant_task(), POINTS, 'not "mine"'),
-        (make_task(train_embeddings=True), POINTS, "frozen embeddings"),
-        (make_task(), [*POINTS, {"train_embeddings": True}], "frozen embeddings"),
-        (make_task(), [{"layers": 2}], 'parameter "layers"'),
-        (make_task(max_grad_norm=1.0), POINTS, "plain Adam"),
+        ({"model": "mine", "import_path": f"{__name__}:Variant"}, POINT, 'not "mine"'),
+        ({"train_embeddings": True}, POINT, "train_embeddings = true"),
+        ({}, {"train_embeddings": True}, "train_embeddings = true"),
+        ({}, {"layers": 2}, 'parameter "layers"'),
+        ({"max_grad_norm": 1.0}, POINT, "max_grad_norm = 1.0"),
+        ({"optimizer": "adamw"}, POINT, 'optimizer = "adamw"'),
+        ({"schedule": "linear", "max_epochs": 2}, POINT, 'schedule = "linear"'),
+        ({"evaluations": 2}, POINT, "evaluations = 2"),
     ],
 )
-def test_auto_says_why_it_falls_back_and_fused_refuses(task, points, reason):
-    backend = choose_backend("auto", CPU, task, points)
+def test_auto_says_why_it_falls_back_and_fused_refuses(fields, point, reason):
+    task = make_task().but(**fields)
+    backend = choose("auto", CPU, task, point)
     assert backend.engine == "reference"
     assert reason in backend.fallback_reason
     with pytest.raises(NlituneError, match=f"--engine fused cannot.*{reason}"):
-        choose_backend("fused", CPU, task, points)
+        choose("fused", CPU, task, point)
+
+
+def test_a_new_training_key_is_an_obstacle_to_the_fused_engine(monkeypatch):
+    class LaterKeys(TrainingKeys):
+        novelty: float = 0.0
+
+        @property
+        def training_keys(self):
+            return dict(self)
+
+    class LaterConfig(TrialConfig):
+        novelty: float = 0.0
+
+    monkeypatch.setattr(architectures, "TrainingKeys", LaterKeys)
+    task = make_task()
+    usual, novel = (
+        choose_backend("auto", CPU, LaterConfig(**dict(task.base), novelty=value), task.data)
+        for value in (0.0, 0.5)
+    )
+    assert (usual.engine, novel.engine) == ("fused", "reference")
+    assert "novelty = 0.5" in novel.fallback_reason
 
 
 @pytest.fixture
@@ -76,10 +101,10 @@ def gpu(monkeypatch):
 
 
 def test_a_gpu_checks_the_triton_engine_once_and_then_takes_it(gpu):
-    backends = [choose_backend("auto", gpu.device, make_task(seed=s), POINTS) for s in (0, 1)]
+    backends = [choose("auto", gpu.device, make_task(seed=s)) for s in (0, 1)]
     assert backends == [Backend("triton", gpu.device)] * 2
     assert gpu.check.call_count == 1
-    assert choose_backend("fused", gpu.device, make_task(), POINTS).engine == "fused"
+    assert choose("fused", gpu.device, make_task()).engine == "fused"
 
 
 @pytest.mark.parametrize(
@@ -100,11 +125,11 @@ def test_where_triton_cannot_run_the_fused_engine_trains_and_says_why(gpu, reaso
             gpu.check.side_effect = RuntimeError("CUDA error: no kernel image\nFor debugging, ...")
         case _:
             gpu.check.side_effect = OSError("no C compiler")
-    backend = choose_backend("auto", gpu.device, make_task(), POINTS)
+    backend = choose("auto", gpu.device, make_task())
     assert backend.engine == "fused"
     assert reason in backend.notes[0]
     with pytest.raises(NlituneError, match=f"--engine triton cannot.*{reason}"):
-        choose_backend("triton", gpu.device, make_task(), POINTS)
+        choose("triton", gpu.device, make_task())
 
 
 @pytest.mark.parametrize(
@@ -117,8 +142,8 @@ def test_where_triton_cannot_run_the_fused_engine_trains_and_says_why(gpu, reaso
     ],
 )
 def test_a_backend_knows_the_precision_that_it_really_has(gpu, asked, capability, engine, had):
-    gpu.capability, task = capability, replace(make_task(), precision=asked)
-    backend = choose_backend("auto", gpu.device if capability else CPU, task, POINTS)
+    gpu.capability, task = capability, make_task(precision=asked)
+    backend = choose("auto", gpu.device if capability else CPU, task)
     assert (backend.engine, backend.precision) == (engine, had)
     assert any("in float32" in note for note in backend.notes) == (asked != had)
 
@@ -126,13 +151,15 @@ def test_a_backend_knows_the_precision_that_it_really_has(gpu, asked, capability
 def test_bfloat16_is_refused_where_the_device_lacks_it(gpu):
     gpu.capability = 7, 5
     with pytest.raises(NlituneError, match="bfloat16 cannot run"):
-        choose_backend("auto", gpu.device, replace(make_task(), precision="bfloat16"), POINTS)
+        choose("auto", gpu.device, make_task(precision="bfloat16"))
 
 
 @pytest.mark.parametrize(("capability", "narrow"), [((9, 0), [10, 20, 40]), ((8, 6), [10, 20])])
 def test_which_cells_are_narrow_depends_on_the_card(gpu, capability, narrow):
     gpu.capability, backend, task = capability, Backend("triton", gpu.device), make_task()
-    assert [s for s in (10, 20, 40, 80) if backend.is_narrow(task, {"hidden_size": s})] == narrow
+    assert [
+        s for s in (10, 20, 40, 80) if backend.is_narrow(task.config({"hidden_size": s}))
+    ] == narrow
 
 
 def test_studies_share_only_a_gpu_with_half_of_its_memory_to_spare(gpu, monkeypatch):
@@ -146,7 +173,7 @@ def test_studies_share_only_a_gpu_with_half_of_its_memory_to_spare(gpu, monkeypa
 
 def test_a_misspelt_engine_gets_a_suggestion():
     with pytest.raises(NlituneError, match='Did you mean "fused"'):
-        choose_backend("fuzed", CPU, make_task(), POINTS)
+        choose("fuzed", CPU, make_task())
 
 
 @pytest.mark.parametrize(
@@ -174,7 +201,7 @@ def test_a_gpu_is_made_current_before_anything_is_put_on_it(monkeypatch):
     calls, gpu = [], torch.device("cuda", 1)
     monkeypatch.setattr(torch.cuda, "set_device", calls.append)
     monkeypatch.setattr(engines, "ReferenceEngine", lambda *_: calls.append("engine"))
-    Backend("reference", gpu).start(make_task(), {})
+    Backend("reference", gpu).start(make_task().data, {})
     assert calls == [gpu, "engine"]
 
 

@@ -12,7 +12,7 @@ from nlitune.training.engines import Backend
 from nlitune.training.fused.cpu import engine as cpu_engine
 from nlitune.training.fused.cpu import layers
 from nlitune.training.fused.cuda.engine import CudaEngine
-from nlitune.training.fused.triton import support
+from nlitune.training.fused.triton import settings
 from tests.comparisons import CPU, carry_on, relative_error, update_error
 from tests.tasks import fresh_starts, generated_data, make_task
 
@@ -38,9 +38,9 @@ def fused(request, monkeypatch):
     if request.param == "cpu":
         return Backend("fused", CPU).start
     if request.param == "cuda code on a cpu":
-        return lambda task, starts: CudaEngine(task, starts, CPU)
+        return lambda data, starts: CudaEngine(data, starts, CPU)
     if request.param == "wide triton":  # all of POINTS would take the narrow kernels
-        monkeypatch.setattr(support, "narrow_units", lambda capability: 0)
+        monkeypatch.setattr(settings, "narrow_units", lambda capability: 0)
     return Backend(request.param.removeprefix("wide "), torch.device("cuda", 0)).start
 
 
@@ -57,7 +57,7 @@ def test_every_gradient_matches_autograd(fused, model):
     """After one step, Adam's first moment is a tenth of the gradient."""
     task = make_task(model, generated_data(pairs=120, width=21, longest=12), batch_size=500)
     starts = fresh_starts(task, POINTS)
-    engine, expected = fused(task, starts), reference(task, starts)
+    engine, expected = fused(task.data, starts), reference(task.data, starts)
     assert_same_epoch(engine, expected, 1, task.data.dev)
     for key in starts:
         found, wanted = engine.state(key).first_moments, expected.state(key).first_moments
@@ -71,7 +71,7 @@ def test_every_gradient_matches_autograd(fused, model):
 def test_epochs_match_while_trials_leave(fused, model):
     task = make_task(model, DATA)
     starts = fresh_starts(task, POINTS)
-    engine, expected = fused(task, starts), reference(task, starts)
+    engine, expected = fused(task.data, starts), reference(task.data, starts)
     for epoch, leaver in enumerate([1, 0, 2], 1):
         assert_same_epoch(engine, expected, epoch, DATA.dev)
         start = starts[leaver].state
@@ -91,7 +91,7 @@ def test_a_skipped_update_escapes_the_losses_but_not_the_weights(monkeypatch):
     monkeypatch.setattr(layers, "adam", skipping)
     task = make_task("concat", DATA)
     starts = fresh_starts(task, POINTS)
-    engine, expected = cpu_engine.CpuEngine(task, starts), reference(task, starts)
+    engine, expected = cpu_engine.CpuEngine(task.data, starts), reference(task.data, starts)
     for epoch in (1, 2, 3):
         assert_same_epoch(engine, expected, epoch, DATA.dev)
     errors = [update_error(starts[k].state, engine.state(k), expected.state(k)) for k in starts]
@@ -112,7 +112,7 @@ def test_awkward_sentences(fused, model, sentences):
     )
     task = make_task(model, replace(DATA, train=split), batch_size=len(split) - 1)
     starts = fresh_starts(task, POINTS[:1])
-    assert_same_epoch(fused(task, starts), reference(task, starts), 1, split)
+    assert_same_epoch(fused(task.data, starts), reference(task.data, starts), 1, split)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -120,14 +120,14 @@ def test_either_engine_continues_from_the_others_state(fused, model):
     task = make_task(model, DATA)
     fresh = fresh_starts(task, POINTS)
     for writer, reader in [(fused, reference), (reference, fused)]:
-        first = writer(task, fresh)
+        first = writer(task.data, fresh)
         first.train(1, carry_on)
         # Trials 1 and 2 share a stack, and now differ in their count of steps.
-        resumed = fresh | {key: TrialStart(POINTS[key], first.state(key)) for key in (0, 1)}
-        second, expected = reader(task, resumed), writer(task, resumed)
+        resumed = fresh | {key: replace(fresh[key], state=first.state(key)) for key in (0, 1)}
+        second, expected = reader(task.data, resumed), writer(task.data, resumed)
         assert_same_epoch(second, expected, 2, DATA.dev)
-        assert second.state(1).steps == 8
-        assert second.state(2).steps == 4
+        assert second.state(1).updates == 8
+        assert second.state(2).updates == 4
         first.train(2, carry_on)
         assert update_error(fresh[1].state, second.state(1), first.state(1)) < 1e-3
 
@@ -135,7 +135,7 @@ def test_either_engine_continues_from_the_others_state(fused, model):
 def test_states_are_copies(fused):
     task = make_task("dual", DATA)
     starts = fresh_starts(task, POINTS)
-    engine = fused(task, starts)
+    engine = fused(task.data, starts)
     before, weights = engine.state(1), engine.weights(1)
     engine.train(1, carry_on)
     initial = task.build(POINTS[1]).state_dict()
@@ -150,8 +150,8 @@ def test_a_diverged_trial_touches_no_other(fused, model, poison):
     task = make_task(model, DATA)
     healthy = fresh_starts(task, POINTS)
     weights = {name: weight * poison for name, weight in healthy[2].state.weights.items()}
-    engine = fused(task, healthy | {2: TrialStart(POINTS[2], State(weights))})
-    losses, wanted = engine.train(1, carry_on), fused(task, healthy).train(1, carry_on)
+    engine = fused(task.data, healthy | {2: replace(healthy[2], state=State(weights))})
+    losses, wanted = engine.train(1, carry_on), fused(task.data, healthy).train(1, carry_on)
     assert np.isnan(losses[2])
     assert np.isnan(engine.predict(DATA.dev, carry_on)[2]).all()
     assert (losses[0], losses[1]) == (wanted[0], wanted[1])
@@ -160,35 +160,35 @@ def test_a_diverged_trial_touches_no_other(fused, model, poison):
 def test_saturated_gates_match(fused):
     task = make_task("simple", replace(DATA, vectors=DATA.vectors * 300))
     starts = fresh_starts(task, POINTS[2:])
-    assert_same_epoch(fused(task, starts), reference(task, starts), 1, DATA.dev)
+    assert_same_epoch(fused(task.data, starts), reference(task.data, starts), 1, DATA.dev)
 
 
 def test_a_models_options_and_a_points_batch_size_apply(fused):
-    task = make_task("concat", DATA, batching="buckets")
-    options = {"hidden_size": 5, "dropout": 0.1}
-    task = replace(task, model=task.model.model_copy(update={"options": options}))
+    task = make_task(
+        "concat", DATA, batching="buckets", arguments={"hidden_size": 5, "dropout": 0.1}
+    )
     starts = fresh_starts(task, [{"batch_size": 7}, {"batch_size": 7, "dropout": 0.7}])
-    assert_same_epoch(fused(task, starts), reference(task, starts), 1, DATA.dev)
+    assert_same_epoch(fused(task.data, starts), reference(task.data, starts), 1, DATA.dev)
 
 
 def test_a_long_split_is_taken_in_parts(fused, monkeypatch):
     monkeypatch.setattr(cpu_engine, "PLANNED_PAIRS", 200)
     task = make_task("concat", generated_data(pairs=1100, longest=3), batch_size=128)
     starts = fresh_starts(task, POINTS[:1])
-    assert_same_epoch(fused(task, starts), reference(task, starts), 1, task.data.train)
+    assert_same_epoch(fused(task.data, starts), reference(task.data, starts), 1, task.data.train)
 
 
 def test_trials_must_agree_on_the_batch_size(fused):
     task = make_task("concat", DATA)
     starts = fresh_starts(task, [{"hidden_size": 4, "batch_size": size} for size in (4, 8)])
-    with pytest.raises(ValueError, match=r"one batch size, not \[4, 8\]"):
-        fused(task, starts).train(1, carry_on)
+    with pytest.raises(ValueError, match=r"one batch size and order, not .* 4, .* 8, "):
+        fused(task.data, starts).train(1, carry_on)
 
 
 def test_another_models_weights_are_refused(fused):
-    starts = fresh_starts(make_task("cnn", DATA), POINTS)
+    simple, cnn = (fresh_starts(make_task(model, DATA), POINTS) for model in ("simple", "cnn"))
     with pytest.raises(ValueError, match="not those of this model"):
-        fused(make_task("simple", DATA), starts)
+        fused(DATA, {key: TrialStart(simple[key].config, cnn[key].state) for key in simple})
 
 
 def test_an_interrupt_stops_training_and_prediction(fused):
@@ -198,6 +198,6 @@ def test_an_interrupt_stops_training_and_prediction(fused):
     task = make_task("concat", DATA)
     starts = fresh_starts(task, POINTS)
     with pytest.raises(KeyboardInterrupt):
-        fused(task, starts).train(1, interrupt)
+        fused(task.data, starts).train(1, interrupt)
     with pytest.raises(KeyboardInterrupt):
-        fused(task, starts).predict(DATA.dev, interrupt)
+        fused(task.data, starts).predict(DATA.dev, interrupt)

@@ -35,13 +35,13 @@ def test_cohort_threads_and_restarts_change_no_bit(model, set_threads):
     task = make_task(model)
     starts = fresh_starts(task, [{"hidden_size": size} for size in (9, 12, 30)])
     set_threads(3)
-    together = CpuEngine(task, starts)
+    together = CpuEngine(task.data, starts)
     together.train(1, carry_on)
     loss = together.train(2, carry_on)[1]
     set_threads(1)
-    alone = CpuEngine(task, {1: starts[1]})
+    alone = CpuEngine(task.data, {1: starts[1]})
     alone.train(1, carry_on)
-    restarted = CpuEngine(task, {1: TrialStart(starts[1].parameters, alone.state(1))})
+    restarted = CpuEngine(task.data, {1: TrialStart(starts[1].config, alone.state(1))})
     assert restarted.train(2, carry_on) == {1: loss}
     torch.testing.assert_close(vars(restarted.state(1)), vars(together.state(1)), rtol=0, atol=0)
     scores = [engine.predict(task.data.dev, carry_on)[1] for engine in (restarted, together)]
@@ -94,7 +94,8 @@ def test_each_prefix_and_word_is_computed_once(model, nodes, words):
     task = make_task(model)
     premises, hypotheses = [[1, 2, 3], [1, 2, 4], [1, 2, 4]], [[1, 2], [5], [5]]
     split = EncodedSplit(*map(TokenIds.from_lists, (premises, hypotheses)), np.arange(3))
-    batch = plan_batch(architecture_of(task), split, np.arange(3), task.data.vectors)
+    architecture = architecture_of(fresh_starts(task, [{"hidden_size": 3}]))
+    batch = plan_batch(architecture, split, np.arange(3), task.data.vectors)
     assert batch.nodes == 1 + nodes
     assert [table.shape[1] for table in batch.vectors] == words
 

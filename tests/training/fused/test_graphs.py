@@ -3,7 +3,6 @@
 import gc
 from collections import deque
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -11,14 +10,13 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nlitune.training.cohort import Roster
+from nlitune.training.cohorts import Cohorts
 from nlitune.training.engines import choose_backend
 from nlitune.training.fused.cuda import graphs
 from nlitune.training.fused.cuda.engine import CudaEngine
 from nlitune.training.fused.cuda.graphs import GraphStream
+from nlitune.training.fused.triton.settings import Settings
 from nlitune.training.fused.triton.stream import PacedStream
-from nlitune.training.fused.triton.support import Settings
-from nlitune.training.progress import TrialProgress
 from tests.comparisons import CPU, carry_on
 from tests.tasks import fresh_starts, generated_data, make_task
 
@@ -67,7 +65,7 @@ def waiting_forbidden():
 
 def train_with_a_leaver(model, device, capturing):
     task = make_task(model, DATA, batch_size=8)
-    engine = CudaEngine(task, fresh_starts(task, POINTS), device)
+    engine = CudaEngine(task.data, fresh_starts(task, POINTS), device)
     (stack,) = engine._stacks
     stack.stream.capturing = capturing
     losses = [engine.train(1, carry_on)]
@@ -144,7 +142,7 @@ def test_replayed_launches_of_the_triton_engine_equal_eager_ones(narrow_units, m
 
     def train(capturing):
         starts = fresh_starts(task, POINTS[:1])
-        engine = TritonEngine(task, starts, Settings(CPU, "float32", narrow_units))
+        engine = TritonEngine(task.data, starts, Settings(CPU, "float32", narrow_units))
         engine._stream.capturing = capturing
         return [engine.finish(epoch, carry_on) for epoch in (1, 2)]
 
@@ -191,8 +189,8 @@ def test_jobs_are_launched_only_as_the_device_gets_through_them(three_streams):
 @pytest.mark.parametrize("precision", ["float32", "tf32"])
 @pytest.mark.parametrize("model", MODELS)
 def test_the_triton_engine_passes_its_check_on_this_gpu(model, precision):
-    task = replace(make_task(model, generated_data(width=300)), precision=precision)
-    backend = choose_backend("auto", GPU, task, POINTS)
+    task = make_task(model, generated_data(width=300), precision=precision)
+    backend = choose_backend("auto", GPU, task.config(POINTS[0]), task.data)
     assert (backend.engine, backend.precision, backend.notes) == ("triton", precision, ())
 
 
@@ -201,18 +199,19 @@ def test_studies_that_share_a_gpu_never_wait_for_it_and_train_as_alone(monkeypat
     def start(seed):
         task = make_task("dual", generated_data(pairs=700), seed)
         points = [{"hidden_size": size, "learning_rate": 0.01} for size in (10, 20, 80)]
-        trials = [TrialProgress.fresh(task, key, point) for key, point in enumerate(points)]
-        roster = Roster(task, choose_backend("triton", GPU, task, points), independent=True)
-        roster.add(trials)
-        roster.ready()
-        return roster, trials
+        trials = [task.fresh(key, point) for key, point in enumerate(points)]
+        backend = choose_backend("triton", GPU, trials[0].config, task.data)
+        cohorts = Cohorts(lambda config: (task.data, backend), independent=True)
+        cohorts.add(trials)
+        cohorts.ready()
+        return cohorts, trials
 
     def train(studies):
         while any(trial.epochs < 4 for _, trials in studies for trial in trials):
-            for roster, trials in studies:
-                roster.keep(trial for trial in trials if trial.epochs < 4)
+            for cohorts, trials in studies:
+                cohorts.keep(trial for trial in trials if trial.epochs < 4)
                 with waiting_forbidden():
-                    assert not (roster.ready() and roster.step(carry_on).error)
+                    assert not (cohorts.ready() and cohorts.step(carry_on).error)
         return [[trial.curve for trial in trials] for _, trials in studies]
 
     monkeypatch.setattr("nlitune.training.cohort.COPY_SECONDS", 1e9)
@@ -233,7 +232,7 @@ def test_cuda_graphs_equal_eager_steps(model, caplog):
 @pytest.mark.cuda
 def test_no_step_waits_for_the_gpu():
     task = make_task("concat", DATA, batch_size=8)
-    engine = CudaEngine(task, fresh_starts(task, POINTS), GPU)
+    engine = CudaEngine(task.data, fresh_starts(task, POINTS), GPU)
     engine.train(1, carry_on)  # captures a graph for each shape that this epoch has
     (stack,) = engine._stacks
     stack.begin_epoch(1)

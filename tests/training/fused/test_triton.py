@@ -24,8 +24,7 @@ from nlitune.training.fused.triton import network, support
 from nlitune.training.fused.triton.dropout import Masks, generator_states
 from nlitune.training.fused.triton.engine import TritonEngine
 from nlitune.training.fused.triton.layer import WideLayer
-from nlitune.training.fused.triton.support import Settings
-from nlitune.training.progress import TrialProgress
+from nlitune.training.fused.triton.settings import Settings, narrow_units
 from nlitune.training.reference import ReferenceEngine
 from tests import kernels
 from tests.comparisons import CPU, carry_on, relative_error, update_error
@@ -61,15 +60,19 @@ def test_the_interpreter_is_as_strict_as_a_gpu(interpreter, distance, complaint)
 
 def assert_same_epoch(task, points, settings):
     starts = fresh_starts(task, points)
-    engine, expected = TritonEngine(task, starts, settings), ReferenceEngine(task, starts, CPU)
+    engine, expected = (
+        TritonEngine(task.data, starts, settings),
+        ReferenceEngine(task.data, starts, CPU),
+    )
     losses, dev = expected.train(1, carry_on), task.data.dev
     scores = expected.predict(dev, carry_on)
     for key, epoch in engine.finish(1, carry_on).items():
         dev_loss = -scores[key][np.arange(len(dev)), dev.labels].mean()
         accuracy = (scores[key].argmax(1) == dev.labels).mean()
-        assert epoch == pytest.approx((losses[key], dev_loss, accuracy), abs=1e-5)
+        step = {"train_loss": losses[key], "dev_loss": dev_loss, "dev_accuracy": accuracy}
+        assert epoch == pytest.approx(step, abs=1e-5)
         found, wanted = engine.state(key), expected.state(key)
-        assert found.steps == wanted.steps
+        assert found.updates == wanted.updates
         assert update_error(starts[key].state, found, wanted) < 1e-3
         for name, moment in wanted.first_moments.items():
             assert relative_error(found.first_moments[name], moment) < 2e-5, name
@@ -96,7 +99,7 @@ def test_many_classes_a_large_batch_and_64_bit_offsets(interpreter, monkeypatch)
 
 def test_dropout_masks_are_numpys(interpreter):
     task, pairs, seeds = make_task("concat"), 250, [7, 2**62 + 1]
-    masks = Masks(WideLayer(task, fresh_starts(task, POINTS), CPU), pairs)
+    masks = Masks(WideLayer(task.data, fresh_starts(task, POINTS), CPU), pairs)
     masks.draw(generator_states(seeds))
     bits = np.unpackbits(masks.bits.numpy().view(np.uint8), 1, bitorder="little")
     for row, seed, size, rate in zip(bits, seeds, (3, 19), (0.5, 0.2), strict=True):
@@ -110,23 +113,24 @@ def test_best_weights_stay_on_the_device_while_trials_leave(interpreter, monkeyp
     points = [{"hidden_size": size, "learning_rate": 1.0} for size in (3, 4, 5, 6, 7)]
     results = []
     for engine in ("triton", "reference"):
-        trials = [TrialProgress.fresh(task, key, point) for key, point in enumerate(points)]
-        cohort = Cohort(task, Backend(engine, CPU), trials)
+        trials = [task.fresh(key, point) for key, point in enumerate(points)]
+        cohort = Cohort(task.data, Backend(engine, CPU), trials)
         for leaver in trials[:3]:  # the first trains on unread, and the second ends the layer
             cohort.advance(carry_on)
             cohort.remove(leaver)
-        assert all(trial.copy.epochs == 0 for trial in cohort.trials)
-        results.append([(t.best_epoch, t.best_weights, t.state.weights) for t in trials])
-    assert any(best_epoch < 3 for best_epoch, *_ in results[0][3:])
+        assert all(trial.snapshot.steps == 0 for trial in cohort.trials)
+        results.append([(t.best_step, t.best_weights, t.state.weights) for t in trials])
+    assert any(best_step < 3 for best_step, *_ in results[0][3:])
     torch.testing.assert_close(*results, rtol=0, atol=2e-3)
 
 
 def test_the_self_check_passes_tf32_and_notices_a_missing_launch(interpreter, monkeypatch):
     monkeypatch.setattr(support, "SAMPLE", (3, 9, 1))
     task = make_task("simple")
-    assert support.compare(task, Settings(CPU, "tf32", 16)) is None
+    arguments = task.base, task.data, Settings(CPU, "tf32", 16)
+    assert support.compare(*arguments) is None
     monkeypatch.setattr(network.narrow, "backward", mock.MagicMock())
-    assert "at hidden size 10, its kernels and" in support.compare(task, Settings(CPU, "tf32", 16))
+    assert "at hidden size 10, its kernels and" in support.compare(*arguments)
 
 
 SMALL_STUDY = """
@@ -203,12 +207,12 @@ def launch_every_kernel(settings):
         task = make_task(model, generated_data(pairs=128, width=300), batch_size=64)
         for size in (settings.narrow_units, 80):
             starts = fresh_starts(task, [{"hidden_size": 10}, {"hidden_size": size}])
-            TritonEngine(task, starts, settings).train(1, carry_on)
+            TritonEngine(task.data, starts, settings).train(1, carry_on)
 
 
 @pytest.mark.parametrize(("capability", "kilobytes"), [(80, 163), (86, 99), (90, 227)])
 def test_the_kernels_compile_within_a_cards_shared_memory(capability, kilobytes):
-    settings = Settings(CPU, "float32", support.narrow_units(divmod(capability, 10)))
+    settings = Settings(CPU, "float32", narrow_units(divmod(capability, 10)))
     with kernels.compiled_for(capability) as compiled:
         launch_every_kernel(settings)
     assert 0 < max(kernel.metadata.shared for kernel in compiled) <= kilobytes * 1024

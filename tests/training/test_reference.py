@@ -3,45 +3,22 @@ import pytest
 import torch
 
 from nlitune.errors import NlituneError
+from nlitune.home import Home
+from nlitune.models.lstm import SimpleLSTM
+from nlitune.specs.drafting import draft
+from nlitune.specs.loading import load_catalog
+from nlitune.specs.names import Choices
+from nlitune.specs.spaces import Space
 from nlitune.training.reference import ReferenceEngine
-from nlitune.training.task import derive_seed
+from nlitune.workers.resolving import resolve
 from tests.tasks import fresh_starts, make_task
-
-
-@pytest.mark.parametrize("batching", ["shuffled", "buckets"])
-def test_an_epoch_holds_each_pair_once_in_an_order_of_its_own(batching):
-    def order(epoch, **how):
-        return np.concatenate(make_task(batching=batching, **how).batches({}, epoch)).tolist()
-
-    assert sorted(order(1, batch_size=20)) == list(range(96))
-    assert order(1) == order(1, model="dual")
-    assert order(1) != order(2)
-    assert order(1) != order(1, seed=1)
-
-
-def test_buckets_hold_pairs_of_like_length():
-    task = make_task(batching="buckets")
-    lengths = task.data.train.premises.lengths
-    assert max(np.ptp(lengths[rows]) for rows in task.batches({}, 1)) <= 2 < np.ptp(lengths)
-
-
-def test_training_leaves_the_global_generator_alone():
-    task = make_task()
-    before = torch.get_rng_state()
-    entrants = fresh_starts(task, [{"hidden_size": 3}])
-    ReferenceEngine(task, entrants, torch.device("cpu")).train(1, lambda: None)
-    assert torch.equal(before, torch.get_rng_state())
-
-
-def test_seeds_are_the_same_in_every_release():
-    # printf '[0, "sick", 1]' | sha256sum
-    assert derive_seed(0, "sick", 1) == 0x475B0FBFAFB7FBF9 >> 1
+from tests.toy import write_project
 
 
 def test_the_reference_engine_is_a_plain_training_loop():
     task = make_task()
     point = {"hidden_size": 4, "learning_rate": 0.02, "l2": 0.1, "dropout": 0.0}
-    engine = ReferenceEngine(task, fresh_starts(task, [point]), torch.device("cpu"))
+    engine = ReferenceEngine(task.data, fresh_starts(task, [point]), torch.device("cpu"))
     engine.train(1, lambda: None)
 
     split, classifier = task.data.train, task.build(point)
@@ -63,19 +40,31 @@ def test_a_huge_model_is_refused_in_one_line(model, hidden_size):
         make_task(model).build({"hidden_size": hidden_size})
 
 
-def test_the_names_of_adamw_and_schedules_are_a_models_own_under_plain_adam():
+class Decaying(SimpleLSTM):
+    def __init__(self, *, weight_decay, warmup_ratio, train_epochs, **usual):
+        super().__init__(**usual)
+
+
+def test_the_names_of_adamw_and_schedules_are_a_models_own_under_plain_adam(tmp_path):
+    def config_of(model, point):
+        choices = Choices(space=Space.from_python(point))
+        study = resolve(draft(catalog, f"tiny-{model}-mini", choices), catalog, Home.locate())
+        return study.spec.config(point)
+
+    catalog = load_catalog(write_project(tmp_path, f'[models.own]\nclass = "{__name__}:Decaying"'))
     point = {"weight_decay": 0.5, "warmup_ratio": 7, "train_epochs": "many"}
-    task = make_task()
-    assert task.protocol.overridden_by(point) == task.protocol
+    config = config_of("own", point)
+    assert config.arguments == point
+    assert config.training_keys == catalog.protocols["thesis"].training_keys
     with pytest.raises(NlituneError, match='optimizer = "adamw"'):
-        task.build({"hidden_size": 3, "weight_decay": 0.5})
+        config_of("concat", {"hidden_size": 3, "weight_decay": 0.5})
 
 
 def test_any_model_trains_by_adamw_on_a_schedule_with_clipping():
     keys = {"optimizer": "adamw", "weight_decay": 0.5, "max_grad_norm": 0.1, "max_epochs": 1}
     task = make_task(schedule="linear", warmup_ratio=0.3, **keys)
     point = {"hidden_size": 3, "dropout": 0.0, "learning_rate": 0.05}
-    engine = ReferenceEngine(task, fresh_starts(task, [point]), torch.device("cpu"))
+    engine = ReferenceEngine(task.data, fresh_starts(task, [point]), torch.device("cpu"))
     engine.train(1, lambda: None)
 
     split, network = task.data.train, task.build(point)
