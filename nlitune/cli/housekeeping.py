@@ -34,6 +34,7 @@ def delete(
         raise NlituneError("Name a study with --study. `nlitune status` shows those there are.")
     home = Home.locate()
     with closing(open_database(storage)) as database:
+        database.require_writable()
         chosen = select(database.read(read_studies), studies, load_catalog(config))
         deletions = plan_deletions(database, home, chosen)
         print_named_rows(
@@ -74,6 +75,7 @@ def clean(
         database = None
         try:
             database = stack.enter_context(closing(open_database(storage)))
+            database.require_writable()
         except NoStudiesError:
             # The files may have outlived the home's database. Any other's name may be misspelt.
             if storage_url(storage).database != str(home.database):

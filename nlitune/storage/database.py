@@ -80,6 +80,11 @@ class Database:
             raise ReadOnlyError(f"{self.label} is read-only for you. Nothing was changed.")
         return self._transact({"writes": True}, lambda conn: work(conn, *args, **kwargs))
 
+    def require_writable(self) -> None:
+        """Refuse a read-only SQLite file, before a step that no transaction would undo."""
+        if self.is_sqlite:
+            require_writable(Path(str(self.url.database)))
+
     def optuna_storage(self, *, pooled: bool = False) -> RDBStorage:
         """The same database for Optuna's own API. This creates Optuna's tables if need be.
 
@@ -139,8 +144,7 @@ class Database:
         kind = ReadOnlyError if postgresql.forbids(error) else NlituneError
         failure = kind(f"Cannot use the database {self.label}: {cause}")
         if not (_is_locked(error) if self.is_sqlite else postgresql.may_pass(error)):
-            if self.is_sqlite:
-                require_writable(Path(str(self.url.database)))
+            self.require_writable()
             raise failure from None
         waited = time.monotonic() - (self._unreachable_since or started)
         # Queueing for SQLite's lock is no outage, nor is a pooled connection that has gone stale.

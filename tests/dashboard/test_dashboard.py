@@ -140,6 +140,26 @@ def test_a_failed_study_shows_its_error_as_text_and_the_command_that_goes_on(stu
     assert sum("again" in note for note in notes) == 6
 
 
+def winners_curve(page):
+    """Read back off the page's own axis."""
+    ticks = np.array(re.findall(r'class="y" style="top: ([\d.-]+)%">([\d.]+)<', page), float)
+    assert list(ticks[:, 0]) == sorted(ticks[:, 0], reverse=True)  # higher values are higher up
+    points = re.search(r'class="won" points="([^"]*)"', page)[1].split()[1:]
+    return np.polyval(np.polyfit(*ticks.T, 1), [float(point.split(",")[1]) for point in points])
+
+
+def test_the_figures_of_a_search_for_f1_show_it_rise_and_mark_the_highest(project):
+    trials = nlitune.optimize(STUDY, metric="f1").trials
+    with serving() as server:
+        page = ask(server, "/nlitune/studies/1")[1]
+    scores = trials.pivot(index="hidden_size", columns="learning_rate", values="dev_f1")
+    cells = re.findall(r'<td style="--heat[^"]*" class="([^"]*)"[^>]*>([\d.]+%)<', page)
+    assert [text for _, text in cells] == [f"{x:.1%}" for x in scores.to_numpy()[::-1].flat]
+    assert [text for kinds, text in cells if "won" in kinds] == [f"{trials.dev_f1.max():.1%}"]
+    drawn = winners_curve(page)
+    assert drawn[0] < drawn.max() == pytest.approx(trials.dev_f1.max(), abs=0.003)
+
+
 def test_the_figures_show_each_cells_dev_loss_and_mark_the_winner(studies):
     trials = nlitune.load_trials(STUDY)
     with serving() as server:
@@ -150,13 +170,9 @@ def test_the_figures_show_each_cells_dev_loss_and_mark_the_winner(studies):
     assert [text for _, text in cells] == [f"{x:.4f}" for x in losses.to_numpy()[::-1].flat]
     assert [text for kinds, text in cells if "won" in kinds] == [f"{trials.dev_loss.min():.4f}"]
 
-    # Read the winner's curve back off the page's own axis.
-    ticks = np.array(re.findall(r'class="y" style="top: ([\d.-]+)%">([\d.]+)<', page), float)
-    points = re.search(r'class="won" points="([^"]*)"', page)[1].split()[1:]
-    drawn = np.polyval(np.polyfit(*ticks.T, 1), [float(point.split(",")[1]) for point in points])
     curves = load_results(STUDY).curves
     winner = curves[curves.trial == trials.trial[trials.dev_loss.idxmin()]]
-    assert drawn == pytest.approx(winner.dev_loss, abs=0.003)
+    assert winners_curve(page) == pytest.approx(winner.dev_loss, abs=0.003)
     assert page.count("<polyline") == 9
 
 
@@ -178,6 +194,7 @@ def test_a_long_curve_is_drawn_from_few_points_and_keeps_its_best(studies):
         steps = range(7, 100_001)
         database.write(optuna_tables.report, [(1, step, 1 / step) for step in steps])
         best = {"epochs": 100_000, "best_epoch": 99_999, "dev_loss": 1e-5}
+        best |= {"steps": 100_000, "best_step": 99_999}
         database.write(optuna_tables.set_attributes, {1: best})
     with serving() as server:
         page = ask(server, "/nlitune/studies/1")[1]

@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import tarfile
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -16,10 +17,11 @@ import nlitune
 from nlitune.errors import NlituneError
 from nlitune.results.progress import showing_progress
 from nlitune.results.watching import Watcher, read_status
-from nlitune.storage.connecting import open_database
+from nlitune.storage.connecting import open_database, open_unchanged
 from nlitune.storage.leases import LEFT, Lease, depart, live_workers, present, renew
 from nlitune.storage.optuna_tables import set_attributes, set_state
 from nlitune.storage.schema import workers
+from nlitune.storage.url import storage_url
 from tests.processes import wait_until
 from tests.toy import STUDY
 
@@ -43,7 +45,7 @@ def join(database, **options):
 def hold(database, lease):
     """Put the first study's first trial back in training."""
     database.write(set_state, 1, "RUNNING")
-    attributes = {"worker": lease.id, "stop_reason": None, "epochs": 3}
+    attributes = {"worker": lease.id, "stop_reason": None, "epochs": 3, "steps": 3}
     database.write(set_attributes, {1: attributes})
 
 
@@ -131,7 +133,7 @@ def test_a_watcher_sees_each_epoch_each_new_holder_and_each_death(database):
 
     hold(database, first)
     assert seen() == ({first.id}, 3)
-    database.write(set_attributes, {1: {"epochs": 4}})
+    database.write(set_attributes, {1: {"epochs": 4, "steps": 4}})
     assert seen() == ({first.id}, 4)
     database.write(set_attributes, {1: {"worker": second.id}})
     assert seen() == ({second.id}, 4)
@@ -170,20 +172,20 @@ def test_a_study_with_a_sampler_object_goes_on_from_python_only(project):
     assert "nlitune.optimize" in found.reason
 
 
-def test_an_older_table_of_workers_is_read_as_it_is_and_widened_by_a_worker(tmp_path):
+def test_a_worker_that_died_under_the_first_release_stalls_its_study(tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "formats" / "studies-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
+    with closing(open_unchanged(storage_url(None))) as copy:
+        found = read_status(copy)
+    assert found.states == {"done": 1, "stopped": 1}
+    uuids = json.dumps([each.study.uuid for each in found.studies])
+    with closing(sqlite3.connect("home/studies.db")) as plain, plain:
+        row = ("old", "far", 1, "cpu", "home", uuids, time.time() - 60)
+        plain.execute("INSERT INTO nlitune_workers VALUES (?, ?, ?, ?, ?, ?, ?)", row)
     with closing(open_database()) as database:
-        found = read_status(database)
-        assert found.states == {"done": 1, "stopped": 1}
-        uuids = json.dumps([each.study.uuid for each in found.studies])
-        with closing(sqlite3.connect(database.url.database)) as plain, plain:
-            row = ("old", "far", 1, "cpu", "home", uuids, 1e11)
-            plain.execute("INSERT INTO nlitune_workers VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        assert read_status(database).states == {"done": 1, "stalled": 1}
+        database.write(renew, Lease("cpu", "home", json.loads(uuids)), 60)
         assert read_status(database).states == {"done": 1, "queued": 1}
-        join(database)
-        quiet = [worker.quiet_seconds is None for worker in read_status(database).workers]
-    assert quiet == [True, False]
 
 
 def test_progress_shows_on_a_terminal_and_nowhere_else(database, capsys, monkeypatch):

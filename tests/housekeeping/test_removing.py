@@ -3,6 +3,8 @@
 import io
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import optuna
@@ -10,7 +12,7 @@ import pytest
 from rich.filesize import decimal
 
 import nlitune
-from tests.housekeeping.homes import checkpoints, studies, worker_on
+from tests.housekeeping.homes import checkpoints, contents, studies, worker_on
 from tests.toy import STUDY
 from tests.workers.dashboard_actions import delete
 
@@ -135,3 +137,23 @@ def test_what_a_killed_worker_left_goes_once_nobody_is_at_work(nlitune_cli):
     assert checkpoints() == needed | {earlier, fresh}
     nlitune_cli("clean", "--yes")
     assert checkpoints() == needed | {fresh}
+
+
+@pytest.mark.parametrize("place", ["home", "home/studies.db"])
+def test_nothing_goes_from_a_read_only_home(require, place):
+    run(), run(tag="orphan")
+    delete(f"{SHORT}.orphan")
+    before = contents("home/checkpoints") | contents("home/owners")
+    command = [sys.executable, "-m", "nlitune"]
+    if os.geteuid() == 0:  # who may write anywhere
+        command[:0] = [require(shutil.which("setpriv"), "setpriv"), "--bounding-set=-dac_override"]
+    Path(place).chmod(0o555)
+    ended = [
+        subprocess.run([*command, *words, "--yes"], capture_output=True, text=True)
+        for words in (["delete", "--study", SHORT], ["clean"])
+    ]
+    Path(place).chmod(0o755)
+    for each in ended:
+        assert (each.returncode, "is read-only for you" in each.stderr) == (1, True), each.stderr
+    assert contents("home/checkpoints") | contents("home/owners") == before
+    assert list(studies()) == [SHORT]

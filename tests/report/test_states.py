@@ -2,7 +2,6 @@
 
 import sqlite3
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -51,7 +50,8 @@ def test_the_closing_summary_names_a_leak_and_a_best_last_epoch(project, capsys,
     nlitune.optimize(STUDY, space=ONE, max_epochs=2)
     with closing(open_database(None)) as database:
         (status,) = read_status(database).studies
-    print_summary([replace(status, cells=[replace(status.cells[0], best_epoch=best_epoch)])])
+    status.cells[0].attempt.attributes["best_epoch"] = best_epoch
+    print_summary([status])
     out = capsys.readouterr().out
     assert "48 of its 48" in out
     assert ("last epoch" in out) == (best_epoch == 2)

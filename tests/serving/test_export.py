@@ -88,13 +88,13 @@ def test_weights_on_another_machine_are_located(project):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("train.csv", "girl", "boy", 'dataset "mine" have changed'),
+        ("train.csv", "girl", "boy", 'dataset "mine", or their tokens, differ'),
         ("vectors.vec", "\nman ", "\nmen ", 'embedding "vec"'),
     ],
 )
 def test_changed_inputs_are_refused(project, file, old, new, message):
     edit(project / file, old, new)
-    with pytest.raises(NlituneError, match=f"{message}.*nlitune retrain"):
+    with pytest.raises(NlituneError, match=f"has changed.*{message}.*nlitune retrain"):
         nlitune.export(CONCAT, out="model")
 
 

@@ -141,7 +141,7 @@ def test_a_damaged_folder_is_named_for_what_it_is(model):
         ("model.json", Path.unlink, "has no model.json"),
         ("model.json", lambda path: path.write_text("{"), "Cannot read"),
         ("model.json", lambda path: path.write_text("[]"), "not written by nlitune"),
-        ("model.json", lambda path: edit(path, '"format": 1', '"format": 3'), "Upgrade nlitune"),
+        ("model.json", lambda path: edit(path, '"format": ', '"format": 9'), "Upgrade nlitune"),
         ("model.json", lambda path: edit(path, '"label_names"', '"x"'), "damaged at label_names"),
         ("model.json", lambda path: edit(path, 'size": 6', 'size": 7'), "weights do not fit"),
     ]:

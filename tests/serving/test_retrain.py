@@ -71,7 +71,7 @@ def test_a_cap_below_the_interrupted_epoch_is_kept_and_loses_nothing(epochs):
 def test_changed_data_is_announced(project, caplog):
     edit(project / "train.csv", "girl", "boy")
     nlitune.retrain(CONCAT, out="model", engine="reference")
-    assert 'dataset "mine" have changed' in caplog.text
+    assert 'dataset "mine", or their tokens, differ. Training on today' in caplog.text
 
 
 def test_divergence_saves_no_model(project):
