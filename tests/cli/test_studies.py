@@ -44,7 +44,7 @@ def test_status_marks_the_time_of_a_study_that_has_not_started(nlitune_cli, monk
 
 
 def test_a_long_protocol_points_to_the_quick_one(nlitune_cli, monkeypatch):
-    monkeypatch.setattr("nlitune.workers.run.Run.execute", lambda *_: None)
+    monkeypatch.setattr("nlitune.workers.worker.work", lambda *_: None)
     code, _, err = nlitune_cli("optimize", "--study", STUDY, "--protocol", "thesis")
     assert "at least 501 epochs" in err
     assert f"nlitune optimize --study {STUDY} --protocol quick" in err

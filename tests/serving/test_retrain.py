@@ -1,4 +1,5 @@
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,7 @@ def epochs(monkeypatch):
     def interrupted_once(cohort, poll):
         epochs.append(cohort.trials[0].epochs + 1)
         if epochs == [1, 2, 3]:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         advance(cohort, poll)
 
     monkeypatch.setattr(Cohort, "advance", interrupted_once)
