@@ -61,13 +61,15 @@ def with_data(
 def locate(spec: StudySpec, catalog: Catalog, home: Home, *, heed_toml: bool) -> LocalStudy:
     """A stored study with the very data that it began with, or else a `ChangedError`.
 
-    Unless `heed_toml`, that may also be had by passing over what the user's TOML says today.
+    Unless `heed_toml`, the stored settings come first: others may give the same training pairs,
+    and still read a new sentence in another way.
     """
     require_trusted(spec.base, catalog)
     readings = readings_of(spec, catalog, home)
+    todays = readings[0]
     if not heed_toml:
-        readings.append(readings[-1].under(spec.dataset_settings))
-    errors = []
+        readings.insert(0, readings[-1].under(spec.dataset_settings))
+    errors = {}
     for dataset in (each for at, each in enumerate(readings) if each not in readings[:at]):
         local = _local(spec, dataset, catalog, home)
         try:
@@ -76,10 +78,10 @@ def locate(spec: StudySpec, catalog: Catalog, home: Home, *, heed_toml: bool) ->
         except InputUnavailableError:
             raise
         except NlituneError as error:
-            errors.append(error)
+            errors[readings.index(dataset)] = error
         else:
             return local
-    raise errors[0]
+    raise errors[readings.index(todays)]
 
 
 def readings_of(spec: StudySpec, catalog: Catalog, home: Home) -> list[DatasetSpec]:

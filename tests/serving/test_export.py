@@ -158,6 +158,7 @@ def test_a_checkpoint_with_one_changed_bit_is_not_exported(project):
 
 def test_a_model_trained_without_premises_reads_none(project):
     edit(project / "nlitune.toml", "[datasets.mine]", "[datasets.mine]\npremises = false")
-    nlitune.retrain(CONCAT, out="model", engine="reference")
+    nlitune.optimize(f"{CONCAT}.blind", engine="reference")
+    nlitune.retrain(f"{CONCAT}.blind", out="model", engine="reference")
     table = nlitune.load_model("model").predict(["A man is running", "napping"], ["a girl"] * 2)
     assert table["p_yes"][0] == pytest.approx(table["p_yes"][1])
