@@ -61,7 +61,7 @@ def test_curves_are_loaded_only_when_they_are_needed(studies, is_skipped):
     assert ("grid_id" in loaded, "nlitune:curve:1" in loaded) == (True, not is_skipped)
 
 
-def test_an_older_studys_interrupted_trials_wait_and_then_give_way(tmp_path):
+def test_an_older_studys_interrupted_trials_wait_and_then_go_on(tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "formats" / "studies-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     name = "tiny-concat-mini.two.short.interrupted"
@@ -75,9 +75,8 @@ def test_an_older_studys_interrupted_trials_wait_and_then_give_way(tmp_path):
         assert listed() == [(0, "Waiting"), (1, "Waiting")]
     nlitune.optimize(name, engine="reference")
     with serving() as server:
-        assert listed() == [(2, "Complete"), (3, "Complete")]
-        assert listed("?after=1") == [(3, "Complete")]
-        assert "2 interrupted trials" in ask(server, f"/dashboard/{path}")[1]
+        assert listed() == [(0, "Complete"), (1, "Complete")]
+        assert listed("?after=1") == [(1, "Complete")]
 
 
 @pytest.mark.browser
