@@ -151,7 +151,7 @@ def confirm(
 
 def _training(repeat: StudySpec) -> tuple[str, str, float]:
     """Equal for two repeats of one study's winner that end in one result."""
-    (config,) = repeat.probes
+    config = repeat.only_trial
     return repeat.confirms, config.key, config.max_steps
 
 

@@ -114,7 +114,7 @@ def _config(model: Json, protocol: Json, origin: Json) -> Json:
 
 
 def _training(protocol: Json) -> set[str]:
-    """The parameters that went to training under a protocol, and not to the model's class."""
+    """The parameters that went to training, and not to the class, by the rule of the day."""
     names = {"learning_rate", "l2", "batch_size", "patience", "train_embeddings"}
     if protocol.get("optimizer") == "adamw":
         names |= {"weight_decay"}

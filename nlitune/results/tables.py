@@ -56,6 +56,8 @@ DETAIL_COLUMNS = (
     "hypothesis_only_dev_accuracy",
     "hypothesis_only_test_accuracy",
 )
+RESULT_COLUMNS = (*SCORE_COLUMNS, "seconds", "engine", "device")
+"""What goes with a trial's weights, to another study or into a model folder."""
 # A parameter with one of these names takes the column's place.
 ADDED_COLUMNS = (
     "reused_from",  # the study that did the training; "" if it is this one

@@ -12,7 +12,7 @@ from nlitune import phrases
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.housekeeping.deleting import delete_studies
-from nlitune.migrations.retrainings import left_checkpoint
+from nlitune.migrations.retrainings import adopt_checkpoint
 from nlitune.models.classes import require_trusted
 from nlitune.models.source import source_hash
 from nlitune.results.rows import TrialRow, read_rows
@@ -26,7 +26,6 @@ from nlitune.specs.datasets import DatasetSpec
 from nlitune.specs.loading import Catalog, load_catalog
 from nlitune.specs.names import Choices
 from nlitune.specs.patterns import OptunaStudy, name_of
-from nlitune.specs.study import StudySpec
 from nlitune.storage.checkpoint_files import checkpoint_name, checkpoint_path
 from nlitune.storage.studies import read_studies
 from nlitune.storage.url import sqlite_url
@@ -106,14 +105,14 @@ def _study_of_one(
     )
     pairs = _todays_pairs(winner, catalog, home) if dataset == stored.base.dataset else None
     local = with_data(spec, pairs or catalog.datasets[dataset], catalog, home)
-    config = local.spec.probes[0]
+    config = local.spec.only_trial
     name = f"{winner.study.name}.retrain-{config.key[1:7]}"
     local.spec = local.spec.but(name=name + f".e{config.max_epochs}" * bool(config.max_epochs))
     return local
 
 
 def _todays_pairs(winner: TrialRow, catalog: Catalog, home: Home) -> DatasetSpec:
-    spec: StudySpec = winner.study.settings.at(winner.parameters)
+    spec = winner.study.settings.at(winner.parameters)
     try:
         return locate(spec, catalog, home, heed_toml=False).dataset
     except ChangedError as change:
@@ -123,14 +122,12 @@ def _todays_pairs(winner: TrialRow, catalog: Catalog, home: Home) -> DatasetSpec
 
 
 def _train(run: Run, local: LocalStudy, catalog: Catalog, progress: Progress) -> TrialRow:
-    spec, config = local.spec, local.spec.probes[0]
+    spec, config = local.spec, local.spec.only_trial
     run.add(spec.name, local)
     (study,) = (opened.study for opened in run.studies.values())
     if model := catalog.models.get(config.model):
-        with suppress(FileNotFoundError):
-            first = checkpoint_path(run.home, study.uuid, checkpoint_name(0, config.key, 0))
-            first.parent.mkdir(parents=True, exist_ok=True)
-            left_checkpoint(run.home.checkpoints, spec, model, source_of(config)).rename(first)
+        first = checkpoint_path(run.home, study.uuid, checkpoint_name(0, config.key, 0))
+        adopt_checkpoint(run.home.checkpoints, spec, model, source_of(config), first)
     logger.info("Training on %s for at least %d epochs.", config.dataset, config.least_epochs)
 
     def read() -> TrialRow:

@@ -14,10 +14,10 @@ from nlitune.data.embedding import first_rows
 from nlitune.data.encoded import EncodedData
 from nlitune.data.vectors.scan import Vectors
 from nlitune.errors import NlituneError
-from nlitune.metrics import BY_COLUMN
 from nlitune.models.source import source_hash
 from nlitune.models.transformer import Transformer
 from nlitune.results.rows import TrialRow
+from nlitune.results.tables import RESULT_COLUMNS
 from nlitune.serving.folder import Contents, Destination
 from nlitune.serving.manifest import Manifest, Provenance
 from nlitune.serving.model import TrainedModel
@@ -28,10 +28,6 @@ from nlitune.training.networks import build_network
 from nlitune.workers.local import LocalStudy
 
 DEFAULT_VOCABULARY = 100_000
-_RESULTS = (
-    *("best_epoch", "epochs", "stop_reason", "converged", "train_accuracy", *BY_COLUMN),
-    *("test_accuracy", "test_f1", "seconds", "engine", "device"),
-)
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,7 @@ def save_model(
     """Write the folder. `winner` is the trial whose parameters the weights were trained with."""
     row, dataset, data = trained.row, trained.local.dataset, trained.data
     config = row.config.but(source=source_hash(row.config))
-    results = {key: row.get(key) for key in _RESULTS if row.get(key) is not None}
+    results = {key: row.get(key) for key in RESULT_COLUMNS if row.get(key) is not None}
     libraries = ("nlitune", "torch", "numpy", "transformers" if data.encoder else "nltk")
     provenance = Provenance(
         command=trained.command,

@@ -86,10 +86,6 @@ class DatasetSpec(TextSettings):
         table = self.model_dump() | settings
         return self.model_validate(table if self.file else table | {"split_column": None})
 
-    @property
-    def text_settings(self) -> TextSettings:
-        return TextSettings(**{key: getattr(self, key) for key in TextSettings.model_fields})
-
     def anchored(self, folder: Path) -> "DatasetSpec":
         """The same dataset, with its relative paths taken from `folder`."""
         local = {key: source for key, source in self.sources.items() if source.path}

@@ -79,6 +79,7 @@ class StudySpec(Spec):
         return self.base.model_copy(update={SEARCHABLE[name]: point[name] for name in names})
 
     def but(self, **changes: Any) -> Self:
+        """The same with some parts replaced. Each part has checked itself."""
         return self.model_copy(update=changes)
 
     @property
@@ -90,6 +91,12 @@ class StudySpec(Spec):
     def probes(self) -> list[TrialConfig]:
         """A few configurations that between them hold every extreme of the space."""
         return [self.config(point) for point in self.space.probes() or [{}]]
+
+    @property
+    def only_trial(self) -> TrialConfig:
+        """The configuration of a study that `at` has made."""
+        (config,) = self.probes
+        return config
 
     @property
     def objective(self) -> Metric:

@@ -1,7 +1,7 @@
 """A trial's configuration: all that decides its result."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import Field
 
@@ -9,7 +9,8 @@ from nlitune.metrics import BY_COLUMN, Metric
 from nlitune.specs.protocols import TrainingKeys
 from nlitune.specs.spec import Parameters, digest
 
-PRECISIONS = ("float32", "tf32", "bfloat16")
+Precision = Literal["float32", "tf32", "bfloat16"]
+PRECISIONS = get_args(Precision)
 
 Family = Literal["vectors", "tokens", "text"]
 """What a model reads: word vectors, an encoder's tokens (the built-in transformer), or strings."""
@@ -39,7 +40,7 @@ class TrialConfig(TrainingKeys):
 
     point: Parameters = Field(default_factory=dict)  # what the space gave; it seeds the weights too
     seed: int = 0
-    precision: Literal["float32", "tf32", "bfloat16"] = "float32"
+    precision: Precision = "float32"
     tag: str = ""
 
     def but(self, **changes: Any) -> Self:

@@ -35,20 +35,29 @@ def upgrade(connection: Connection, *, is_private_copy: bool = False) -> None:
         return
     version = schema.read_version(connection) or VERSION
     upgrade_tables(connection, version)
-    if not is_private_copy:
-        if version < VERSION:
-            _refuse_live_workers(connection)
-        if connection.dialect.name == "sqlite":
-            _back_up(Path(str(connection.engine.url.database)))
-    for study_id in _outdated(connection):
-        _upgrade_study(connection, study_id)
+    if version < VERSION and not is_private_copy:
+        _refuse_live_workers(connection)
+    is_file = connection.dialect.name == "sqlite" and not is_private_copy
+    backup = _back_up(Path(str(connection.engine.url.database))) if is_file else None
+    for study_id, name in _outdated(connection).items():
+        try:
+            _upgrade_study(connection, study_id)
+        except (LookupError, TypeError, ValueError) as error:
+            if backup:
+                backup.unlink()
+            raise NlituneError(
+                f'Study "{name}" is damaged, and cannot be migrated: {error!r:.300}. Nothing was '
+                "changed. The release that wrote it can delete it."
+            ) from error
 
 
-def _outdated(connection: Connection) -> list[int]:
-    studies = optuna_tables.read_studies(connection, [UUID, RECORD])
-    return [
-        id_ for id_, _, found in studies if len(found) == 2 and found[RECORD]["format"] < FORMAT
-    ]
+def _outdated(connection: Connection) -> dict[int, str]:
+    """The studies' names, by id."""
+    return {
+        study_id: name
+        for study_id, name, found in optuna_tables.read_studies(connection, [UUID, RECORD])
+        if found.keys() == {UUID, RECORD} and found[RECORD]["format"] < FORMAT
+    }
 
 
 def _refuse_live_workers(connection: Connection) -> None:
@@ -60,7 +69,7 @@ def _refuse_live_workers(connection: Connection) -> None:
         )
 
 
-def _back_up(path: Path) -> None:
+def _back_up(path: Path) -> Path:
     """Through another connection, which sees the database as it was before this transaction."""
     names = (path.with_name(f"{path.name}.backup{number or ''}") for number in range(10**6))
     backup = next(name for name in names if not name.exists())
@@ -78,6 +87,7 @@ def _back_up(path: Path) -> None:
             "changed."
         ) from None
     logger.info("Migrating %s to this release's format. Its backup is %s.", path, backup.name)
+    return backup
 
 
 def _upgrade_study(connection: Connection, study_id: int) -> None:

@@ -14,8 +14,8 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from nlitune.home import Home
-from nlitune.metrics import BY_COLUMN
 from nlitune.results.rows import TrialRow, read_rows
+from nlitune.results.tables import RESULT_COLUMNS
 from nlitune.storage import checkpoint_files as files
 from nlitune.storage.curves import read_curve
 from nlitune.storage.optuna_tables import read_hidden_of, studies_with
@@ -32,11 +32,7 @@ from nlitune.workers.recording import Update
 
 logger = logging.getLogger(__name__)
 
-_RESULT = (
-    *("stop_reason", "converged", "best_step", "best_epoch", "seconds", *BY_COLUMN),
-    *("train_accuracy", "test_accuracy", "test_f1"),
-    *("engine", "device", "precision", "versions", "weights"),
-)
+_RESULT = (*RESULT_COLUMNS, "best_step", "precision", "versions", "weights")
 
 
 @dataclass(frozen=True)

@@ -127,3 +127,14 @@ def test_an_old_study_that_is_copied_into_a_current_database_is_migrated(monkeyp
         from_study_name=STUDY, from_storage=f"sqlite:///{FILE}", to_storage="sqlite:///new.db"
     )
     assert_whole()
+
+
+def test_a_damaged_study_is_named_and_leaves_no_backups():
+    with closing(sqlite3.connect(FILE)) as database, database:
+        database.execute(
+            "UPDATE study_user_attributes SET value_json = '{\"format\": 2}' "
+            "WHERE key = 'nlitune:study' AND study_id = 1"
+        )
+    with pytest.raises(nlitune.NlituneError, match=r'"tiny-concat-mini.*" is damaged'):
+        nlitune.load_trials()
+    assert not list(Path("home").glob("*backup*"))
