@@ -140,7 +140,7 @@ def optimize(
 
 
 def _mention_quick(run: "Run", places: dict[str, object]) -> None:
-    specs = (opened.study.settings for opened in run.studies.values())
+    specs = (opened.study.spec for opened in run.studies.values())
     longest = max(specs, key=lambda spec: spec.base.least_epochs)
     if (epochs := longest.base.least_epochs) >= LONG_PROTOCOL:
         command = ["nlitune", "optimize", "--study", longest.base_name, "--protocol", "quick"]

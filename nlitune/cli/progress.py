@@ -63,7 +63,7 @@ class _Log:
             return
         self._has_announced = True
         left = [study for study in status.studies if not study.is_complete]
-        unpruned = all(study.study.settings.pruner == "none" for study in left)
+        unpruned = all(study.study.spec.pruner == "none" for study in left)
         if unpruned and (status.seconds_left or 0) > ANNOUNCED_SECONDS:
             what = f"the {len(left)} studies take" if left[1:] else f"{left[0].study.name} takes"
             time_left = phrases.duration(status.seconds_left)

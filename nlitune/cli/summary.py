@@ -29,7 +29,7 @@ def print_summary(studies: Sequence[StudyStatus]) -> None:
             ("study", "done", f"winner by {objectives}", "dev", "test", "majority"),
             map(_row, studies),
         )
-    won = [study for study in studies if study.best and not study.study.settings.confirms]
+    won = [study for study in studies if study.best and not study.study.spec.confirms]
     for warning in dict.fromkeys(filter(None, map(_leak, won))):
         out.print(f"\n! {warning}")
     for extension in _extensions(won):
@@ -97,7 +97,7 @@ def _print_study(study: StudyStatus) -> None:
 
 
 def _leak(study: StudyStatus) -> str:
-    record, dataset = study.study.record, study.study.settings.base.dataset
+    record, dataset = study.study.record, study.study.spec.base.dataset
     leaked, pairs = (record.leaks or {}).get("dev", 0), record.pairs["dev"]
     return advice.leak_warning(dataset, leaked, pairs) if advice.leaks_badly(leaked, pairs) else ""
 
@@ -106,7 +106,7 @@ def _extensions(studies: Sequence[StudyStatus]) -> Iterator[str]:
     """For each kind of finished grid, how to widen it past each dataset's winner."""
     kinds = defaultdict(list)
     for study in studies:
-        spec, best = study.study.settings, study.best
+        spec, best = study.study.spec, study.best
         if best and study.is_complete and spec.sampler == "grid":
             alike = spec.fingerprint, spec.pruner, spec.metric, spec.base.tag, spec.base.precision
             kinds[alike].append(best)
@@ -114,9 +114,9 @@ def _extensions(studies: Sequence[StudyStatus]) -> Iterator[str]:
         winners = {
             spec.base.dataset: (spec.base_name, row.parameters, spec.space.grid())
             for row in sorted(rows, key=standing, reverse=True)
-            for spec in [row.study.settings]
+            for spec in [row.study.spec]
         }
-        like, seeds = rows[0].study.settings, {row.study.settings.base.seed for row in rows}
+        like, seeds = rows[0].study.spec, {row.study.spec.base.seed for row in rows}
         options = {"pruner": like.pruner, "metric": like.choices.get("metric")}
         options |= like.base.model_dump(include={"tag", "precision"})
         options |= {"protocol": like.protocol, "max-epochs": like.base.max_epochs}

@@ -17,11 +17,11 @@ def enqueue(storage: BaseStorage, study: Study, typed: object) -> None:
     """`typed` maps parameters to their values as text."""
     if not isinstance(typed, dict):
         raise NlituneError("it must be a JSON object of parameters and their values.")
-    axes = study.settings.space.axes
+    axes = study.spec.space.axes
     point = {
         name: _read(name, str(text).strip(), axes.get(name, ())) for name, text in typed.items()
     }
-    point = Search(study.settings, SearchObjects()).check_enqueued(point)
+    point = Search(study.spec, SearchObjects()).check_enqueued(point)
     optuna.load_study(study_name=study.name, storage=storage).enqueue_trial(point)
 
 

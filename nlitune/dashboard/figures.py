@@ -45,7 +45,7 @@ def study_heatmap(status: StudyStatus) -> Heatmap | None:
 
 
 def _axis(status: StudyStatus, name: str) -> Axis:
-    axis = status.study.settings.space.axes[name]
+    axis = status.study.spec.space.axes[name]
     if isinstance(axis, Range):
         spacing = np.geomspace if axis.log else np.linspace
         starts = spacing(axis.low, axis.high, BANDS, endpoint=False)
@@ -53,7 +53,7 @@ def _axis(status: StudyStatus, name: str) -> Axis:
         return Axis(name, starts.tolist(), is_banded=True)
     tried = {cell.parameters[name] for cell in status.cells if name in cell.parameters}
     # A grid may have enqueued points, and a sampler may take listed numbers as a range.
-    values = sorted({*axis, *tried} if status.study.settings.sampler == "grid" else axis)
+    values = sorted({*axis, *tried} if status.study.spec.sampler == "grid" else axis)
     return Axis.over(name, values, MOST_LEVELS if tried <= set(values) else 0)
 
 
@@ -79,7 +79,7 @@ class CurvePlot:
         )
         if not (cells := cells[:MOST_CURVES][::-1]):
             return None
-        per_epoch, sign = status.study.settings.base.evaluations, status.metric.sign
+        per_epoch, sign = status.study.spec.base.evaluations, status.metric.sign
         curves = []  # of costs, where lower is better
         for cell in cells:
             costs = {step / per_epoch: sign * v for step, v in outlines[cell.trial or 0].items()}

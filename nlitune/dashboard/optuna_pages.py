@@ -160,7 +160,7 @@ def _without_bookkeeping(attributes: list[Json]) -> list[Json]:
 
 def _study_attributes(stored: list[Json], found: StudyStatus) -> list[Json]:
     """The user's own, and a few readable ones in place of our packed records."""
-    settings, own = found.study.settings, [a for a in stored if not a["key"].startswith("nlitune:")]
+    settings, own = found.study.spec, [a for a in stored if not a["key"].startswith("nlitune:")]
     readable = {
         "dataset": settings.base.dataset,
         "model": settings.base.model,

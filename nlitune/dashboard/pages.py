@@ -100,7 +100,7 @@ def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
     """The studies that ran alike. Running setups come first, and finished ones last."""
     setups = defaultdict(list)
     for status in sorted(studies, key=lambda each: (STATES.index(each.state), -each.study.id)):
-        settings = status.study.settings
+        settings = status.study.spec
         name = describe_setup(
             settings.sampler,
             settings.space.name,

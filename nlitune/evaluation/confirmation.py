@@ -130,20 +130,20 @@ def confirm(
         device=device, engine=engine, workers=workers, threads=threads, retry_failed=retry_failed
     )
     winner = find_winner(storage, name := name_of(study))
-    if source := winner.study.settings.confirms:
+    if source := winner.study.spec.confirms:
         raise NlituneError(f'"{name}" is one seed of a confirmation. Confirm "{source}".')
     networks = _networks(winner, baseline, load_catalog(config))
     unused = [s for s in range(FIRST_SEED, FIRST_SEED + seeds + 1) if s != winner.config.seed]
     with new_run(storage, Home.locate(), options) as run:
         studies = run.database.read(read_studies)
-        started = {_training(each.settings): each for each in studies if each.settings.confirms}
+        started = {_training(each.spec): each for each in studies if each.spec.confirms}
         for local, seed in itertools.product(networks, unused[:seeds]):
             # The name follows the winner, so that a new winner never meets an old one's studies.
             label = f"{name}.confirm-{winner.config.key[1:7]}.seed{seed}"
             label += "" if local.spec.base.premises else ".no-premise"
             spec = local.spec.but(name=label, base=local.spec.base.but(seed=seed), confirms=name)
             if repeat := started.get(_training(spec)):
-                label, spec = repeat.name, repeat.settings
+                label, spec = repeat.name, repeat.spec
             run.add(label, replace(local, spec=spec))
         run.execute(progress=progress)
         return run.database.read(_summarise, run, winner)
@@ -160,7 +160,7 @@ def _networks(winner: TrialRow, baseline: bool, catalog: Catalog) -> list["Local
     from nlitune.workers.local import ChangedError
     from nlitune.workers.resolving import locate, require_same_class, with_data
 
-    spec, home = winner.study.settings.at(winner.parameters), Home.locate()
+    spec, home = winner.study.spec.at(winner.parameters), Home.locate()
     try:
         whole = locate(spec, catalog, home, heed_toml=False)
         require_same_class(spec)

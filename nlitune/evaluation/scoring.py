@@ -177,7 +177,7 @@ def _with_own_dataset(catalog: Catalog, model: TrainedModel, storage: str | None
     if config.dataset not in catalog.datasets:
         with suppress(NlituneError), closing(open_database(storage)) as database:
             for study in database.read(read_by_uuid, [model.provenance["study_uuid"]]):
-                if frames := study.settings.frames:
+                if frames := study.spec.frames:
                     catalog = catalog.with_frames({config.dataset: frames}, home)
     if not (today := catalog.datasets.get(config.dataset)):
         return catalog

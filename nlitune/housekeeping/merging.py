@@ -91,9 +91,9 @@ def merge_studies(source: Source, database: Database, home: Home) -> Iterator[Me
 def _read_incoming(connection: Connection, uuid: str, new_names: Mapping[str, str]) -> _Incoming:
     study = read_one(connection, uuid)
     attributes = copying.read_study_attributes(connection, study.id)
-    if confirms := new_names.get(study.settings.confirms):
+    if confirms := new_names.get(study.spec.confirms):
         attributes[RECORD]["settings"]["confirms"] = confirms
-        settings = study.settings.model_copy(update={"confirms": confirms})
+        settings = study.spec.model_copy(update={"confirms": confirms})
         study = replace(study, record=study.record.model_copy(update={"settings": settings}))
     return _Incoming(
         _Contents.read(connection, study),
@@ -153,14 +153,14 @@ def _same_search(connection: Connection, theirs: _Contents) -> _Contents | None:
 
     It is locked. Its name does not matter, but a namesake comes first.
     """
-    spec = theirs.study.settings
+    spec = theirs.study.spec
     for study in sorted(read_studies(connection), key=lambda s: s.name != theirs.study.name):
         if (
-            study.settings.base_name == spec.base_name
-            and study.settings.data_fingerprint == spec.data_fingerprint
-            and study.settings.base.source == spec.base.source
-            and study.settings.first_points == spec.first_points
-            and not study.settings.differences(spec)
+            study.spec.base_name == spec.base_name
+            and study.spec.data_fingerprint == spec.data_fingerprint
+            and study.spec.base.source == spec.base.source
+            and study.spec.first_points == spec.first_points
+            and not study.spec.differences(spec)
         ):
             ours = _Contents.read(connection, lock_study(connection, study.uuid))
             if all(ours.points.get(cell, point) == point for cell, point in theirs.points.items()):
@@ -179,7 +179,7 @@ def _create(connection: Connection, incoming: _Incoming) -> Study:
     taken = {taken for _, taken, _ in optuna_tables.read_studies(connection, ())}
     numbered = (f"{name}.merged{number}" for number in itertools.count(2))
     free = next(n for n in itertools.chain([name, f"{name}.merged"], numbered) if n not in taken)
-    objective = incoming.contents.study.settings.objective
+    objective = incoming.contents.study.spec.objective
     optuna_tables.create_study(connection, free, objective, incoming.attributes | {UUID: new_uuid})
     return read_one(connection, new_uuid)
 
@@ -203,13 +203,13 @@ def _copy_checkpoints(
         copied += sum(map(_copy, paths, targets))
         scored += cell.has_score
         with_weights += cell.has_score and any(map(Path.exists, targets))
-    kept = min(scored, theirs.study.settings.keep_weights or scored)
+    kept = min(scored, theirs.study.spec.keep_weights or scored)
     return replace(merged, checkpoints=copied, weightless=max(0, kept - with_weights))
 
 
 def _copy_frames(their_home: Home, home: Home, study: Study) -> None:
     """Pairs that were given in Python lie in the home, named after their contents."""
-    for source in study.settings.frames.sources.values() if study.settings.frames else ():
+    for source in study.spec.frames.sources.values() if study.spec.frames else ():
         if source.path:
             inside = FRAMES / source.path.name
             _copy(their_home.root / inside, home.root / inside)

@@ -124,7 +124,7 @@ def _trials(studies: Sequence[Study], rows: Sequence[TrialRow]) -> pd.DataFrame:
         for row in rows
         if row.attempt
     ]
-    searched = {column_of(name) for study in studies for name in study.settings.space.axes}
+    searched = {column_of(name) for study in studies for name in study.spec.space.axes}
     parameters = sorted({*THESIS_AXES, *searched}, key=by_thesis_order)
     added = [name for name in ADDED_COLUMNS if name not in searched]
     columns = [*SETTING_COLUMNS, *parameters, *SCORE_COLUMNS, *DETAIL_COLUMNS, *added]
@@ -141,7 +141,7 @@ def _trials(studies: Sequence[Study], rows: Sequence[TrialRow]) -> pd.DataFrame:
 
 
 def _about(study: Study) -> dict[str, Any]:
-    settings, base, record = study.settings, study.settings.base, study.record
+    settings, base, record = study.spec, study.spec.base, study.record
     return {
         "study": study.name,
         "dataset": base.dataset,

@@ -36,17 +36,17 @@ class TrialRow:
 
     @property
     def config(self) -> TrialConfig:
-        return self.study.settings.config(self.parameters)
+        return self.study.spec.config(self.parameters)
 
     @property
     def value(self) -> float | None:
         """Its study's objective."""
-        return self.get(self.study.settings.objective.column)
+        return self.get(self.study.spec.objective.column)
 
     @cached_property
     def dev_score(self) -> float:
         """The objective on a scale where lower is better; infinite if it has none that counts."""
-        return self.study.settings.objective.cost(None if self.state == "failed" else self.value)
+        return self.study.spec.objective.cost(None if self.state == "failed" else self.value)
 
     @property
     def epochs(self) -> float:

@@ -69,7 +69,7 @@ class StudyStatus:
     @property
     def reason(self) -> str:
         """Why it is in its state; empty where that needs no words."""
-        if self._can_go_on and self.study.settings.needs_python:
+        if self._can_go_on and self.study.spec.needs_python:
             retry = ", with retry_failed=True" if self.state == "failed" else ""
             return f"{self._cause} To go on, make the same call of nlitune.optimize again{retry}."
         return self._cause
@@ -105,7 +105,7 @@ class StudyStatus:
     @property
     def command(self) -> str:
         """The command that goes on with it; empty if it needs none, or none would help."""
-        return _command([self]) if self._can_go_on and not self.study.settings.needs_python else ""
+        return _command([self]) if self._can_go_on and not self.study.spec.needs_python else ""
 
     @cached_property
     def counts(self) -> Counter[CellState]:
@@ -126,7 +126,7 @@ class StudyStatus:
 
     @property
     def metric(self) -> Metric:
-        return self.study.settings.objective
+        return self.study.spec.objective
 
     @cached_property
     def best(self) -> TrialRow | None:
@@ -140,7 +140,7 @@ class StudyStatus:
     @cached_property
     def varied(self) -> list[str]:
         """The parameters that its space does not fix, learning rate and hidden size first."""
-        axes = self.study.settings.space.axes
+        axes = self.study.spec.space.axes
         fixed = {name for name, axis in axes.items() if isinstance(axis, tuple) and len(axis) == 1}
         return sorted(axes.keys() - fixed, key=by_thesis_order)
 
@@ -177,7 +177,7 @@ class StudyStatus:
     @cached_property
     def epochs_left(self) -> dict[int, float]:
         """The fewest epochs that each unfinished cell has yet to train."""
-        spec = self.study.settings
+        spec = self.study.spec
         # A cell that has not started has no parameters yet, and they may set its length.
         lengths = map(spec.training_keys, spec.space.probes() or [{}])
         shortest = min(lengths, key=lambda keys: keys.least_epochs)

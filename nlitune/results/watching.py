@@ -99,16 +99,16 @@ def _guess(status: StudyStatus, timed: Sequence[StudyStatus]) -> float | None:
     Of the studies of its space, those count that share its protocol and cap, since they are
     likely to be part of the same run, and then those that share its model.
     """
-    study, settings = status.study, status.study.settings
+    study, settings = status.study, status.study.spec
 
     def likeness(other: StudyStatus) -> tuple[bool, bool]:
-        theirs = other.study.settings
+        theirs = other.study.spec
         return (
             theirs.base.training_keys == settings.base.training_keys,
             theirs.base.model == settings.base.model,
         )
 
-    if not (alike := [each for each in timed if each.study.settings.space == settings.space]):
+    if not (alike := [each for each in timed if each.study.spec.space == settings.space]):
         return None
     nearest = max(map(likeness, alike))
     pace = fmean(each.pace_per_pair for each in alike if likeness(each) == nearest)

@@ -36,7 +36,7 @@ def read_history(
 ) -> list[Observation]:
     """Each started cell, with its objective past `known_steps` unless that is None."""
     study = read_one(connection, uuid)
-    column = study.settings.objective.column
+    column = study.spec.objective.column
     keys = (*CLAIM_ATTRIBUTES, column, "sampled_from", "ended_after")
     points = read_parameters(connection, [study.id])
     history = []

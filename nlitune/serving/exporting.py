@@ -45,7 +45,7 @@ def export(
     destination = Destination.checked(out, ("export", study, winner.config.dataset), overwrite)
     weights = weights_of(winner, home)
     try:
-        local = locate(winner.study.settings.at(winner.parameters), catalog, home, heed_toml=False)
+        local = locate(winner.study.spec.at(winner.parameters), catalog, home, heed_toml=False)
     except ChangedError as change:
         raise NlituneError(
             f'The data has changed since "{study}" ran, so its weights no longer fit: {change}. '
@@ -64,7 +64,7 @@ def weights_of(row: TrialRow, home: Home) -> Weights:
         return load_checkpoint(path, row.cell.index, row.config).best_weights
     except DamagedCheckpointError:
         again = f"nlitune retrain --study {study.name} --trial {row.trial} --out DIR"
-        kept = study.settings.keep_weights
+        kept = study.spec.keep_weights
         raise NlituneError(
             f'Trial {row.trial} was trained on the machine "{row.get("host")}", '
             f"and its weights are {'damaged' if path.exists() else 'not'} here: {path}. "

@@ -90,7 +90,7 @@ def retrain(
 def _study_of_one(
     winner: TrialRow, dataset: str, changes: Choices, catalog: Catalog, home: Home
 ) -> LocalStudy:
-    stored, point = winner.study.settings, dict(winner.parameters)
+    stored, point = winner.study.spec, dict(winner.parameters)
     require_trusted(stored.base, catalog)
     fields: dict[str, Any] = {"dataset": dataset, "source": source_hash(stored.base)}
     if changes.protocol:
@@ -112,7 +112,7 @@ def _study_of_one(
 
 
 def _todays_pairs(winner: TrialRow, catalog: Catalog, home: Home) -> DatasetSpec:
-    spec = winner.study.settings.at(winner.parameters)
+    spec = winner.study.spec.at(winner.parameters)
     try:
         return locate(spec, catalog, home, heed_toml=False).dataset
     except ChangedError as change:

@@ -118,7 +118,7 @@ def read_cells(
 def is_complete(study: Study, cells: Sequence[Cell]) -> bool:
     """Whether a study has a winner and nothing left to do. A sampler makes up for failed cells."""
     scored = sum(cell.has_score for cell in cells)
-    made_up = study.settings.sampler != "grid" and scored >= study.planned
+    made_up = study.spec.sampler != "grid" and scored >= study.planned
     return scored > 0 and all(cell.has_ended if made_up else cell.is_done for cell in cells)
 
 
@@ -130,8 +130,8 @@ def _lay_out(study: Study, trials: Sequence[Trial]) -> list[Cell]:
         if not cells.setdefault(index, Cell(index)).is_done:
             cells[index].attempts.append(trial)
     size, grid_size = study.planned, 0
-    if study.settings.sampler == "grid":
-        grid_size = study.settings.space.size or 0
+    if study.spec.sampler == "grid":
+        grid_size = study.spec.space.size or 0
     else:  # a further cell for each that ends with no score, up to twice those planned
         size += min(size, sum(cell.has_ended and not cell.has_score for cell in cells.values()))
 

@@ -55,12 +55,12 @@ class Study:
     record: Record
 
     @property
-    def settings(self) -> StudySpec:
+    def spec(self) -> StudySpec:
         return self.record.settings
 
     def continues(self, other: "Study") -> bool:
         """Whether `other` has the same cells under a lower epoch cap."""
-        ours, theirs = self.settings, other.settings
+        ours, theirs = self.spec, other.spec
         return (
             theirs.base.max_steps < ours.base.max_steps
             and (theirs.base_name, theirs.sampler) == (ours.base_name, ours.sampler)
@@ -102,7 +102,7 @@ def read_one(connection: Connection, uuid: str, *, lock: bool = False) -> Study:
 
 def select(studies: Sequence[Study], patterns: Patterns, catalog: Catalog) -> list[Study]:
     """The studies that some names, globs or groups select, by name; all of them for no pattern."""
-    named = {Named(study.name, study.settings.base_name): study for study in studies}
+    named = {Named(study.name, study.spec.base_name): study for study in studies}
     return [
         named[key] for key in sorted(matching(named, patterns, catalog.groups, "in the database"))
     ]

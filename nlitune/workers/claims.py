@@ -130,7 +130,7 @@ def stop_study(connection: Connection, uuid: str) -> None:
     """Plan no more cells than have started, as Optuna's `study.stop()` asks."""
     study = lock_study(connection, uuid)
     started = [cell for cell in read_cells(connection, [study])[study.id] if cell.attempts]
-    if study.settings.sampler != "grid":
+    if study.spec.sampler != "grid":
         started = [cell for cell in started if cell.has_score or not cell.has_ended]
     if len(started) < study.planned:
         optuna_tables.set_study_attributes(connection, study.id, {PLANNED: len(started)})

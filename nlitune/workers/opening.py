@@ -75,7 +75,7 @@ def open_study(
 
 def _require_same(study: Study, spec: StudySpec) -> None:
     """Another worker may have created it a moment ago, from other files."""
-    stored = study.settings
+    stored = study.spec
     changes = [f"{key} was {a} and is now {b}" for key, (a, b) in stored.differences(spec).items()]
     if changes or [c.key for c in stored.probes] != [c.key for c in spec.probes]:
         raise refusal(study.name, changes or ["its data or its model's code differs"])

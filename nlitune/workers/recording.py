@@ -31,7 +31,7 @@ class Update:
 def record(connection: Connection, uuid: str, me: Lease, updates: Sequence[Update]) -> set[int]:
     """Apply the updates. Returns the cells whose claims are lost; nothing is written for those."""
     study = lock_study(connection, uuid)
-    objective = study.settings.objective
+    objective = study.spec.objective
     found = read_cells(connection, [study], (*CLAIM_ATTRIBUTES, "furthest"))[study.id]
     cells = {cell.index: cell for cell in found if cell.holder == me.id}
     ended = sum(cell.has_ended for cell in found)

@@ -127,7 +127,7 @@ class StudyRunner:
         self._next_visit = time.monotonic() + min(longest, max(shortest, cost / DATABASE_SHARE))
 
     def _is_wanted_elsewhere(self) -> bool:
-        least_epochs = self._study.settings.base.least_epochs
+        least_epochs = self._study.spec.base.least_epochs
         return len(self.held) > 1 and self._database.read(
             should_hand_over,
             self._worker.me,
@@ -191,7 +191,7 @@ class StudyRunner:
                 *(study.name, count, host, home.checkpoints),
             )
         if started:
-            finals = min(len(started), study.settings.keep_weights or len(started))
+            finals = min(len(started), study.spec.keep_weights or len(started))
             largest = max(self._opened.weights)
             require_room(home.checkpoints, weights=largest, resumable=1, final=finals)
         self._cohorts.add(held.progress for held in started)
@@ -223,7 +223,7 @@ class StudyRunner:
 
     def _judge(self, trials: Sequence[TrialProgress]) -> None:
         """Tell the pruner of a step, and finish the trials that it or their protocol stops."""
-        column = self._study.settings.objective.column
+        column = self._study.spec.objective.column
         pruned = self._search.report({t.key: (t.steps, t.curve[column][-1]) for t in trials})
         self._finish(trials, pruned)
 

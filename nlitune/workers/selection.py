@@ -90,10 +90,10 @@ def _with_inline_parts(
     catalog: Catalog, home: Home, stored: Mapping[str, Study], request: Request, name: str = ""
 ) -> Catalog:
     """The catalog, with the datasets and spaces that this call or an earlier one gave in Python."""
-    specs = [study.settings for study in stored.values()]
+    specs = [study.spec for study in stored.values()]
     frames = {s.base.dataset: s.frames for s in specs if s.frames}
     frames = {dataset: frames[dataset] for dataset in frames.keys() - catalog.datasets.keys()}
-    if name in stored and (own := stored[name].settings.frames):
+    if name in stored and (own := stored[name].spec.frames):
         frames[own.name] = own
     spaces = {spec.space.name: spec.space for spec in specs if spec.space.inline}
     catalog = replace(catalog, spaces=Section("space", catalog.spaces | spaces))
@@ -126,17 +126,17 @@ def _asked_for(catalog: Catalog, study: Study | None, name: str, options: Choice
                 "with --tag."
             )
     elif _is_in_catalog(catalog, study):
-        base_name, written = study.settings.base_name, Choices(**study.settings.choices)
+        base_name, written = study.spec.base_name, Choices(**study.spec.choices)
     else:
         _refuse_other_options(study, options)
-        return Selected(name, study.settings)
+        return Selected(name, study.spec)
     spec = draft(catalog, base_name, options.beside(written, name))
     return Selected(spec.name, spec)
 
 
 def _is_in_catalog(catalog: Catalog, study: Study) -> bool:
     """Whether a study's choices still lead to its name: not after a renaming, say."""
-    spec = study.settings
+    spec = study.spec
     if not (spec.warm_start or spec.confirms):
         with suppress(NlituneError):
             return draft(catalog, spec.base_name, Choices(**spec.choices)).name == study.name
@@ -144,7 +144,7 @@ def _is_in_catalog(catalog: Catalog, study: Study) -> bool:
 
 
 def _refuse_other_options(study: Study, options: Choices) -> None:
-    spec = study.settings
+    spec = study.spec
     has = spec.settings | {"space": spec.space.name, "protocol": spec.protocol}
     has["max_epochs"] = spec.base.max_epochs
     given = {key: getattr(value, "name", value) for key, value in options.given().items()}
@@ -159,7 +159,7 @@ def _as_stored(asked: Selected, stored: Mapping[str, Study], request: Request) -
     """A study that exists goes on from its stored spec, with its pairs unless others are given."""
     if not (study := stored.get(asked.name)):
         return asked
-    spec = study.settings
+    spec = study.spec
     if changes := conflicts(spec, asked.spec):
         raise refusal(study.name, changes)
     return replace(asked, spec=spec.but(frames=request.frames.get(spec.base.dataset, spec.frames)))
@@ -183,7 +183,7 @@ def _warm(
     from nlitune.search.warm_start import first_points  # SciPy is slow to import
 
     dataset, matching = spec.base.dataset, select(list(stored.values()), patterns, catalog)
-    others = [s for s in matching if s.settings.base.dataset != dataset and not s.settings.confirms]
+    others = [s for s in matching if s.spec.base.dataset != dataset and not s.spec.confirms]
     cells = read_cells(connection, others) if connection else {}
     sources = [study for study in others if is_complete(study, cells[study.id])]
     if not (sources and connection):

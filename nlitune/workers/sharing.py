@@ -57,7 +57,7 @@ class Workers:
         new = sorted((c for c in waiting if not c.attempts), key=lambda c: not c.is_enqueued)
         running = states.count("running") + len(started)
         ended = states.count("done") + states.count("failed")
-        room = room_for_new_cells(study.settings, [c.index for c in new], running, ended, parallel)
+        room = room_for_new_cells(study.spec, [c.index for c in new], running, ended, parallel)
         waiting = started + new[:room]
         colleagues, idle = self.colleagues(study.uuid, me), self.idle(study.uuid, me, cells)
         return [cell for cell in waiting if not _suits_another(cell, me, colleagues, idle)]

@@ -117,7 +117,7 @@ class TrialWriter:
                 "written for them here.",
                 *(self._study.name, len(lost)),
             )
-        keep = self._study.settings.keep_weights
+        keep = self._study.spec.keep_weights
         if keep and any(update.predictions for update in updates):
             self._keep_best_weights(keep)
 

@@ -30,7 +30,7 @@ class Floor:
 
     def __init__(self, run):
         self.database = run.database
-        self.settings = {uuid: each.study.settings for uuid, each in run.studies.items()}
+        self.settings = {uuid: each.study.spec for uuid, each in run.studies.items()}
         self.first, self.second = run.studies
 
     def worker(self, home="shared", host="here"):

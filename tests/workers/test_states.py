@@ -107,7 +107,7 @@ class Cluster:
             lease = Lease("cpu", folder_id(self.home), [study.uuid])
             self.database.write(renew, lease, 3600)
             context = WorkerContext(self.database, self.home, lease, OPTIONS, Stop(), lambda: None)
-            search = Search(study.settings, SearchObjects())
+            search = Search(study.spec, SearchObjects())
             runner = StudyRunner(context, self.opened[study.uuid], search)
             self.workers.append(Worker(lease, runner))
             runner.claim()
