@@ -96,11 +96,13 @@ def load_checkpoint(path: Path, key: int, config: TrialConfig) -> TrialProgress:
     try:
         with safe_open(path, "pt") as file:
             names, metadata = file.keys(), file.metadata() or {}
-            # Cloned, so that nothing keeps the file mapped once it is replaced.
-            tensors = {name: file.get_tensor(name).clone() for name in names}
+            mapped = {name: file.get_tensor(name) for name in names}
+        # Cloned, so that nothing keeps the file mapped once it is replaced. A clone hides damage
+        # to a boolean, so the checksum is that of the originals.
+        tensors = {name: tensor.clone() for name, tensor in mapped.items()}
         stored = StoredCheckpoint(path, json.loads(metadata["nlitune"]), tensors)
         is_signed = "crc32" in metadata or stored.header["format"] == FORMAT
-        if is_signed and metadata["crc32"] != _checksum(metadata["nlitune"], tensors):
+        if is_signed and metadata["crc32"] != _checksum(metadata["nlitune"], mapped):
             raise ValueError("its checksum does not match its contents")
         upgrade_checkpoint(stored, config)
         header = _Header.model_validate(stored.header)
