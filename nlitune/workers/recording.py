@@ -71,4 +71,7 @@ def _attributes(cell: Cell, update: Update, me: Lease) -> dict[str, Any]:
         found |= {"progressed": True, "failures": 0, "saved_on": {"host": me.host, "home": me.home}}
     if update.attributes.get("stop_reason") == "error":
         found |= cell.after_failure()
-    return found | dict(update.attributes)
+    found |= update.attributes
+    # A curve holds floats, but Optuna's API and the JSON output give a whole epoch as an integer.
+    whole = [key for key in ("epochs", "best_epoch") if found.get(key) and found[key] % 1 == 0]
+    return found | {key: int(found[key]) for key in whole}

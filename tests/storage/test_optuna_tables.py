@@ -44,6 +44,7 @@ def test_optuna_reads_an_ordinary_finished_grid_study(storage):
         }
         curve = results.curves.query("trial == @trial.number").set_index("epoch")["dev_loss"]
         assert trial.intermediate_values == curve.to_dict()
+        assert {type(trial.user_attrs[key]) for key in ("epochs", "best_epoch")} == {int}
         assert trial.user_attrs["versions"]["optuna"] == optuna.__version__
         assert timedelta(0) <= trial.duration < timedelta(minutes=10)
         assert abs(datetime.now() - trial.datetime_start) < timedelta(minutes=10)
