@@ -22,9 +22,10 @@ def each(sentences):
     return [row[:n] for row, n in zip(sentences.vectors, sentences.lengths, strict=True)]
 
 
-def model_at(name, point):
-    return build_model(config_at(base_config(name), point), embedding_size=8, classes=3)
+def model_at(name, point, **options):
+    base = base_config(name, arguments=MODELS[name].options | options)
+    return build_model(config_at(base, point), embedding_size=8, classes=3)
 
 
-def small_model(name, **parameters):
-    return model_at(name, {"hidden_size": 6} | parameters)
+def small_model(name, **options):
+    return model_at(name, {}, **{"hidden_size": 6} | options)
