@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from nlitune.data.corpora.pairs import PairFile
 from nlitune.data.corpus import Corpus, encode_corpus
 from nlitune.data.coverage import cover
 from nlitune.data.embedding import rows_for
+from nlitune.data.given import dataset_from
 from nlitune.data.leaks import find_leaks
 from nlitune.data.sources import vector_input
 from nlitune.data.splits import Splits, read_splits, read_unsplit
@@ -21,7 +21,7 @@ from nlitune.errors import NlituneError, suggest
 from nlitune.home import Home
 from nlitune.specs.datasets import DatasetSpec
 from nlitune.specs.embeddings import EmbeddingSpec
-from nlitune.specs.loading import Catalog, Section
+from nlitune.specs.loading import Catalog
 from nlitune.specs.spec import Table
 
 Report = dict[str, Any]
@@ -95,35 +95,24 @@ def describe_vectors(
 def _read(
     catalog: Catalog, given: str, member: str | None, options: Table
 ) -> tuple[DatasetSpec, Splits]:
-    """The dataset or the file that an argument names, with the options that are set."""
-    file = _file_named(given, catalog.datasets, member)
-    table = {"name": "NAME", "language": "en", "file": file} if file else catalog.datasets[given]
-    try:
-        dataset = DatasetSpec.model_validate(dict(table) | {k: v for k, v in options.items() if v})
-    except ValidationError as error:
-        first = error.errors()[0]
-        option = "".join(f"--{key}: ".replace("_", "-") for key in first["loc"][:1])
-        raise NlituneError(option + first["msg"].removeprefix("Value error, ")) from None
-    read = read_unsplit if file and not dataset.split_column else read_splits
-    return dataset, read(dataset, Home.locate())
+    """What an argument names, with the options that are set. A bare file is not divided."""
+    dataset = dataset_from(given, catalog, member=member, **options)
+    is_bare = dataset.file and given not in catalog.datasets and not dataset.split_column
+    return dataset, (read_unsplit if is_bare else read_splits)(dataset, Home.locate())
 
 
 def _embedding(catalog: Catalog, given: str, member: str | None, language: str) -> EmbeddingSpec:
-    if file := _file_named(given, catalog.embeddings, member):
+    if given not in catalog.embeddings:
+        if not Path(given).exists():
+            hint = f", and is no embedding. {suggest(given, catalog.embeddings)}"
+            raise NlituneError(f"{given} does not exist{hint if given.isidentifier() else '.'}")
+        file = {"path": given, "member": member}
         return EmbeddingSpec.model_validate({"name": "NAME", "files": {language: file}})
+    if member:
+        raise NlituneError(f'--member goes with a file, not with the embedding "{given}".')
     if catalog.embeddings[given].kind != "vectors":
         raise NlituneError(f'"{given}" holds no word vectors, so it has no coverage to show.')
     return catalog.embeddings[given]
-
-
-def _file_named(given: str, section: Section[Any], member: str | None) -> Table | None:
-    """The source that an argument names, or None if it is the name of an entry."""
-    if given in section and member:
-        raise NlituneError(f'--member goes with a file, not with the {section.kind} "{given}".')
-    if given not in section and not Path(given).exists():
-        hint = f", and is no {section.kind}. {suggest(given, section)}"
-        raise NlituneError(f"{given} does not exist{hint if given.isidentifier() else '.'}")
-    return None if given in section else {"path": given, "member": member}
 
 
 def _size(rows: Vectors) -> Report:

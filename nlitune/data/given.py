@@ -1,0 +1,76 @@
+"""The dataset that a command's DATA stands for: a dataset's name, a file, or a folder of splits."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from nlitune.errors import NlituneError, suggest
+from nlitune.specs.datasets import DatasetSpec
+from nlitune.specs.loading import Catalog
+from nlitune.specs.spec import Table
+
+_SPLIT_FILES = {
+    "train": r"train(ing)?\..+",
+    "dev": r"(dev|development|val[^.]*)\..+",
+    "test": r"test(ing)?\..+",
+}
+
+
+def dataset_from(
+    data: str | os.PathLike[str], catalog: Catalog, *, member: str | None = None, **keys: Any
+) -> DatasetSpec:
+    """The dataset of that name, or else one made of that file or folder. Reads no pair.
+
+    One that is made has absolute paths and a name that the catalog lacks, and counts as English.
+    `keys` are dataset keys from a command's options. Those that are None or empty are left out.
+    """
+    if isinstance(data, str) and data in catalog.datasets:
+        if member:
+            raise NlituneError(f'--member goes with a file, not with the dataset "{data}".')
+        table = dict(catalog.datasets[data])
+    else:
+        table = {"language": "en"} | _named_files(os.fspath(data), member, catalog)
+    try:
+        given = {key: value for key, value in keys.items() if value not in (None, "", {})}
+        return DatasetSpec.model_validate(table | given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        option = "".join(f"--{key}: ".replace("_", "-") for key in first["loc"][:1])
+        raise NlituneError(option + first["msg"].removeprefix("Value error, ")) from None
+
+
+def _named_files(given: str, member: str | None, catalog: Catalog) -> Table:
+    path = Path(given).expanduser().absolute()
+    if not given or not path.exists():
+        hint = f", and is no dataset. {suggest(given, catalog.datasets)}"
+        raise NlituneError(f"{given} does not exist{hint if given.isidentifier() else '.'}")
+    files = _split_files(path) if path.is_dir() else {"file": path}
+    name = re.sub(r"\W+", "_", path.name if path.is_dir() else path.stem).strip("_") or "pairs"
+    while name in catalog.datasets:
+        name += "_own"
+    return {"name": name} | {key: {"path": file, "member": member} for key, file in files.items()}
+
+
+def _split_files(folder: Path) -> dict[str, Path]:
+    try:
+        names = sorted(path.name for path in folder.iterdir() if path.is_file())
+    except OSError as error:
+        raise NlituneError(f"Cannot read {folder}: {error.strerror}.") from None
+    files = {}
+    for split, pattern in _SPLIT_FILES.items():
+        found = [name for name in names if re.fullmatch(pattern, name, re.IGNORECASE)]
+        if len(found) > 1:
+            raise NlituneError(
+                f"{folder} has {len(found)} files for {split}: {', '.join(found)}. Keep one there."
+            )
+        if found:
+            files[split] = folder / found[0]
+    if "train" not in files:
+        raise NlituneError(
+            f"{folder} is a folder with no file named train.*. Name a file in it, or call its "
+            "splits train.*, dev.* (or val*.*) and test.*, as in train.csv."
+        )
+    return files
