@@ -1,6 +1,7 @@
 """`nlitune.optimize`."""
 
 import html
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from nlitune.data.frames import store_frames
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.metrics import METRICS
+from nlitune.results import learning
 from nlitune.results.loading import results_of
 from nlitune.results.ranking import ranked
 from nlitune.search.distributions import inline_space
@@ -31,6 +33,8 @@ from nlitune.workers.callbacks import Callback, check_callbacks
 from nlitune.workers.options import RunOptions
 from nlitune.workers.run import Progress, Run, requested_run
 from nlitune.workers.selection import Request
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,6 +58,13 @@ class Optimization:
         finished = self.trials[self.trials["state"].isin(["COMPLETE", "PRUNED"])]
         best = ranked(finished).drop_duplicates("study").index
         return finished[finished.index.isin(best)].reset_index(drop=True)
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        """For each study whose winner has learnt nothing, a sentence that says how it shows."""
+        searches = self.winners.query("confirms == ''").to_dict("records")
+        found = {winner["study"]: learning.warning("The winner", winner) for winner in searches}
+        return {study: warning for study, warning in found.items() if warning}
 
     @cached_property
     def studies(self) -> dict[str, optuna.Study]:
@@ -88,7 +99,9 @@ class Optimization:
         state = f"{len(self.trials)} trials" + ("" if self.complete else ", not complete")
         skipped = "".join(f" Skipped {name}: {why}" for name, why in self.skipped.items())
         caption = html.escape(f"{state}. The {rule} of each study:{skipped}")
-        return f"<p>{caption}</p>{winners[columns].to_html(index=False, na_rep='')}"
+        table = winners[columns].to_html(index=False, na_rep="")
+        warnings = (html.escape(f"{study}: {text}") for study, text in self.warnings.items())
+        return f"<p>{caption}</p>{table}" + "".join(f"<p><b>{text}</b></p>" for text in warnings)
 
 
 def optimize(
@@ -170,7 +183,11 @@ def optimize(
     objects = SearchObjects(sampler_object, pruner_object)
     with requested_run(request, options, objects=objects, storage=storage, config=config) as run:
         run.execute(functions, progress)
-        return run.database.read(_outcome, run)
+        outcome = run.database.read(_outcome, run)
+    if not callable(progress):  # a caller's own display has its own summary
+        for study, warning in outcome.warnings.items():
+            logger.warning("%s: %s", study, warning)
+    return outcome
 
 
 def _store(datasets: object) -> dict[str, DatasetSpec]:

@@ -80,6 +80,11 @@ def mcc(outputs: LogProbabilities, gold: Labels) -> float:
     return float(matthews_corrcoef(gold, predicted)) if np.ptp(predicted) else 0.0
 
 
+def top_share(predicted: Labels) -> float:
+    """The share of the pairs that are given the commonest prediction."""
+    return float(np.bincount(predicted).max() / len(predicted))
+
+
 METRICS = {
     metric.name: metric
     for metric in (

@@ -7,6 +7,7 @@ import pandas as pd
 
 from nlitune.analysis.edges import Axes, edges
 from nlitune.analysis.setups import SEARCH, Setup, with_mean_scores
+from nlitune.results.learning import learnt_nothing
 from nlitune.results.ranking import ranked
 from nlitune.specs.spec import Value
 
@@ -71,6 +72,7 @@ def contenders(setup: Setup, setups: list[Setup], confirmed: pd.DataFrame | None
     best = ranked(rows).sort_values("dataset", kind="stable").drop_duplicates(SEARCH)
     best = best.assign(
         study=best["stored_in"],
+        learnt_nothing=[learnt_nothing(row) for _, row in best.iterrows()],
         test_accuracy=best["mean_accuracy"],
         majority=best["majority_test_accuracy"],
         hypothesis_only=best["hypothesis_only_test_accuracy"],

@@ -14,7 +14,7 @@ STATES = ("done", "running", "waiting", "failed")
 
 def status(studies: Studies = None, config: Config = None, storage: Storage = None) -> None:
     """Show each study's state, cells and best trial so far, the workers and the time left."""
-    from nlitune.cli.summary import print_cells, print_failures
+    from nlitune.cli.summary import print_cells, print_failures, print_warnings
     from nlitune.results.watching import status_of
     from nlitune.specs.loading import load_catalog
     from nlitune.storage.connecting import open_database
@@ -42,6 +42,7 @@ def status(studies: Studies = None, config: Config = None, storage: Storage = No
     )
     for study in found.studies:
         print_cells(study, "running")
+    print_warnings(found.studies)
     print_failures(found.studies)
     for trouble in found.troubles:
         first, *others = trouble.studies

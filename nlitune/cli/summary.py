@@ -29,6 +29,7 @@ def print_summary(studies: Sequence[StudyStatus]) -> None:
             ("study", "done", f"winner by {objectives}", "dev", "test", "majority"),
             map(_row, studies),
         )
+    print_warnings(studies)
     won = [study for study in studies if study.best and not study.study.spec.confirms]
     for warning in dict.fromkeys(filter(None, map(_leak, won))):
         out.print(f"\n! {warning}")
@@ -55,6 +56,12 @@ def print_cells(study: StudyStatus, state: CellState) -> None:
                 for cell in sorted(cells, key=standing)
             ),
         )
+
+
+def print_warnings(studies: Sequence[StudyStatus]) -> None:
+    """The studies whose best trial has learnt nothing, and what to try."""
+    if lines := [f"! {study.study.name}: {study.warning}" for study in studies if study.warning]:
+        out.print("\n".join(["", *lines, f"  {advice.NOTHING_LEARNT}"]))
 
 
 def print_failures(studies: Sequence[StudyStatus]) -> None:

@@ -17,6 +17,7 @@ from nlitune.data.splits import count_trained_on, read_splits
 from nlitune.errors import NlituneError, suggest
 from nlitune.evaluation.display import Tabulated, points
 from nlitune.home import Home
+from nlitune.results.learning import ONE_CLASS
 from nlitune.serving.model import TrainedModel, load_model
 from nlitune.serving.pair_files import labelled_pairs, read_new_pairs
 from nlitune.specs.loading import Catalog, Section, load_catalog
@@ -25,9 +26,6 @@ from nlitune.storage.studies import read_by_uuid
 from nlitune.table import Table
 
 logger = logging.getLogger(__name__)
-
-ONE_CLASS = 0.9
-"""A model that gives one label to this share of the pairs is probably not reading them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nlitune.metrics import METRICS, Labels
+from nlitune.metrics import METRICS, Labels, top_share
 from nlitune.migrations.stored import Json, StoredCheckpoint, StoredModel, StoredStudy, StoredTrial
 from nlitune.specs.trial import TrialConfig
 
@@ -49,6 +49,7 @@ def study(stored: StoredStudy) -> None:
             outputs = np.eye(len(record["label_names"]), dtype="f")[_labels(predicted["dev"])]
             for metric in (METRICS["f1"], METRICS["mcc"]):
                 trial.attributes[metric.column] = metric.compute(outputs, _labels(gold["dev"]))
+            trial.attributes["dev_top_share"] = top_share(_labels(predicted["dev"]))
 
 
 def checkpoint(stored: StoredCheckpoint, config: TrialConfig) -> None:

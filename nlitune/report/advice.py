@@ -17,6 +17,9 @@ EXTEND = (
     "A winner lies on the grid's edge. To look beyond it, add this table to your nlitune.toml and "
     "run the command, which trains only the new cells. In Python, pass the table as space=."
 )
+NOTHING_LEARNT = (
+    "Try more epochs, higher learning rates, or --metric f1 if one class is much the commonest."
+)
 _DEFAULTS = {"pruner": "none", "precision": "float32", "metric": "loss", "seeds": 1}
 
 

@@ -36,6 +36,7 @@ _FRACTIONS = (
     *BY_COLUMN,
     "test_accuracy",
     "test_f1",
+    "dev_top_share",
     "seconds",
     "mean_vector_length",
 )

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 PAIRS = tuple(name for name in COLUMNS if name.endswith("_pairs"))
 WHOLE = ("max_epochs", "seed", "trial", "cell", "planned", "weights", "evaluations", *PAIRS)
 EPOCHS = ("best_epoch", "epochs", "epoch")  # fractions, where an epoch has several evaluations
-FRACTIONS = tuple(name for name in COLUMNS if name.endswith(("_accuracy", "_f1")))
+FRACTIONS = tuple(name for name in COLUMNS if name.endswith(("_accuracy", "_f1", "_share")))
 REAL = (
     *(name for name in BY_COLUMN if name not in FRACTIONS),
     "sampled_from",

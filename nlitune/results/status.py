@@ -10,6 +10,7 @@ from typing import Literal
 
 from nlitune import phrases
 from nlitune.metrics import Metric
+from nlitune.results import learning
 from nlitune.results.ranking import best
 from nlitune.results.rows import TrialRow
 from nlitune.specs.axes import by_thesis_order
@@ -132,6 +133,13 @@ class StudyStatus:
     def best(self) -> TrialRow | None:
         """The best cell so far, finished or not."""
         return best(self.cells)
+
+    @property
+    def warning(self) -> str:
+        """That its best cell has learnt nothing, if so. A confirmation has no winner to judge."""
+        if self.best is None or self.study.spec.confirms:
+            return ""
+        return learning.warning("The winner" if self.is_complete else "The best so far", self.best)
 
     @cached_property
     def workers(self) -> set[str | None]:

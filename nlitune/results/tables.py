@@ -56,7 +56,7 @@ DETAIL_COLUMNS = (
     "hypothesis_only_dev_accuracy",
     "hypothesis_only_test_accuracy",
 )
-RESULT_COLUMNS = (*SCORE_COLUMNS, "seconds", "engine", "device")
+RESULT_COLUMNS = (*SCORE_COLUMNS, "dev_top_share", "seconds", "engine", "device")
 """What goes with a trial's weights, to another study or into a model folder."""
 # A parameter with one of these names takes the column's place.
 ADDED_COLUMNS = (
@@ -70,6 +70,7 @@ ADDED_COLUMNS = (
     "dev_pairs",
     "leaked_dev_pairs",  # those that are also training pairs, if they were counted
     "cautions",
+    "dev_top_share",  # of the dev pairs, those that were given the commonest prediction
 )
 # Every curve has the dev loss and accuracy, and another metric only if that chooses its epoch.
 CURVE_COLUMNS = ("study", "trial", "epoch", "train_loss", *BY_COLUMN)

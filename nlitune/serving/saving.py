@@ -1,5 +1,6 @@
 """Trained weights, with their words and their provenance, as a model folder."""
 
+import logging
 import shutil
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,6 +17,7 @@ from nlitune.data.vectors.scan import Vectors
 from nlitune.errors import NlituneError
 from nlitune.models.source import source_hash
 from nlitune.models.transformer import Transformer
+from nlitune.results import learning
 from nlitune.results.rows import TrialRow
 from nlitune.results.tables import RESULT_COLUMNS
 from nlitune.serving.folder import Contents, Destination
@@ -26,6 +28,8 @@ from nlitune.serving.vocabulary import Vocabulary
 from nlitune.training.engine import Weights
 from nlitune.training.networks import build_network
 from nlitune.workers.local import LocalStudy
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_VOCABULARY = 100_000
 
@@ -68,6 +72,8 @@ def save_model(
     row, dataset, data = trained.row, trained.local.dataset, trained.data
     config = row.config.but(source=source_hash(row.config))
     results = {key: row.get(key) for key in RESULT_COLUMNS if row.get(key) is not None}
+    if warning := learning.warning("This model", row):
+        logger.warning("%s", warning)
     libraries = ("nlitune", "torch", "numpy", "transformers" if data.encoder else "nltk")
     provenance = Provenance(
         command=trained.command,

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nlitune.data.encoded import EncodedData, EncodedSplit
-from nlitune.metrics import METRICS, Labels, accuracy, macro_f1
+from nlitune.metrics import METRICS, Labels, accuracy, macro_f1, top_share
 from nlitune.training.engine import Poll, State, TrialStart
 from nlitune.training.engines import Backend
 from nlitune.training.progress import TrialProgress
@@ -38,6 +38,7 @@ def score(
         scores = {
             "train_accuracy": accuracy(train[key], seen.labels),
             **{metric.column: metric.compute(dev[key], data.dev.labels) for metric in others},
+            "dev_top_share": top_share(dev[key].argmax(1)),
             "test_accuracy": accuracy(test[key], data.test.labels),
             "test_f1": macro_f1(test[key], data.test.labels),
         }

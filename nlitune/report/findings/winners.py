@@ -26,6 +26,9 @@ def findings(tables: Tables) -> Iterator[Finding]:
     leaders = contenders.drop_duplicates("dataset")
     tests = tables["paired_tests"].dropna(subset="p_holm")
     yield _answer(contenders, leaders)
+    for row in leaders[leaders["learnt_nothing"] != ""].itertuples():
+        text = f"The winner on {row.dataset} has learnt nothing: {row.learnt_nothing}."
+        yield caution("learnt_nothing", text, dataset=row.dataset)
     yield from _trivial(leaders, tests)
     for row in leaders.astype(object).where(leaders.notna(), None).itertuples():
         if leaks_badly(row.leaked_dev_pairs, row.dev_pairs):
