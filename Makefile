@@ -22,21 +22,18 @@ lint: $(READY)
 	$(BIN)/mypy
 
 # The main path on the lowest versions that pyproject.toml allows, torch aside. They go in a folder
-# that comes before the environment's packages. Each extra has one: transformers lifts some bounds.
-install_lowest = echo torch | $(BIN)/uv pip install --quiet --python $(BIN)/python --excludes - \
-	--resolution lowest-direct --requirements pyproject.toml --extra $(1) --target $(LOWEST)/$(1)
-on_lowest = PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH='$(CURDIR)/$(LOWEST)/$(1)' $(BIN)
+# that comes before the environment's packages.
+on_lowest = PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH='$(CURDIR)/$(LOWEST)' $(BIN)
 
 lowest: $(READY)
 	rm -rf $(LOWEST)
-	$(call install_lowest,postgres)
-	$(call on_lowest,postgres)/nlitune demo --out $(LOWEST)/demo
-	$(call on_lowest,postgres)/nlitune analyze --from-csv studies/results --study '*.e50*' \
+	echo torch | $(BIN)/uv pip install --quiet --python $(BIN)/python --excludes - \
+		--resolution lowest-direct --requirements pyproject.toml --extra postgres --target $(LOWEST)
+	$(on_lowest)/nlitune demo --out $(LOWEST)/demo
+	$(on_lowest)/nlitune analyze --from-csv studies/results --study '*.e50*' \
 		--replay-seeds 1 --out $(LOWEST)/report
-	$(call on_lowest,postgres)/pytest --quiet tests/analysis/test_spread.py \
-		tests/storage/test_database.py tests/cli/test_data.py
-	$(call install_lowest,transformers)
-	$(call on_lowest,transformers)/pytest --quiet tests/serving/test_transformer.py
+	$(on_lowest)/pytest --quiet tests/analysis/test_spread.py tests/storage/test_database.py \
+		tests/cli/test_data.py tests/serving/test_transformer.py tests/data/test_encoders.py
 
 # Options go in ARGS, as in: make bench ARGS="--models concat"
 bench: $(READY)

@@ -11,8 +11,8 @@ LABELS = ["contradiction", "entailment", "neutral"]
 _SIZES = {"num_hidden_layers": 3, "num_attention_heads": 2, "hidden_size": 16}
 
 
-def write_encoder(folder, architecture="bert", seed=0, **settings):
-    """Save a base model, with no head, and its tokenizer."""
+def write_encoder(folder, architecture="bert", seed=0, labels=(), **settings):
+    """Save a base model, or a classifier if there are `labels`, and its tokenizer."""
     ids = {word: n for n, word in enumerate(["[CLS]", "[PAD]", "[SEP]", "[UNK]", *WORDS, *UNSEEN])}
     backend = Tokenizer(models.WordLevel(ids, unk_token="[UNK]"))
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
@@ -32,14 +32,14 @@ def write_encoder(folder, architecture="bert", seed=0, **settings):
     config = transformers.AutoConfig.for_model(
         architecture,
         vocab_size=len(ids),
-        max_position_embeddings=40,
         pad_token_id=1,
-        initializer_range=0.2,
-        **(sizes | settings),
+        **({"id2label": dict(enumerate(labels))} if labels else {}),
+        **(sizes | {"max_position_embeddings": 40, "initializer_range": 0.2} | settings),
     )
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)
-        model = transformers.AutoModel.from_config(config)
+        kind = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModel
+        model = kind.from_config(config)
         for weight in model.parameters():  # or every bias would be 0, and every norm's gain 1
             weight += 0.05 * torch.randn_like(weight)
     model.save_pretrained(folder)

@@ -22,7 +22,17 @@ logger = logging.getLogger(__name__)
 Column = Annotated[
     str | None, typer.Option(help="A column's name, or its number from 1 if there is no header.")
 ]
-ModelDir = Annotated[Path, typer.Argument(help="A folder from `export` or `retrain`.")]
+Model = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="A folder from `export` or `retrain`, a Hugging Face classifier's folder or id, or "
+        "an NLI encoder such as nlideberta.",
+    ),
+]
+Language = Annotated[
+    str, typer.Option(metavar="CODE", help="The pairs'. It chooses a named encoder's checkpoint.")
+]
 Encoding = Annotated[str | None, typer.Option(help="The file's. Default: detected.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Run the Python code that the folder names.")
@@ -30,7 +40,7 @@ TrustCode = Annotated[
 
 
 def predict(
-    model_dir: ModelDir,
+    name: Model,
     file: Annotated[Path | None, typer.Argument(help="Pairs, with or without labels.")] = None,
     premise: Annotated[str | None, typer.Option(help="One premise, in place of a file.")] = None,
     hypothesis: Annotated[str | None, typer.Option(help="Its hypothesis.")] = None,
@@ -42,6 +52,7 @@ def predict(
     hypothesis_column: Column = None,
     label_column: Column = None,
     encoding: Encoding = None,
+    language: Language = "en",
     device: Device = "cpu",
     trust_code: TrustCode = False,
     config: Config = None,
@@ -53,7 +64,7 @@ def predict(
         raise NlituneError(f"--heatmap writes a web page, so {heatmap} must end in .html.")
     from nlitune.serving.model import load_model
 
-    model = load_model(model_dir, device=device, trust_code=trust_code, config=config)
+    model = load_model(name, language=language, device=device, trust_code=trust_code, config=config)
     if file:
         columns = by_role(premise=premise_column, hypothesis=hypothesis_column, label=label_column)
         table = model.predict_file(file, columns=columns, encoding=encoding)
@@ -110,14 +121,17 @@ def _shown(cell: object) -> str:
 
 
 def _report_accuracy(labelled: "pd.DataFrame", known: tuple[str, ...]) -> None:
-    if foreign := sorted(set(labelled["label"]) - set(known)):
+    from nlitune.serving.answers import by_name, in_labels
+
+    renamed = by_name(known, set(labelled["label"]))
+    if foreign := sorted(set(labelled["label"]) - set(renamed.values())):
         logger.warning(
             "No accuracy is given: the file has the labels %s, and the model knows only %s.",
             ", ".join(map(_shown, foreign[:5])),
             ", ".join(known),
         )
     else:
-        right = int((labelled["label"] == labelled["prediction"]).sum())
+        right = int((labelled["label"] == in_labels(labelled, renamed).idxmax(axis=1)).sum())
         logger.info(
             "Accuracy: %.2f%% (%d of %d labelled pairs)",
             100 * right / len(labelled),

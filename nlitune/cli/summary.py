@@ -97,7 +97,16 @@ def _print_study(study: StudyStatus) -> None:
     out.print(f"  {metric.title} {metric.text(best.value)} at epoch {at} of {epochs}")
     for split in ("dev", "test"):
         if (score := best.get(f"{split}_accuracy")) is not None:
-            out.print(f"  {split} accuracy {score:.1%} (majority class {majority[split]:.1%})")
+            baselines = f"majority class {majority[split]:.1%}"
+            if best.zero_shot:
+                baselines += f", untrained {best.zero_shot[f'{split}_accuracy']:.1%}"
+            out.print(f"  {split} accuracy {score:.1%} ({baselines})")
+    untrained = best.zero_shot.get(metric.column)
+    if metric.cost(untrained) <= best.dev_score:
+        out.print(
+            f"  Tuning has not beaten the untrained checkpoint, whose {metric.title} is "
+            f"{metric.text(untrained)}."
+        )
     if best.stop_reason == "max_epochs" and not best.get("converged"):
         why = "its last epoch was its best" if at == epochs else "the cap came soon after its best"
         out.print(f"  It may not have converged: {why}. Try a higher --max-epochs.")

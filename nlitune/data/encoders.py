@@ -5,12 +5,13 @@ import hashlib
 import json
 import logging
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from nlitune.data.cache import digest
+from nlitune.data.meanings import meaning
 from nlitune.errors import InputUnavailableError
 from nlitune.home import Home, atomic_write
 from nlitune.specs.embeddings import EmbeddingSpec
@@ -18,22 +19,17 @@ from nlitune.specs.embeddings import EmbeddingSpec
 logger = logging.getLogger(__name__)
 
 HUB_SECONDS = 4
-INSTALL = 'pip install "nlitune[transformers]"'
 
 _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model")
-_NEEDED = {
-    "config.json": ("config.json",),
-    "weights in safetensors (model.safetensors), the only kind that is read": (
-        "model*.safetensors",
-    ),
-    "tokenizer": _VOCABULARIES,
-}
-# No pickles and no Python files: nothing that is fetched can run. The weights come last, so that
-# an interrupted download lacks them.
-_FILES = (
+_SETTINGS = (
     *("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *(*_VOCABULARIES, "merges.txt", "model.safetensors.index.json", "model*.safetensors"),
+    *(*_VOCABULARIES, "merges.txt"),
 )
+# Each kind's files, and the index that lists them if they are several. The first kind is preferred.
+_WEIGHTS = {
+    "model*.safetensors": "model.safetensors.index.json",
+    "pytorch_model*.bin": "pytorch_model.bin.index.json",
+}
 # By their model cards, these saw SNLI and MultiNLI, or were distilled from a model that did.
 _TRAINED_ON_NLI = re.compile(r"^sentence-transformers/(all|paraphrase)-|nli(?![a-z])", re.I)
 
@@ -57,21 +53,15 @@ class Encoder:
     @property
     def was_trained_on_nli(self) -> bool:
         """Whether its name, or the labels in its configuration, say so."""
-        labels = json.loads((self.folder / "config.json").read_bytes()).get("id2label")
-        return bool(_TRAINED_ON_NLI.search(self.name)) or "entail" in str(labels).lower()
-
-
-def require_transformers(user: str) -> None:
-    """Refuse to go on without the optional library. `user` is what needs it."""
-    if not find_spec("transformers"):
-        raise InputUnavailableError(f"{user} needs the transformers library. Run: {INSTALL}")
+        labels = json.loads((self.folder / "config.json").read_bytes()).get("id2label") or {}
+        entails = (meaning(str(label)) == {"entailment"} for label in labels.values())
+        return bool(_TRAINED_ON_NLI.search(self.name)) or any(entails)
 
 
 def locate_encoder(embedding: EmbeddingSpec, language: str, home: Home) -> Encoder | None:
     """An embedding's encoder for a language, downloaded if need be. None if it has no encoders."""
     if embedding.kind != "encoder":
         return None
-    require_transformers(f'The embedding "{embedding.name}"')
     remedy = (
         f"Name a hub id or your own copy in nlitune.toml:\n    [embeddings.{embedding.name}]\n"
         '    encoder = "path/to/folder"'
@@ -100,8 +90,6 @@ def encoder_availability(embedding: EmbeddingSpec, language: str, home: Home) ->
         return "the text itself"
     if (source := _source(embedding, language, home)) is None:
         return f"none for {language}"
-    if not find_spec("transformers"):
-        return "needs nlitune[transformers]"
     if isinstance(source, Path):
         return f"missing: {source}" if _lack(source) else "local"
     return "downloaded" if _cached(source) else "download"
@@ -133,7 +121,11 @@ def _cached(source: str) -> Path | None:
 
 def _download(source: str, remedy: str) -> Path:
     from huggingface_hub import hf_hub_download, model_info
-    from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+    from huggingface_hub.errors import (
+        GatedRepoError,
+        RepositoryNotFoundError,
+        RevisionNotFoundError,
+    )
 
     name, _, revision = source.partition("@")
     try:
@@ -143,9 +135,14 @@ def _download(source: str, remedy: str) -> Path:
         # File by file, since mirrors may lack the listing that `snapshot_download` needs.
         folder = Path(hf_hub_download(name, "config.json", revision=revision or None)).parent
         files = [file.rfilename for file in listing if "/" not in file.rfilename]
-        for file in (file for pattern in _FILES for file in fnmatch.filter(files, pattern)):
+        for file in _wanted(files):
             hf_hub_download(name, file, revision=folder.name)
         return folder
+    except GatedRepoError:
+        cause = (
+            f"it is gated: accept its terms at https://huggingface.co/{name}, and log in with "
+            "`hf auth login`"
+        )
     except (RepositoryNotFoundError, RevisionNotFoundError):
         cause = "the hub has no such model or revision, or it is private"
     except Exception as error:  # the hub's client passes on those of its HTTP library
@@ -159,14 +156,34 @@ def _download(source: str, remedy: str) -> Path:
 def _lack(folder: Path) -> str | None:
     if not folder.is_dir():
         return "is not a folder"
-    for what, patterns in _NEEDED.items():
-        if not any(file.is_file() for pattern in patterns for file in folder.glob(pattern)):
-            return f"has no {what}"
+    names = [file.name for file in _files_in(folder)]
+    if "config.json" not in names:
+        return "has no config.json"
+    if not any(fnmatch.filter(names, pattern) for pattern in _WEIGHTS):
+        return "has no weights (model.safetensors or pytorch_model.bin)"
+    if not any(fnmatch.filter(names, pattern) for pattern in _VOCABULARIES):
+        return "has no tokenizer"
+    for index in set(names).intersection(_WEIGHTS.values()):
+        with suppress(ValueError, KeyError):  # a damaged index, which loading explains
+            shards = json.loads((folder / index).read_bytes())["weight_map"].values()
+            if missing := set(shards).difference(names):
+                return f"lacks {min(missing)}, a part of its weights"
     return None
 
 
+def _wanted(names: Collection[str]) -> list[str]:
+    """The files that are read, with no Python file among them.
+
+    The weights come last, after their index, so that an interrupted download is seen to lack some.
+    """
+    kinds = [(index, kind) for kind, index in _WEIGHTS.items() if fnmatch.filter(names, kind)]
+    patterns = (*_SETTINGS, *next(iter(kinds), ()))
+    return [name for pattern in patterns for name in sorted(fnmatch.filter(names, pattern))]
+
+
 def _files_in(folder: Path) -> list[Path]:
-    return sorted({file for pattern in _FILES for file in folder.glob(pattern) if file.is_file()})
+    names = [file.name for file in folder.iterdir() if file.is_file()]
+    return sorted({folder / name for name in _wanted(names)})
 
 
 def file_sha256(path: Path) -> str:

@@ -29,7 +29,7 @@ StrPath = str | os.PathLike[str]
 ENTRY_COLUMNS = [
     *("dataset", "system", "model", "embedding", "study", "point", "confirmed", "seeds"),
     *("test_accuracy", "test_accuracy_sd", "test_f1", "test_f1_sd", "metric", *BY_COLUMN),
-    *("trials", "epochs", "search_seconds", "seconds", "weights", "leads", "behind"),
+    *("trials", "epochs", "search_seconds", "seconds", "weights", "leads", "behind", "seen_nli"),
 ]
 DIFFERENCE_COLUMNS = [
     *("dataset", "system", "rival", "difference", "low", "high", "p", "p_holm", "significant"),
@@ -64,6 +64,7 @@ class Comparison(Tabulated):
         cells = {
             (row.system, row.dataset): mean_and_sd(row.test_accuracy, row.test_accuracy_sd)
             + "†" * row.behind
+            + "*" * row.seen_nli
             for row in self.entries.itertuples()
         }
         systems, datasets = (sorted(set(self.entries[key])) for key in ("system", "dataset"))
@@ -71,6 +72,8 @@ class Comparison(Tabulated):
             "Mean ± SD over seeds. †: significantly below the best mean of its column that has "
             "an SD."
         )
+        if self.entries["seen_nli"].any():
+            caption += " *: its encoder had been trained on NLI data before."
         if (self.entries["seeds"] == 1).any():
             caption += " A figure with no SD is one seed's, and is not tested: confirm its study."
         return Table(
@@ -198,6 +201,7 @@ def _entries(setup: Setup, repeats: pd.DataFrame, packed: PackedAnswers) -> pd.D
     entries = entries.assign(
         **runs[["test_accuracy", "test_f1", *BY_COLUMN, "seconds", "weights"]].mean(),
         **runs[["test_accuracy", "test_f1"]].std().add_suffix("_sd"),
+        seen_nli=runs["seen_nli"].max() == 1,
         seeds=runs.size(),
         trials=searches.size(),
         epochs=searches["epochs"].sum(min_count=1),

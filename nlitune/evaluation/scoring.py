@@ -1,4 +1,4 @@
-"""`nlitune.evaluate`: an exported model's scores on any labelled pairs."""
+"""`nlitune.evaluate`: a model's scores on any labelled pairs."""
 
 import logging
 import os
@@ -13,11 +13,13 @@ from sklearn import metrics
 
 from nlitune.data.corpora.pairs import Pair, label_name
 from nlitune.data.labels import in_order
+from nlitune.data.meanings import is_position
 from nlitune.data.splits import count_trained_on, read_splits
 from nlitune.errors import NlituneError, suggest
 from nlitune.evaluation.display import Tabulated, points
 from nlitune.home import Home
 from nlitune.results.learning import ONE_CLASS
+from nlitune.serving.answers import by_name, in_labels
 from nlitune.serving.model import TrainedModel, load_model
 from nlitune.serving.pair_files import labelled_pairs, read_new_pairs
 from nlitune.specs.loading import Catalog, Section, load_catalog
@@ -39,6 +41,8 @@ class Evaluation(Tabulated):
         confusion: Counts, with a row for each gold label and a column for each predicted one.
         slices: `pairs` and `accuracy` for each value of the column `by`; empty without one.
         predictions: Each pair's `premise`, `hypothesis`, `label` and `prediction`.
+        errors: The wrong ones of those, with the probability of each `prediction` as
+            `confidence`, the highest first.
     """
 
     pairs: int
@@ -48,9 +52,16 @@ class Evaluation(Tabulated):
     confusion: pd.DataFrame
     slices: pd.DataFrame
     predictions: pd.DataFrame
+    errors: pd.DataFrame
 
     @classmethod
-    def of(cls, pairs: Sequence[Pair], predicted: Sequence[str], by: str | None) -> "Evaluation":
+    def of(
+        cls,
+        pairs: Sequence[Pair],
+        predicted: Sequence[str],
+        by: str | None,
+        confidence: Sequence[float],
+    ) -> "Evaluation":
         table = pd.DataFrame([pair[:3] for pair in pairs], columns=Pair._fields[:3])
         table["prediction"] = predicted
         gold = [pair.label for pair in pairs]
@@ -64,6 +75,7 @@ class Evaluation(Tabulated):
         confusion = pd.crosstab(table["label"], table["prediction"])
         right = table["label"] == table["prediction"]
         groups = pd.Series([pair.group if by else None for pair in pairs], name=by)
+        wrong = table.assign(confidence=confidence)[~right]
         return cls(
             pairs=len(pairs),
             accuracy=float(metrics.accuracy_score(gold, predicted)),
@@ -72,6 +84,7 @@ class Evaluation(Tabulated):
             confusion=confusion.reindex(index=labels, columns=labels, fill_value=0),
             slices=right.groupby(groups).agg(pairs="size", accuracy="mean"),
             predictions=table,
+            errors=wrong.sort_values("confidence", ascending=False, kind="stable"),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -119,6 +132,7 @@ def evaluate(
     by: str | int | None = None,
     columns: Mapping[str, str | int] | None = None,
     encoding: str | None = None,
+    language: str = "en",
     device: str = "cpu",
     trust_code: bool = False,
     storage: str | None = None,
@@ -127,11 +141,12 @@ def evaluate(
     """Score a model on labelled pairs. Warnings go to the `nlitune` logger.
 
     Args:
-        model: A `TrainedModel`, or a folder that `load_model` then opens with `device`,
-            `trust_code` and `config`.
+        model: A `TrainedModel`, or what `load_model` then opens with `device`, `trust_code`,
+            `config`, and the dataset's language or else `language`.
         data: A file in any format that a dataset may have, a DataFrame, or the name of a
             dataset, which stands for its test split.
-        map: Renames predicted labels to the data's, such as `{"neutral": "non-entailment"}`.
+        map: Renames predicted labels to the data's, such as `{"neutral": "0"}`, where their names
+            do not say which is which.
         by: A column. Each of its values gets an accuracy of its own.
         columns: The file's `premise`, `hypothesis` and `label` columns, where they are neither
             the training data's nor the usual ones.
@@ -139,15 +154,20 @@ def evaluate(
         storage: The database's URL, read only if the model was trained on DataFrames.
     """
     catalog = load_catalog(config)
+    is_named = isinstance(data, str) and not Path(data).expanduser().is_file()
     if not isinstance(model, TrainedModel):
-        model = load_model(model, device=device, trust_code=trust_code, config=config)
+        if is_named and data in catalog.datasets:
+            language = catalog.datasets[str(data)].language
+        model = load_model(
+            model, language=language, device=device, trust_code=trust_code, config=config
+        )
     catalog = _with_own_dataset(catalog, model, storage)
-    renamed = _renaming(model, map or {})
+    given = _renaming(model, map or {})
     manifest = model.manifest
-    if isinstance(data, str) and not Path(data).expanduser().is_file():
+    if is_named:
         if columns or encoding:
             raise NlituneError(f'Columns and an encoding describe a file, and "{data}" is none.')
-        pairs = _test_split(data, catalog, by)
+        pairs = _test_split(str(data), catalog, by)
     else:
         source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
         file = read_new_pairs(
@@ -157,11 +177,21 @@ def evaluate(
         own = {label_name(str(label)) for label in (map or {}).values()}
         meant = {key: to for key, to in manifest.label_map.items() if label_name(key) not in own}
         pairs = labelled_pairs(file, meant)
-    _check_labels({pair.label for pair in pairs}, set(renamed.values()))
-    _warn_of_leaks(pairs, model.provenance["dataset"], catalog)
+    gold = {pair.label for pair in pairs}
+    renamed = by_name(model.labels, gold) | given
+    if not (manifest.config.dataset or given) and any(is_position(label) for label in model.labels):
+        raise NlituneError(
+            f"The model's labels, {', '.join(model.labels)}, do not say what they mean. Say what "
+            f'the data calls each, as in --map "{model.labels[0]}={min(gold)}".'
+        )
+    _check_labels(gold, set(renamed.values()))
+    if model.provenance["trial"] is not None:
+        _warn_of_leaks(pairs, model.provenance["dataset"], catalog)
     answers = model.predict([pair.premise for pair in pairs], [pair.hypothesis for pair in pairs])
-    predicted = [renamed[label] for label in answers["prediction"]]
-    evaluation = Evaluation.of(pairs, predicted, None if by is None else str(by))
+    chances = in_labels(answers, renamed)
+    predicted = list(answers["prediction"].map(renamed) if given else chances.idxmax(axis=1))
+    confidence = chances.to_numpy()[range(len(pairs)), chances.columns.get_indexer(predicted)]
+    evaluation = Evaluation.of(pairs, predicted, None if by is None else str(by), confidence)
     _warn_of_one_class(evaluation.confusion)
     return evaluation
 
@@ -172,7 +202,7 @@ def _with_own_dataset(catalog: Catalog, model: TrainedModel, storage: str | None
     A dataset that was given as DataFrames is known only to its study.
     """
     config, home = model.manifest.config, Home.locate()
-    if config.dataset not in catalog.datasets:
+    if config.dataset and config.dataset not in catalog.datasets:
         with suppress(NlituneError), closing(open_database(storage)) as database:
             for study in database.read(read_by_uuid, [model.provenance["study_uuid"]]):
                 if frames := study.spec.frames:
@@ -186,10 +216,10 @@ def _with_own_dataset(catalog: Catalog, model: TrainedModel, storage: str | None
 
 
 def _renaming(model: TrainedModel, given: Mapping[str, str]) -> dict[str, str]:
-    """What each of the model's labels is called in the data."""
-    renamed = {label: label for label in model.labels}
+    """What the user calls some of the model's labels."""
+    renamed = {}
     for old, new in given.items():
-        if (label := label_name(str(old))) not in renamed:
+        if (label := label_name(str(old))) not in model.labels:
             raise NlituneError(
                 f'--map {old}={new}: the model has no label "{old}". The left side is one of '
                 f"{', '.join(model.labels)}, and the right side is what the data calls it."

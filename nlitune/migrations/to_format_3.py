@@ -26,6 +26,8 @@ def study(stored: StoredStudy) -> None:
     if cut and "max_length" not in old["space"]["axes"]:
         base["arguments"] = {"max_length": int(cut[1])} | base["arguments"]
     own_settings = {key: frames[key] for key in frames or () if key not in _NOT_SETTINGS}
+    if "already trained on NLI" in " ".join(record.get("cautions", ())):
+        record["seen_nli"] = [old["embedding"]]
     record["language"] = old["language"]
     record["settings"] = {
         "name": old["name"],
@@ -110,7 +112,8 @@ def _config(model: Json, protocol: Json, origin: Json) -> Json:
         "model": model["name"],
         "import_path": model["class"],
         "reads": model.get("reads", "vectors"),
-        "arguments": dict(model["options"]),
+        # A checkpoint's own head was never kept.
+        "arguments": model["options"] | ({"head": "new"} if model.get("reads") == "tokens" else {}),
     }
 
 

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nlitune.models.pretrained import Tokens, first_position
+from nlitune.models.pretrained import first_position
 from nlitune.models.products import linear
+from nlitune.models.tokenizing import Tokens
 
 GROUP_COST = 1500
 """On a CPU, one more group costs about as much as this many attention scores in each head."""

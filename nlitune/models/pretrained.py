@@ -3,64 +3,28 @@
 import copy
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from nlitune.data.encoded import Texts, TokenIds
-from nlitune.data.encoders import Encoder, require_transformers
+from nlitune.data.encoded import Texts
+from nlitune.data.encoders import Encoder
 from nlitune.errors import NlituneError
-
-TOKENIZED_AT_ONCE = 2048
-# Nothing but safetensors and JSON is read, and no code from the folder runs.
-_SAFELY = {"local_files_only": True, "trust_remote_code": False}
-
-
-@dataclass(frozen=True, eq=False)
-class Tokens:
-    """Pairs as an encoder's tokenizer joins them, each as one sequence."""
-
-    words: TokenIds
-    segments: TokenIds | None  # which sentence each token belongs to, if the encoder is told
-    truncated: NDArray[np.bool_]  # (pairs,)
+from nlitune.models.hub_files import read_classifier, read_labels
+from nlitune.models.tokenizing import Tokens, tokenize
 
 
 class Pretrained:
     """An encoder with a classification head, and its tokenizer. No trial changes it."""
 
-    def __init__(self, folder: Path, classes: int) -> None:
-        require_transformers(f"The encoder in {folder}")
-        from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
-
-        try:
-            with quietly(), torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)  # for whatever the file lacks
-                self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, **_SAFELY)
-                config = AutoConfig.from_pretrained(folder, num_labels=classes, **_SAFELY)
-                # These two keys could name a kernel to fetch from the hub, and a pickle.
-                config._attn_implementation = config.transformers_weights = None
-                self.network, report = AutoModelForSequenceClassification.from_pretrained(
-                    folder,
-                    config=config,
-                    dtype=torch.float32,
-                    use_safetensors=True,
-                    ignore_mismatched_sizes=True,
-                    output_loading_info=True,
-                    **_SAFELY,
-                )
-        except Exception as error:  # each file has its own parser, with errors of its own
-            cause = f"{type(error).__name__}: {error}".splitlines()[0][:300]
-            if "trust_remote_code" in str(error):
-                cause = "It needs code of its own, and nlitune runs none from an encoder's files."
-            raise NlituneError(f"Cannot load the encoder in {folder}. {cause}") from error
-        lacking = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    def __init__(self, folder: Path) -> None:
+        with quietly(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # for whatever the file lacks
+            self.tokenizer, self.network, lacking = read_classifier(folder)
         base = f"{self.network.base_model_prefix}."
         if lost := sorted(key for key in lacking if key.startswith(base) and "pooler" not in key):
             raise NlituneError(
@@ -70,9 +34,10 @@ class Pretrained:
         if self.tokenizer.pad_token_id is None:
             raise NlituneError(f"The tokenizer in {folder} has no padding token. Is it an encoder?")
         linear = [name for name, m in self.network.named_modules() if isinstance(m, nn.Linear)]
-        # An output layer that came with the encoder goes too: its labels are another task's.
-        output = [name for name in linear if not name.startswith(base)][-1]
-        self.new_layers = [name for name in linear if f"{name}.weight" in lacking or name == output]
+        self.output_layer = [name for name in linear if not name.startswith(base)][-1]
+        # What a new head draws afresh.
+        self.new_layers = [n for n in linear if f"{n}.weight" in lacking or n == self.output_layer]
+        self.labels = () if lacking else read_labels(folder)  # none without a trained head
         self._tokens: WeakKeyDictionary[Texts, dict[int, Tokens]] = WeakKeyDictionary()
 
     @property
@@ -83,13 +48,14 @@ class Pretrained:
         )
         if isinstance(table, nn.Embedding):
             return table.num_embeddings - first_position(table)
-        return getattr(self.network.config, "max_position_embeddings", 512)
+        positions = getattr(self.network.config, "max_position_embeddings", None) or 0
+        return positions if positions > 0 else 512  # relative positions set no limit
 
     def tokens(self, texts: Texts, max_length: int) -> Tokens:
         """The pairs' tokens. A pair of more than `max_length` loses the end of its longer side."""
         known = self._tokens.setdefault(texts, {})
         if max_length not in known:
-            known[max_length] = self._tokenize(texts, max_length)
+            known[max_length] = tokenize(self.tokenizer, texts, max_length)
         return known[max_length]
 
     def copy(self, frozen: Collection[Tensor]) -> Any:
@@ -108,34 +74,11 @@ class Pretrained:
             network.save_pretrained(folder)
             tokenizer.save_pretrained(folder)
 
-    def _tokenize(self, texts: Texts, max_length: int) -> Tokens:
-        words, segments, truncated = [], [], []
-        for start in range(0, len(texts), TOKENIZED_AT_ONCE):
-            end = start + TOKENIZED_AT_ONCE
-            # A tokenizer refuses the surrogates that undecodable bytes leave in a string.
-            sides = [
-                [text.encode(errors="replace").decode() for text in side[start:end]]
-                for side in texts.sides
-            ]
-            # One token too many is enough to tell that a pair will be cut.
-            found = self.tokenizer(*sides, truncation=True, max_length=max_length + 1)
-            long = [len(ids) > max_length for ids in found["input_ids"]]
-            if any(long):
-                found = self.tokenizer(*sides, truncation=True, max_length=max_length)
-            truncated += long
-            words += [np.array(ids, np.int32) for ids in found["input_ids"]]
-            segments += [np.array(ids, np.int32) for ids in found.get("token_type_ids", ())]
-        return Tokens(
-            TokenIds.from_lists(words),
-            TokenIds.from_lists(segments) if segments else None,
-            np.array(truncated, bool),
-        )
-
 
 @lru_cache(maxsize=2)
-def load_once(encoder: Encoder, classes: int) -> Pretrained:
+def load_once(encoder: Encoder) -> Pretrained:
     """An encoder for all the trials of this process."""
-    return Pretrained(encoder.folder, classes)
+    return Pretrained(encoder.folder)
 
 
 def first_position(table: nn.Embedding) -> int:

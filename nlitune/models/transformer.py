@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, Self
 
@@ -13,12 +13,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nlitune.data.encoded import Texts
-from nlitune.models.checks import check_counts, check_rates, check_switches
+from nlitune.models.checks import check_choice, check_counts, check_rates, check_switches
 from nlitune.models.contract import Network
+from nlitune.models.heads import HEADS, start_head
 from nlitune.models.packed import Batch, embed, layout_of, run_last_layer, run_layer
-from nlitune.models.pretrained import Pretrained, Tokens
+from nlitune.models.pretrained import Pretrained
+from nlitune.models.tokenizing import Tokens
 
-MAX_LENGTH = 128
 SHORTEST = 8
 FROZEN_BYTES = 2**30
 """How much memory a process gives to the outputs of frozen layers."""
@@ -95,14 +96,18 @@ class Transformer(Network):
         self,
         *,
         encoder: Pretrained,
+        head: str | None = None,
         dropout: float | None = None,
         max_length: int | None = None,
         trained_layers: int | None = None,
         packed: bool = True,
     ) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.max_length = min(MAX_LENGTH, encoder.longest) if max_length is None else max_length
+        if head is not None:
+            check_choice("head", head, HEADS)
+        self.encoder, self.head = encoder, head
+        self.output_layer = f"network.{encoder.output_layer}"  # the name of its last `nn.Linear`
+        self.max_length = encoder.longest if max_length is None else max_length
         check_counts(max_length=self.max_length)
         check_switches(packed=packed)
         if not SHORTEST <= self.max_length <= encoder.longest:
@@ -119,15 +124,11 @@ class Transformer(Network):
                 if isinstance(module, nn.Dropout):
                     module.p = dropout
 
-    def start_training(self, train: Texts, *, train_embeddings: bool, all_rows: bool) -> None:
-        """Draw a new head, and let the word embeddings train if the layers above them do."""
-        for name in self.encoder.new_layers:
-            layer = self.network.get_submodule(name)
-            nn.init.normal_(
-                layer.weight, std=getattr(self.network.config, "initializer_range", 0.02)
-            )
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)
+    def start_training(
+        self, train: Texts, labels: Sequence[str], *, train_embeddings: bool, all_rows: bool
+    ) -> None:
+        """Fit the head to the labels. The word embeddings train if the layers above them do."""
+        start_head(self.network, self.encoder, labels, self.head)
         if not train_embeddings or self.frozen_layers is not None:
             return
         table = self.network.get_input_embeddings().weight

@@ -39,6 +39,8 @@ _FRACTIONS = (
     "dev_top_share",
     "seconds",
     "mean_vector_length",
+    "zero_shot_dev_accuracy",
+    "zero_shot_test_accuracy",
 )
 
 
@@ -120,6 +122,8 @@ def _trials(studies: Sequence[Study], rows: Sequence[TrialRow]) -> pd.DataFrame:
         {"stop_reason": "", "error": "", "epochs": 0, "reused_from": "", "precision": "float32"}
         | row.attempt.attributes
         | about[row.study.id]
+        | {"seen_nli": row.embedding in row.study.record.seen_nli}
+        | {f"zero_shot_{name}": score for name, score in row.zero_shot.items()}
         | {"trial": row.trial, "state": row.attempt.state}
         | {column_of(name): value for name, value in row.parameters.items()}
         for row in rows

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from nlitune.specs.spec import Parameters
+from nlitune.specs.study import ENCODER
 from nlitune.specs.trial import TrialConfig
 from nlitune.storage.cells import Cell, CellState, read_cells
 from nlitune.storage.optuna_tables import Trial, read_parameters
@@ -37,6 +38,16 @@ class TrialRow:
     @property
     def config(self) -> TrialConfig:
         return self.study.spec.config(self.parameters)
+
+    @property
+    def embedding(self) -> str:
+        spec = self.study.spec
+        return str(self.parameters.get(ENCODER, "")) if spec.encoders else spec.base.embedding
+
+    @property
+    def zero_shot(self) -> dict[str, float]:
+        """The scores of its checkpoint with no training, if that answers in the data's labels."""
+        return self.study.record.zero_shot.get(self.embedding, {})
 
     @property
     def value(self) -> float | None:

@@ -71,6 +71,9 @@ ADDED_COLUMNS = (
     "leaked_dev_pairs",  # those that are also training pairs, if they were counted
     "cautions",
     "dev_top_share",  # of the dev pairs, those that were given the commonest prediction
+    "seen_nli",  # whether its encoder was trained on NLI data before
+    "zero_shot_dev_accuracy",  # of its checkpoint with no training
+    "zero_shot_test_accuracy",
 )
 # Every curve has the dev loss and accuracy, and another metric only if that chooses its epoch.
 CURVE_COLUMNS = ("study", "trial", "epoch", "train_loss", *BY_COLUMN)

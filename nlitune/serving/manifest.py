@@ -22,11 +22,11 @@ class Provenance(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    command: Literal["export", "retrain"]
+    command: Literal["export", "retrain", "tune", "untrained"]
     created: str  # ISO 8601, in UTC
     study: str
     study_uuid: str
-    trial: int  # whose parameters these are
+    trial: int | None  # whose parameters these are; None for an untrained checkpoint
     metric: str = "loss"  # by which that trial won
     dataset: str  # the one that these weights were trained on
     language: str

@@ -11,6 +11,7 @@ import torch
 
 from nlitune.data.encoded import Texts
 from nlitune.errors import NlituneError
+from nlitune.serving.classifiers import classifier_contents, find_classifier
 from nlitune.serving.folder import Contents, read_folder
 from nlitune.serving.pair_files import gold_labels, read_new_pairs
 from nlitune.serving.predictors import WordPredictor, load_predictor
@@ -38,7 +39,8 @@ class TrainedModel:
         self._predictor = load_predictor(folder, contents, config, device)
 
     def __repr__(self) -> str:
-        return f"<TrainedModel of {self.provenance['study']} in {self.folder}>"
+        origin = self.provenance["study"] or self.provenance["encoder"]
+        return f"<TrainedModel of {origin} in {self.folder}>"
 
     def predict(
         self, premises: str | Iterable[str], hypotheses: str | Iterable[str]
@@ -116,17 +118,24 @@ class TrainedModel:
 def load_model(
     folder: str | os.PathLike[str],
     *,
+    language: str = "en",
     device: str = "cpu",
     trust_code: bool = False,
     config: str | os.PathLike[str] | None = None,
 ) -> TrainedModel:
     """Load what `export` or `retrain` saved. It needs no database, corpus or vector file.
 
+    `folder` may also be any Hugging Face classifier: its folder, its hub id, or the name of an
+    embedding such as `nlideberta`, among whose checkpoints `language` chooses.
+
     A model of a user's own class loads only if the configuration names that class, or with
     `trust_code`, which runs the copy of its source that is in the folder.
     """
     path = Path(folder).expanduser()
     chosen = choose_device(device)
+    if encoder := find_classifier(folder, language, config):
+        contents = classifier_contents(encoder, language)
+        return TrainedModel(encoder.folder, contents, contents.manifest.config, chosen)
     contents = read_folder(path)
     importable = importable_config(path, contents, trust_code=trust_code, config=config)
     return TrainedModel(path, contents, importable, chosen)

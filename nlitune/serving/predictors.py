@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from nlitune.data.encoded import BLANK, Texts, TokenIds
+from nlitune.data.meanings import Groups, fold, match
 from nlitune.data.text import Tokenizer
 from nlitune.errors import NlituneError
 from nlitune.models.building import Classifier, TextClassifier, build_model, word_ids
@@ -36,12 +37,14 @@ Answer = tuple[NDArray[np.float32], dict[str, Any]]
 class TextPredictor:
     """For a transformer, or a user's class that reads text."""
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
+    def __init__(self, network: Network, groups: Groups | None = None) -> None:
+        self._network, self._groups = network, groups
 
     def predict(self, texts: Texts, places: Sequence[str]) -> Answer:
         network = self._network
         scores = predict_pairs(network, texts)
+        if self._groups and len(scores):
+            scores = fold(scores, self._groups)
         if not isinstance(network, Transformer):
             return scores, {}
         truncated = network.tokens(texts).truncated
@@ -131,13 +134,20 @@ def load_predictor(
     if vocabulary:
         given["embedding_size"] = vocabulary.width
     elif config.reads == "tokens":
-        given = {"encoder": Pretrained(folder, classes)}
+        given = {"encoder": Pretrained(folder)}
     elif config.encoder:
         given["encoder"] = str(folder)
     with seeded_torch(0, torch.device("cpu")):  # leaves the caller's random stream alone
         module = build_model(config, **given)
     if isinstance(module, Transformer):
-        return TextPredictor(module.to(device))
+        outputs = module.encoder.labels  # more than the labels, in an untrained checkpoint
+        if len(outputs) < 2:
+            raise NlituneError(
+                f"{config.embedding} has no trained head that gives classes. Name a classifier, "
+                "such as nlideberta, or tune this encoder first."
+            )
+        groups = match(outputs, manifest.label_names) if len(outputs) > classes else None
+        return TextPredictor(module.to(device), groups)
     try:
         module.load_state_dict(contents.weights)
     except RuntimeError as error:

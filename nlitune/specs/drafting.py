@@ -21,7 +21,8 @@ def draft(catalog: Catalog, base_name: str, choices: Choices) -> StudySpec:
     choices.check(catalog)
     dataset, model_name, embedding = split_base(catalog, base_name)
     model = catalog.models[model_name]
-    given = choices.space or model.space
+    usual_space = _usual_space(catalog, model_name, embedding)
+    given = choices.space or usual_space
     space = given if isinstance(given, Space) else catalog.spaces[given]
     protocol = catalog.protocols[choices.protocol or model.protocol]
     # A space from Python that is no grid gets Optuna's own default.
@@ -49,7 +50,7 @@ def draft(catalog: Catalog, base_name: str, choices: Choices) -> StudySpec:
     is_shadowed = protocol.name != model.protocol and protocol.name in catalog.spaces
     departures = {
         "sampler": sampler != "grid" and sampler,
-        "space": (space.name != model.space or is_shadowed) and space.name,
+        "space": (space.name != usual_space or is_shadowed) and space.name,
         "protocol": protocol.name != model.protocol and protocol.name,
         "pruner": pruner != usual_pruner and pruner,
         "metric": (metric != LOSS.name or base.select != protocol.select) and metric,
@@ -67,6 +68,8 @@ def draft(catalog: Catalog, base_name: str, choices: Choices) -> StudySpec:
     }
     for part in catalog.own_keys("models", model_name) & {"protocol", "space"}:
         own[part].add("name")
+    if "space" in catalog.own_keys("embeddings", embedding):
+        own["space"].add("name")
     return StudySpec(
         name=label(base_name, departures),
         base_name=base_name,
@@ -82,6 +85,18 @@ def draft(catalog: Catalog, base_name: str, choices: Choices) -> StudySpec:
         own_keys=tuple(sorted(f"{part}.{key}" for part, keys in own.items() for key in keys)),
         keep_weights=model.keep_weights,
     )
+
+
+def _usual_space(catalog: Catalog, model: str, embedding: str) -> str:
+    """An encoder's own space goes before the model's, unless the user has chosen only that one."""
+    spec = catalog.models[model]
+    models, encoders = (
+        "space" in catalog.own_keys(*entry)
+        for entry in (("models", model), ("embeddings", embedding))
+    )
+    if spec.reads != "tokens" or (models and not encoders):
+        return spec.space
+    return catalog.embeddings[embedding].space or spec.space
 
 
 def relabelled(spec: StudySpec, **choices: Any) -> StudySpec:

@@ -38,6 +38,7 @@ class EmbeddingSpec(Spec):
     train: Training | None = None
     # By language, with "other" for the rest: a folder, or a hub id with an optional @revision.
     encoder: dict[str, Path | str] = Field(default_factory=dict)
+    space: str | None = None  # in place of the model's default, for the built-in transformer
     raw: StrictBool = False
 
     @property
@@ -91,6 +92,8 @@ class EmbeddingSpec(Spec):
     def _check_kind(self) -> Self:
         if sum(map(bool, (self.files or self.train or self.normalize, self.encoder, self.raw))) > 1:
             raise ValueError("an embedding is word vectors, an encoder or raw: only one of them.")
+        if self.space and not self.encoder:
+            raise ValueError("space is for an encoder. Set it under [models.NAME].")
         return self
 
     @classmethod
@@ -104,6 +107,8 @@ class EmbeddingSpec(Spec):
             # One encoder for every language replaces them all; a table, only those that it names.
             kept = below.get("encoder", {}) if isinstance(given, dict) else {}
             return table | {"encoder": kept | encoders}
+        if table.keys() == {"space"}:
+            return below | table
         # An embedding is of one kind, so word vectors take the place of a built-in encoder.
         return table if below.keys() & {"encoder", "raw"} else below | table
 

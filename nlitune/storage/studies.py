@@ -42,6 +42,9 @@ class Record(BaseModel):
     baselines: dict[str, dict[str, float]]  # accuracy by baseline, then by split
     leaks: dict[str, int] | None = None  # pairs that are also training pairs, by split
     cautions: tuple[str, ...] = ()
+    seen_nli: tuple[str, ...] = ()  # the embeddings whose encoders were trained on NLI data before
+    # By embedding, the scores of its checkpoint with no training, under a trial's names for them.
+    zero_shot: dict[str, dict[str, float]] = {}
 
 
 @dataclass(frozen=True)

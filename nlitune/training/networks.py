@@ -32,18 +32,27 @@ def build_network(
         return _transformer(config, data)
 
 
-def _transformer(config: TrialConfig, data: EncodedData) -> Transformer:
+def untrained_transformer(config: TrialConfig, data: EncodedData) -> Transformer:
+    """A trial's network with the checkpoint's weights, and the checkpoint's own outputs."""
     assert data.encoder
-    assert data.train.text
-    network = build_model(config, encoder=load_once(data.encoder, len(data.label_names)))
+    network = build_model(config, encoder=load_once(data.encoder))
     if not isinstance(network, Transformer):
         raise NlituneError(
             f'[models.{config.model}] reads = "tokens" is for the built-in transformer. A class of '
             'your own gets the sentences and the encoder\'s folder with reads = "text".'
         )
+    return network
+
+
+def _transformer(config: TrialConfig, data: EncodedData) -> Transformer:
+    assert data.train.text
+    network = untrained_transformer(config, data)
     # Through `l2`, every row of the word embeddings has a gradient.
     network.start_training(
-        data.train.text, train_embeddings=config.train_embeddings, all_rows=bool(config.l2)
+        data.train.text,
+        data.label_names,
+        train_embeddings=config.train_embeddings,
+        all_rows=bool(config.l2),
     )
     return network
 

@@ -13,6 +13,7 @@ from nlitune.data.encoded import EncodedData, EncodedSplit, Pairs
 from nlitune.models.building import Classifier
 from nlitune.models.contract import Network
 from nlitune.models.dropout import PortableDropout
+from nlitune.specs.trial import TrialConfig
 from nlitune.training.engine import Poll, State, TrialStart, Weights
 from nlitune.training.networks import build_network
 from nlitune.training.optimizers import build_optimizer, rate_factor
@@ -45,6 +46,12 @@ def predict_pairs(network: Network, pairs: Pairs, poll: Poll = lambda: None) -> 
                 raise
             left[:0] = np.array_split(rows, 2)
     return torch.cat(outputs).cpu().numpy()[np.argsort(by_length)]
+
+
+def autocast(config: TrialConfig, device: torch.device) -> torch.autocast:
+    """The trial's precision."""
+    enabled = config.precision == "bfloat16"
+    return torch.autocast(device.type, torch.bfloat16 if enabled else None, enabled)
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -93,10 +100,6 @@ class _Learner:
                 self._update(rate_factor(self.config, self.updates, len(epoch)))
         return total.item() / sum(map(len, epoch[first:last]))
 
-    def autocast(self) -> torch.autocast:
-        enabled = self.config.precision == "bfloat16"
-        return torch.autocast(self.device.type, torch.bfloat16 if enabled else None, enabled)
-
     def weights(self) -> Weights:
         return {name: weight.clone() for name, weight in self.network.state_dict().items()}
 
@@ -115,7 +118,7 @@ class _Learner:
 
     def _loss(self, rows: NDArray[np.int64]) -> Tensor:
         split = self.split
-        with self.autocast():
+        with autocast(self.config, self.device):
             scores = self.network.score(split.pairs, rows)
         return functional.nll_loss(scores, torch.from_numpy(split.labels[rows]).to(self.device))
 
@@ -167,7 +170,7 @@ class ReferenceEngine:
     def predict(self, split: EncodedSplit, poll: Poll) -> dict[int, NDArray[np.float32]]:
         outputs = {}
         for key, learner in self._learners.items():
-            with learner.autocast():
+            with autocast(learner.config, learner.device):
                 outputs[key] = predict_pairs(learner.network, split.pairs, poll)
         return outputs
 

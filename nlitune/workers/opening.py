@@ -1,6 +1,7 @@
 """Opening a study for workers: checking that it can run, and creating it if it is new."""
 
 import logging
+import math
 import uuid
 from dataclasses import dataclass
 from typing import Any
@@ -29,9 +30,12 @@ from nlitune.storage.studies import (
 )
 from nlitune.training.engines import choose_backend, choose_device
 from nlitune.training.networks import cautions
+from nlitune.training.untrained import answers_untrained, untrained_scores
 from nlitune.workers.local import LocalStudy
 from nlitune.workers.options import RunOptions
 from nlitune.workers.selection import refusal
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_TRIALS = 25
 """For a space with ranges, which has no size."""
@@ -63,7 +67,8 @@ def open_study(
     study = database.read(_find, name)
     if study is None:
         planned = _planned(spec, trials) or min(spec.space.size or DEFAULT_TRIALS, MOST_CELLS)
-        study = database.write(_create, name, spec, _describe(local) | {PLANNED: planned})
+        attributes = _describe(local, options) | {PLANNED: planned}
+        study = database.write(_create, name, spec, attributes)
     _require_same(study, spec)
     sign(local.home, database, study.uuid)
     study = database.write(_plan, study, _planned(spec, trials))
@@ -104,11 +109,26 @@ def _planned(spec: StudySpec, trials: int | None) -> int:
     return int(trials or 0)
 
 
-def _describe(local: LocalStudy) -> dict[str, Any]:
+def _zero_shot(local: LocalStudy, options: RunOptions) -> dict[str, dict[str, float]]:
+    """The untrained scores of each checkpoint that has any. A confirmation's search has them."""
+    spec, scores = local.spec, {}
+    by_length = sorted(spec.probes, key=lambda c: c.arguments.get("max_length") or math.inf)
+    for name, config in {config.embedding: config for config in by_length}.items():
+        data = local.data(config)
+        if not spec.confirms and answers_untrained(config, data):
+            logger.info("Scoring %s on %s with no training, as a baseline.", name, config.dataset)
+            backend = choose_backend(options.engine, choose_device(options.device), config, data)
+            backend.activate()
+            scores[name] = untrained_scores(config, data, backend.device)
+    return scores
+
+
+def _describe(local: LocalStudy, options: RunOptions) -> dict[str, Any]:
     spec, probes = local.spec, local.spec.probes
     data = local.data(probes[0])
     gold = {"dev": data.dev.labels, "test": data.test.labels}
     guesses = {name: vars(baseline(data)) for name, baseline in BASELINES.items()}
+    encoders = {name: local.load(name).encoder for name in local.embeddings}
     record = Record(
         settings=spec.but(dataset_settings=local.dataset.settings),
         language=local.dataset.language,
@@ -118,6 +138,8 @@ def _describe(local: LocalStudy) -> dict[str, Any]:
         cautions=tuple(
             caution for name in local.embeddings for caution in cautions(probes, local.load(name))
         ),
+        seen_nli=tuple(name for name, e in encoders.items() if e and e.was_trained_on_nli),
+        zero_shot=_zero_shot(local, options),
         coverage=data.coverage,
         mean_vector_length=data.mean_vector_length,
         baselines={

@@ -1,16 +1,25 @@
 import shutil
 import socket
 from pathlib import Path
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
+import safetensors.torch
+import sentencepiece
+import torch
+import transformers
 from huggingface_hub import constants, hf_api
+from huggingface_hub.errors import GatedRepoError
 
 from nlitune.data import encoders
+from nlitune.data.encoded import Texts
 from nlitune.errors import InputUnavailableError, NlituneError
 from nlitune.home import Home
+from nlitune.models import tokenizing
 from nlitune.models.pretrained import Pretrained
 from nlitune.specs.loading import load_catalog
-from tests.encoders import write_encoder
+from tests.encoders import WORDS, write_encoder
 from tests.serving.project import edit
 
 
@@ -43,12 +52,6 @@ def test_a_bad_table_is_refused(table):
         embedding(table)
 
 
-def test_without_the_library_the_error_gives_the_install_command(monkeypatch):
-    monkeypatch.setattr(encoders, "find_spec", lambda name: None)
-    with pytest.raises(NlituneError, match=r'pip install "nlitune\[transformers\]"'):
-        locate(embedding('encoder = "a/b"'))
-
-
 def test_a_home_keeps_its_revision_when_another_program_fetches_a_newer_one(monkeypatch, tmp_path):
     def fetch(commit):
         write_encoder(tmp_path / "models--a--b" / "snapshots" / commit)
@@ -66,12 +69,16 @@ def test_a_home_keeps_its_revision_when_another_program_fetches_a_newer_one(monk
     assert locate(mine).revision == old
 
 
-def test_a_download_takes_no_code_and_goes_on_after_an_interruption(monkeypatch, tmp_path):
+@pytest.mark.parametrize("lost", ["tokenizer_config.json", "model-00002-of-00002.safetensors"])
+def test_a_download_takes_no_code_and_goes_on_after_an_interruption(monkeypatch, tmp_path, lost):
     hub, snapshot = write_encoder(Path("hub")), tmp_path / "models--a--b" / "snapshots" / ("1" * 40)
+    model = transformers.AutoModel.from_pretrained(hub)
+    model.save_pretrained(hub, max_shard_size=3 * model.num_parameters())
+    (hub / "model.safetensors").unlink(missing_ok=True)
     wanted = {file.name for file in hub.iterdir()}
     listed = [*wanted, "own.py", "pytorch_model.bin", "model/old.safetensors"]
     info = hf_api.ModelInfo(id="a/b", siblings=[{"rfilename": name} for name in listed])
-    broken = {"tokenizer_config.json"}
+    broken = {lost}
 
     def download(name, file, revision):
         if file in broken:
@@ -100,17 +107,22 @@ def test_a_hub_that_never_answers_is_given_up(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "safetensors"),
+        (lambda f: (f / "model.safetensors").rename(f / "tf_model.h5"), "has no weights"),
         (lambda f: (f / "tokenizer.json").unlink(), "has no tokenizer"),
         (lambda f: (f / "model.safetensors").write_text("cut"), "Cannot load"),
         (lambda f: (f / "config.json").write_text("{"), "Cannot load"),
         (lambda f: edit(f / "config.json", 'layers": 3', 'layers": 4'), "do not fit"),
+        (lambda f: edit(f / "config.json", '"bert"', '"yoso"'), "fetches kernels"),
+        (
+            lambda f: edit(f / "config.json", '"vocab', '"quantization_config": {"a": 1}, "vocab'),
+            "quantised",
+        ),
     ],
 )
 def test_a_faulty_folder_is_named_for_what_it_is(damage, message):
     damage(write_encoder(Path("small")))
     with pytest.raises(NlituneError, match=message):
-        Pretrained(locate(embedding('encoder = "small"')).folder, 3)
+        Pretrained(locate(embedding('encoder = "small"')).folder)
 
 
 def test_code_in_an_encoders_folder_never_runs():
@@ -119,5 +131,88 @@ def test_code_in_an_encoders_folder_never_runs():
     own = '"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}'
     edit(folder / "config.json", '"model_type": "bert"', own)
     with pytest.raises(NlituneError, match="needs code of its own"):
-        Pretrained(folder, 3)
+        Pretrained(folder)
     assert not Path("ran").exists()
+
+
+def test_no_kernel_is_asked_of_the_hub(monkeypatch):
+    folder, asked = write_encoder(Path("small")), []
+    edit(folder / "config.json", '"vocab', '"attn_implementation": "some/kernel", "vocab')
+    monkeypatch.setattr(
+        transformers.PreTrainedModel, "set_use_kernels", lambda _, use, *a, **k: asked.append(use)
+    )
+    assert Pretrained(folder).network.config._attn_implementation == "sdpa"
+    assert asked == [False]
+
+
+def test_a_gated_encoder_says_how_to_get_it(monkeypatch):
+    gated = GatedRepoError("401", response=Mock(headers={}))
+    monkeypatch.setattr("huggingface_hub.model_info", Mock(side_effect=gated))
+    with pytest.raises(InputUnavailableError, match=r"accept its terms .*a/b, and log in"):
+        locate(embedding('encoder = "a/b"'))
+
+
+def test_pickled_weights_load_unless_they_hold_code():
+    class Code:
+        def __reduce__(self):
+            return open, ("ran", "w")
+
+    folder, mine = write_encoder(Path("small")), embedding('encoder = "small"')
+    before, expected = locate(mine).revision, Pretrained(folder).network.state_dict()
+    weights = safetensors.torch.load_file(folder / "model.safetensors")
+    torch.save(weights, folder / "pytorch_model.bin")
+    assert locate(mine).revision == before  # the file is not read, so it is not hashed
+    (folder / "model.safetensors").unlink()
+    before = locate(mine).revision
+    torch.testing.assert_close(Pretrained(folder).network.state_dict(), expected, rtol=0, atol=0)
+    torch.save(weights | {"more": Code()}, folder / "pytorch_model.bin")
+    assert locate(mine).revision != before
+    with pytest.raises(NlituneError, match="holds more than tensors"):
+        Pretrained(folder)
+    assert not Path("ran").exists()
+
+
+def test_a_sentencepiece_model_is_enough_of_a_tokenizer():
+    folder = write_encoder(Path("small"), "deberta-v2")
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    with (folder / "spm.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(["a cat sits", "a dog sits"] * 5),
+            model_writer=file,
+            vocab_size=18,
+            hard_vocab_limit=False,
+            minloglevel=2,
+            **{"pad_id": 0, "bos_id": 1, "eos_id": 2, "unk_id": 3, "unk_piece": "[UNK]"},
+            **{"pad_piece": "[PAD]", "bos_piece": "[CLS]", "eos_piece": "[SEP]"},
+        )
+    pieces = sentencepiece.SentencePieceProcessor(str(folder / "spm.model")).encode
+    encoder = Pretrained(locate(embedding('encoder = "small"')).folder)
+    found = encoder.tokens(Texts(["a cat"], ["a dog sits"]), 40).words.ids
+    assert found.tolist() == [1, *pieces("a cat"), 2, *pieces("a dog sits"), 2]
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("max_length", [12, 13])
+def test_long_pairs_are_cut_as_the_tokenizer_would_without_its_leftovers(
+    monkeypatch, side, max_length
+):
+    monkeypatch.setattr(tokenizing, "CHARACTERS_AT_ONCE", 500)
+    tokenizer = Pretrained(write_encoder(Path("small"))).tokenizer
+    tokenizer.truncation_side = side
+    draw = np.random.default_rng(0).choice
+    sizes = [(first, second) for first in range(16) for second in range(16)]
+    sides = [[" ".join(draw(WORDS, size)) for size in side] for side in zip(*sizes, strict=True)]
+    expected = tokenizer(*sides, truncation=True, max_length=max_length)
+    assert any(each.overflowing for each in expected.encodings)
+
+    def watched(*sentences, **options):
+        found = tokenizer(*sentences, **options)
+        assert not any(each.overflowing for each in found.encodings)
+        return found
+
+    watched.truncation_side = side
+    tokens = tokenizing.tokenize(watched, Texts(*sides), max_length)
+    assert tokens.words.ids.tolist() == np.concatenate(expected["input_ids"]).tolist()
+    assert tokens.segments.ids.tolist() == np.concatenate(expected["token_type_ids"]).tolist()
+    assert tokens.truncated.tolist() == [sum(size) + 3 > max_length for size in sizes]

@@ -22,7 +22,7 @@ def model(project):
 def scored(gold, predicted, groups=None):
     pairs = [Pair("p", "h", label, at) for at, label in enumerate(gold)]
     pairs = [pair._replace(group=g) for pair, g in zip(pairs, groups or gold, strict=True)]
-    return Evaluation.of(pairs, list(predicted), groups and "genre")
+    return Evaluation.of(pairs, list(predicted), groups and "genre", [1.0] * len(pairs))
 
 
 def test_scores_worked_out_on_paper():

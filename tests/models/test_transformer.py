@@ -11,7 +11,7 @@ from nlitune.data.loading import load_data
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.models import packed, transformer
-from nlitune.models.pretrained import Tokens
+from nlitune.models.tokenizing import Tokens
 from nlitune.specs.loading import load_catalog
 from nlitune.training.checkpoints import load_checkpoint, save_checkpoint
 from nlitune.training.cohort import Cohort
