@@ -9,7 +9,17 @@ import pytest
 import nlitune
 
 SOURCE = Path(nlitune.__file__).parent
-FLOW = ["specs", "migrations", "data", "models", "training", "storage", "search", "results", "workers"]
+FLOW = [
+    "specs",
+    "migrations",
+    "data",
+    "models",
+    "training",
+    "storage",
+    "search",
+    "results",
+    "workers",
+]
 FLOW += ["housekeeping", "serving", "analysis", "evaluation", "report", "dashboard", "cli"]
 FORBIDDEN = {
     "specs": {"torch", "optuna"},

@@ -5,6 +5,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
+from nlitune.analysis.clusters import Clusters, RecordedClusters
 from nlitune.analysis.correlation import Z_95
 from nlitune.analysis.curves import Floats
 from nlitune.analysis.setups import Setup
@@ -14,9 +15,9 @@ RUNNERS_UP = 4
 BASELINES = {"majority": "majority class", "hypothesis_only": "hypothesis only"}
 
 
-def baselines(setup: Setup) -> pd.DataFrame:
+def baselines(setup: Setup, predictions: pd.DataFrame | None) -> pd.DataFrame:
     """Each dataset's winner, with Wilson's 95% interval, beside the two trivial systems."""
-    rows = []
+    packed, recorded, rows = _by_system(predictions), RecordedClusters(predictions), []
     for winner in setup.winners.itertuples():
         trials = setup.finished[setup.finished["dataset"] == winner.dataset]
         row = {
@@ -26,9 +27,12 @@ def baselines(setup: Setup) -> pd.DataFrame:
             "test_accuracy": winner.test_accuracy,
         }
         if winner.test_pairs > 0:
-            pairs = int(winner.test_pairs)
-            test = stats.binomtest(round(winner.test_accuracy * pairs), pairs)
-            row["accuracy_low"], row["accuracy_high"] = test.proportion_ci(method="wilson")
+            pairs = winner.test_pairs
+            if flags := packed.get((winner.stored_in, str(winner.trial))):
+                right = unpack_flags(flags).astype(float)
+                if clusters := recorded.of([winner.stored_in], len(right)):
+                    pairs = clusters.effective_pairs(right)
+            row["accuracy_low"], row["accuracy_high"] = wilson(winner.test_accuracy, pairs)
         for name in BASELINES:
             level = trials[f"{name}_test_accuracy"]
             # The margin keeps a trial that equals a baseline from passing it by rounding.
@@ -40,16 +44,13 @@ def baselines(setup: Setup) -> pd.DataFrame:
 
 def paired_tests(setup: Setup, predictions: pd.DataFrame | None) -> pd.DataFrame:
     """McNemar's exact test of each dataset's winner against the next cells and the baselines."""
-    if predictions is None:
-        return pd.DataFrame()
-    keys = zip(predictions["study"], predictions["system"].astype(str), strict=True)
-    packed = dict(zip(keys, predictions["test_correct"], strict=True))
-    rows = []
+    packed, recorded, rows = _by_system(predictions), RecordedClusters(predictions), []
     for dataset, trials in setup.ranked_cells.groupby("dataset"):
         winner, *others = trials.head(1 + RUNNERS_UP).itertuples()
         if (winner.stored_in, str(winner.trial)) not in packed:
             continue
         right = unpack_flags(packed[winner.stored_in, str(winner.trial)])
+        clusters = recorded.of(trials["stored_in"], len(right))
         rivals = {(t.stored_in, str(t.trial)): f"{t.stored_in}, trial {t.trial}" for t in others}
         rivals |= {(winner.stored_in, system): name for system, name in BASELINES.items()}
         tests = [
@@ -58,7 +59,7 @@ def paired_tests(setup: Setup, predictions: pd.DataFrame | None) -> pd.DataFrame
                 "winner": f"{winner.stored_in}, trial {winner.trial}",
                 "rival": name,
             }
-            | mcnemar(right, unpack_flags(packed[key]))
+            | mcnemar(right, unpack_flags(packed[key]), clusters)
             for key, name in rivals.items()
             if key in packed
         ]
@@ -67,22 +68,47 @@ def paired_tests(setup: Setup, predictions: pd.DataFrame | None) -> pd.DataFrame
     return pd.DataFrame(rows)
 
 
-def mcnemar(winner: NDArray[np.bool_], rival: NDArray[np.bool_]) -> dict[str, object]:
-    """Under equal accuracy, each pair that only one system gets right is a fair coin."""
+def wilson(accuracy: float, pairs: float) -> tuple[float, float]:
+    """Wilson's 95% interval. An effective number of pairs is no whole number, as SciPy's needs."""
+    pull = Z_95**2 / pairs
+    margin = np.sqrt(pull * accuracy * (1 - accuracy) + pull**2 / 4)
+    return (accuracy + pull / 2 - margin) / (1 + pull), (accuracy + pull / 2 + margin) / (1 + pull)
+
+
+def mcnemar(
+    winner: NDArray[np.bool_], rival: NDArray[np.bool_], clusters: Clusters | None = None
+) -> dict[str, object]:
+    """Under equal accuracy, a fair coin says which system has the lead in each cluster."""
     if len(winner) != len(rival):
         return {"note": "undefined: the test sets differ"}
-    wins, losses, n = int((winner & ~rival).sum()), int((rival & ~winner).sum()), len(winner)
-    difference = (wins - losses) / n
-    margin = Z_95 * np.sqrt(((wins + losses) / n - difference**2) / n)
+    gaps = winner.astype(float) - rival
+    clusters = clusters or Clusters.single(len(gaps))
+    difference, margin = float(gaps.mean()), clusters.margin(gaps)
     return {
-        "n": n,
-        "only_winner": wins,
-        "only_rival": losses,
+        "n": len(gaps),
+        "only_winner": int((gaps > 0).sum()),
+        "only_rival": int((gaps < 0).sum()),
         "difference": difference,
         "difference_low": difference - margin,
         "difference_high": difference + margin,
-        "p": stats.binomtest(wins, wins + losses).pvalue if wins + losses else 1.0,
+        "p": _sign_flip_test(np.bincount(clusters.ids, gaps).astype(int)),
     }
+
+
+def _sign_flip_test(leads: NDArray[np.int64]) -> float:
+    """The exact chance that coins share out these leads at least as unevenly."""
+    lesser = min(leads[leads > 0].sum(), -leads[leads < 0].sum())
+    chances = np.ones(1)  # of each sum of one side's leads, up to `lesser`
+    for size, count in zip(*np.unique(abs(leads[leads != 0]), return_counts=True), strict=True):
+        of_size = np.zeros(size * count + 1)
+        of_size[::size] = stats.binom.pmf(np.arange(count + 1), count, 0.5)
+        chances = np.convolve(chances, of_size[: lesser + 1])[: lesser + 1]
+    return min(1.0, 2 * float(chances.sum()))
+
+
+def _by_system(predictions: pd.DataFrame | None) -> dict[tuple[str, str], str]:
+    rows = () if predictions is None else predictions.itertuples()
+    return {(row.study, str(row.system)): row.test_correct for row in rows}
 
 
 def holm(p: Floats) -> Floats:

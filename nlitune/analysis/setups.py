@@ -142,6 +142,7 @@ def split_setups(trials: pd.DataFrame) -> list[Setup]:
     _set_apart(rows, [], rows["settings_fingerprint"], "settings")
     _set_apart(rows, ["dataset"], rows["corpus"], "corpus")
     _set_apart(rows, ["dataset", "embedding"], rows["data_fingerprint"], "data")
+    _set_apart(rows, SEARCH, rows["config_fingerprint"], "configuration")
     _set_apart(rows, [*SEARCH, "seed"], rows["study"], "study")
     return sorted((Setup(*group) for group in rows.groupby("setup")), key=_reach, reverse=True)
 

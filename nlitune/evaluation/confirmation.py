@@ -21,7 +21,7 @@ from nlitune.results.rows import TrialRow
 from nlitune.results.winner import find_winner
 from nlitune.specs.loading import Catalog, load_catalog
 from nlitune.specs.patterns import OptunaStudy, name_of
-from nlitune.specs.spec import Parameters
+from nlitune.specs.spec import Parameters, digest
 from nlitune.specs.study import StudySpec
 from nlitune.storage.studies import read_by_uuid, read_studies
 from nlitune.table import Table
@@ -139,7 +139,8 @@ def confirm(
         started = {_training(each.spec): each for each in studies if each.spec.confirms}
         for local, seed in itertools.product(networks, unused[:seeds]):
             # The name follows the winner, so that a new winner never meets an old one's studies.
-            label = f"{name}.confirm-{winner.config.key[1:7]}.seed{seed}"
+            label = f"{name}.confirm-{digest([winner.config.key, winner.config.max_epochs])}"
+            label += f".seed{seed}"
             label += "" if local.spec.base.premises else ".no-premise"
             spec = local.spec.but(name=label, base=local.spec.base.but(seed=seed), confirms=name)
             if repeat := started.get(_training(spec)):

@@ -13,10 +13,11 @@ import pandas as pd
 
 from nlitune import phrases
 from nlitune.analysis.baselines import holm
+from nlitune.analysis.clusters import LEVEL
 from nlitune.analysis.setups import CELL, SEARCH, Setup, split_setups, tidy
 from nlitune.errors import NlituneError
 from nlitune.evaluation.display import Tabulated, mean_and_sd, p_value, points, span
-from nlitune.evaluation.statistics import LEVEL, PackedAnswers, paired_test
+from nlitune.evaluation.statistics import PackedAnswers, paired_test
 from nlitune.metrics import BY_COLUMN
 from nlitune.results.loading import load_results
 from nlitune.results.reading import read_results, select_results
@@ -33,8 +34,9 @@ ENTRY_COLUMNS = [
 ]
 DIFFERENCE_COLUMNS = [
     *("dataset", "system", "rival", "difference", "low", "high", "p", "p_holm", "significant"),
+    "clustered",
 ]
-# By these a winner finds its confirmation, so that a study may be renamed.
+# With `_identified`, by these a winner finds its confirmation.
 _SETTINGS = ["protocol", "max_epochs", "tag", "precision", "metric", "data_fingerprint"]
 
 
@@ -84,10 +86,16 @@ class Comparison(Tabulated):
         )
 
     def tests(self) -> Table:
+        caption = (
+            "A paired test over seeds and test pairs, in which pairs that share a premise are one "
+            "cluster. The p-values, and not the intervals, have Holm's correction within each "
+            f"dataset. Significant means p < {LEVEL}."
+        )
+        if unknown := sorted(set(self.differences["dataset"][self.differences["clustered"] == 0])):
+            caption += f" Where no clusters were recorded, each pair is one: {', '.join(unknown)}."
         return Table(
             "Differences in accuracy (points)",
-            "A paired test over seeds and test pairs. The p-values, and not the intervals, have "
-            f"Holm's correction within each dataset. Significant means p < {LEVEL}.",
+            caption,
             ["dataset", "model", "rival", "difference", "95% interval", "p", "significant"],
             [
                 [
@@ -197,7 +205,8 @@ def leaderboard(results: Results, setups: Sequence[Setup] | None = None) -> Comp
 def _entries(setup: Setup, repeats: pd.DataFrame, packed: PackedAnswers) -> pd.DataFrame:
     runs = _runs(setup, repeats).groupby(SEARCH)
     searches = setup.trials.groupby(SEARCH)
-    entries = runs[["study", "point", "confirmed", "metric", "stored_in", "test_pairs"]].first()
+    about_data = ["stored_in", "test_pairs", "corpus"]
+    entries = runs[["study", "point", "confirmed", "metric", *about_data]].first()
     entries = entries.assign(
         **runs[["test_accuracy", "test_f1", *BY_COLUMN, "seconds", "weights"]].mean(),
         **runs[["test_accuracy", "test_f1"]].std().add_suffix("_sd"),
@@ -208,7 +217,8 @@ def _entries(setup: Setup, repeats: pd.DataFrame, packed: PackedAnswers) -> pd.D
         search_seconds=searches["seconds"].sum(min_count=1),
         setup=setup.name,
         answers=list(map(packed.of, runs["stored_in"].agg(list), runs["trial"].agg(list))),
-        test_set=list(map(packed.test_set, entries["stored_in"], entries["test_pairs"])),
+        test_fingerprint=runs["test_fingerprint"].max(),
+        outline=list(map(packed.outline, entries["stored_in"], entries["test_pairs"])),
     )
     return entries.reset_index()
 
@@ -221,8 +231,9 @@ def _runs(setup: Setup, repeats: pd.DataFrame) -> pd.DataFrame:
         chosen = setup.ranked_cells.drop_duplicates(SEARCH)[CELL]
         runs = setup.ranked_trials.merge(chosen).drop_duplicates([*SEARCH, "seed"])
     if len(repeats):
-        fresh = repeats[~repeats["seed"].isin(winners["seed"])].drop(columns="study")
-        confirmed = winners[["study", *CELL, *_SETTINGS]].merge(fresh)
+        fresh = _identified(repeats[~repeats["seed"].isin(winners["seed"])], "confirms")
+        wanted = _identified(winners, "stored_in")[["study", "identity", *CELL, *_SETTINGS]]
+        confirmed = wanted.merge(fresh.drop(columns="study"))
         best = confirmed.drop_duplicates(SEARCH)["study"]
         confirmed = confirmed[confirmed["study"].isin(best)].drop_duplicates([*SEARCH, "seed"])
         others = ~runs.set_index(SEARCH).index.isin(confirmed.set_index(SEARCH).index)
@@ -230,18 +241,37 @@ def _runs(setup: Setup, repeats: pd.DataFrame) -> pd.DataFrame:
     return runs.assign(confirmed=runs["confirms"] != "")
 
 
+def _identified(trials: pd.DataFrame, search: str) -> pd.DataFrame:
+    """Trials are known by their configuration. A file that lacks it has the search's name."""
+    content = trials["config_fingerprint"]
+    return trials.assign(identity=content.mask(content == "", trials[search]))
+
+
 def _columns(entries: pd.DataFrame) -> list[str]:
     """Each entry's dataset. Where one name stood for several test sets, they are numbered."""
-    test_sets: dict[str, list[str]] = {}
+    entries = entries.assign(content=_test_contents(entries))
+    firsts: dict[str, list[Any]] = {}
     columns = {}
-    # An entry with no recorded answers is known by its number of pairs, and so comes last.
-    for row in sorted(entries.itertuples(), key=lambda row: -len(row.test_set)):
-        known = test_sets.setdefault(row.dataset, [])
-        if not any(each.startswith(row.test_set) for each in known):
-            known.append(row.test_set)
-        number = [each.startswith(row.test_set) for each in known].index(True) + 1
+    # An entry with no hash joins the first column that has its outline, and so comes last.
+    for row in sorted(entries.itertuples(), key=lambda row: (not row.content, -len(row.outline))):
+        known = firsts.setdefault(row.dataset, [])
+        fits = [
+            first.content == row.content if row.content else first.outline.startswith(row.outline)
+            for first in known
+        ]
+        if not any(fits):
+            known.append(row)
+        number = [*fits, True].index(True) + 1
         columns[row.Index] = row.dataset + f" (test set {number})" * (number > 1)
     return [columns[at] for at in entries.index]
+
+
+def _test_contents(entries: pd.DataFrame) -> pd.Series:
+    """The hash of each entry's test pairs; else that of its corpus's others; else its corpus's."""
+    own, corpus = entries["test_fingerprint"], entries["corpus"]
+    by_corpus = own[(own != "") & (corpus != "")].groupby(corpus).unique()
+    agreed = {key: found[0] for key, found in by_corpus.items() if len(found) == 1}
+    return own.mask(own == "", corpus.map(lambda key: agreed.get(key, key)))
 
 
 def _systems(entries: pd.DataFrame) -> pd.Series:
@@ -262,7 +292,9 @@ def _differences(ranked: pd.DataFrame) -> list[dict[str, Any]]:
     for better, worse in itertools.combinations(ranked.itertuples(), 2):
         names = {"dataset": better.dataset, "system": better.system, "rival": worse.system}
         if len(better.answers.by_pair) == len(worse.answers.by_pair):
-            rows.append(names | asdict(paired_test(better.answers, worse.answers)))
+            clustered = bool(better.answers.clusters or worse.answers.clusters)
+            found = paired_test(better.answers, worse.answers)
+            rows.append(names | asdict(found) | {"clustered": clustered})
     adjusted = holm(np.array([row["p"] for row in rows], float))
     return [
         row | {"p_holm": p, "significant": p < LEVEL} for row, p in zip(rows, adjusted, strict=True)

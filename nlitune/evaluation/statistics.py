@@ -10,9 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
+from nlitune.analysis.clusters import LEVEL, Clusters, RecordedClusters
 from nlitune.results.tables import unpack_flags
-
-LEVEL = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,7 @@ class Answers:
     """Which test pairs a system got right under each of its seeds."""
 
     right: NDArray[np.bool_]  # (seeds, pairs), at least two of each
+    clusters: Clusters | None = None  # of the pairs, if they were recorded
 
     @cached_property
     def by_pair(self) -> NDArray[np.float64]:
@@ -50,14 +50,11 @@ class Answers:
         """The variance that the choice of seeds gives the mean accuracy."""
         return float(self.right.mean(axis=1).var(ddof=1)) / len(self.right)
 
-    @cached_property
-    def flip_variance(self) -> float:
+    def flip_variance(self, clusters: Clusters) -> float:
         """The part of that which comes from single answers that flip with the seed."""
-        seeds, pairs = self.right.shape
-        residuals = self.right - self.by_pair
-        residuals -= residuals.mean(axis=1, keepdims=True)
-        mean_square = float((residuals**2).sum()) / ((seeds - 1) * (pairs - 1))
-        return min(mean_square / (seeds * pairs), self.seed_variance)
+        seeds = len(self.right)
+        variance = sum(map(clusters.variance, self.right - self.by_pair)) / (seeds - 1)
+        return min(variance / seeds, self.seed_variance)
 
 
 class PackedAnswers:
@@ -66,6 +63,7 @@ class PackedAnswers:
     def __init__(self, predictions: pd.DataFrame | None) -> None:
         rows = () if predictions is None else predictions.itertuples()
         self._flags = {(row.study, str(row.system)): row.test_correct for row in rows}
+        self._clusters = RecordedClusters(predictions)
 
     def of(self, studies: Iterable[str], trials: Iterable[int]) -> Answers | None:
         """The answers of some trials, one for each seed, if they are enough for a test."""
@@ -74,10 +72,12 @@ class PackedAnswers:
             return None
         right = [unpack_flags(self._flags[key]) for key in keys]
         sizes = set(map(len, right))
-        return Answers(np.array(right)) if len(sizes) == 1 and sizes != {1} else None
+        if len(sizes) > 1 or sizes == {1}:
+            return None
+        return Answers(np.array(right), self._clusters.of((key[0] for key in keys), *sizes))
 
-    def test_set(self, study: str, pairs: float) -> str:
-        """What tells test sets apart: their size, and which pairs have the majority class."""
+    def outline(self, study: str, pairs: float) -> str:
+        """A test set's size, and then which of its pairs have the majority class, if known."""
         return self._flags.get((study, "majority"), f"{pairs:.0f}:")
 
 
@@ -95,15 +95,16 @@ def paired_test(first: Answers, second: Answers) -> Difference:
     """Would the difference in accuracy last with new seeds and new test pairs?
 
     A t-test in which both are random. Its variance has a term for each system's seeds, and one
-    for the test pairs, which the systems share. Flipped answers show in both kinds of term, so
-    they are taken out of the last. The degrees of freedom are Satterthwaite's.
+    for the clusters of test pairs, which the systems share. Flipped answers show in both kinds of
+    term, so they are taken out of the last. The degrees of freedom are Satterthwaite's.
     """
     gaps = first.by_pair - second.by_pair
-    flips = first.flip_variance + second.flip_variance
+    clusters = first.clusters or second.clusters or Clusters.single(len(gaps))
+    flips = first.flip_variance(clusters) + second.flip_variance(clusters)
     terms = [
         (first.seed_variance, len(first.right) - 1),
         (second.seed_variance, len(second.right) - 1),
-        (max(float(gaps.var(ddof=1)) / len(gaps) - flips, 0.0), len(gaps) - 1),
+        (max(clusters.variance(gaps) - flips, 0.0), clusters.freedom),
     ]
     difference, variance = float(gaps.mean()), sum(term for term, _ in terms)
     if variance == 0:

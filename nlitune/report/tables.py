@@ -108,7 +108,7 @@ def _recipes(
         "replay_curves": lambda: replay()[1],
         "winners": best,
         "study_winners": lambda: winners.winners(setup, STUDY),
-        "baselines": lambda: baselines.baselines(setup),
+        "baselines": lambda: baselines.baselines(setup, predictions),
         "paired_tests": lambda: baselines.paired_tests(setup, predictions),
         "published": lambda: published(best()),
     }

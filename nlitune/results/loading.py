@@ -29,7 +29,7 @@ from nlitune.storage import optuna_tables
 from nlitune.storage.connecting import open_database
 from nlitune.storage.curves import read_curves
 from nlitune.storage.packing import PREDICTIONS, unpack_labels
-from nlitune.storage.studies import ANSWERS, Study, read_studies, select
+from nlitune.storage.studies import ANSWERS, CLUSTERS, Study, read_studies, select
 
 _FRACTIONS = (
     "train_accuracy",
@@ -173,6 +173,8 @@ def _about(study: Study) -> dict[str, Any]:
         "confirms": settings.confirms,
         "premises": base.premises,
         "cautions": " ".join(record.cautions),
+        "config_fingerprint": study.spec.config_fingerprint,
+        "test_fingerprint": record.test_fingerprint,
     } | {
         f"{baseline}_{split}_accuracy": accuracy
         for baseline, by_split in record.baselines.items()
@@ -205,7 +207,8 @@ def _curves(
 def _predictions(
     connection: Connection, studies: Sequence[Study], rows: Sequence[TrialRow]
 ) -> pd.DataFrame:
-    answers = {id_: found for id_, _, found in optuna_tables.read_studies(connection, [ANSWERS])}
+    attributes = optuna_tables.read_studies(connection, [ANSWERS, CLUSTERS])
+    answers = {id_: found for id_, _, found in attributes}
     stored = optuna_tables.read_hidden(connection, [study.id for study in studies], PREDICTIONS)
     packed = {trial_id: by_split for trial_id, _, by_split in stored}
     systems = {study.id: dict(answers[study.id].get(ANSWERS, {})) for study in studies}
@@ -216,8 +219,8 @@ def _predictions(
     for study in studies:
         if "gold" in systems[study.id]:  # it is not while the dashboard is copying the study
             gold = unpack_labels(systems[study.id].pop("gold")["test"])
-            flags += [
-                (study.name, system, pack_flags(unpack_labels(by_split["test"]) == gold))
-                for system, by_split in systems[study.id].items()
-            ]
+            for system, by_split in systems[study.id].items():
+                right = pack_flags(unpack_labels(by_split["test"]) == gold)
+                clusters = answers[study.id].get(CLUSTERS, "") if system == "majority" else ""
+                flags.append((study.name, system, right, clusters))
     return pd.DataFrame(flags, columns=PREDICTION_COLUMNS)

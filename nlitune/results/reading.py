@@ -26,6 +26,7 @@ from nlitune.results.sheet import Sheet, Source, read_sheet
 from nlitune.results.tables import CURVE_COLUMNS, PREDICTION_COLUMNS, SETTING_COLUMNS, Results
 from nlitune.specs.loading import load_catalog
 from nlitune.specs.patterns import Named, Patterns, matching
+from nlitune.storage.packing import unpack_clusters
 
 logger = logging.getLogger(__name__)
 
@@ -204,10 +205,16 @@ def _curves(sheet: Sheet) -> pd.DataFrame:
 
 
 def _predictions(source: Source) -> pd.DataFrame:
-    sheet = read_sheet(source, PREDICTION_COLUMNS, PREDICTION_COLUMNS)
+    sheet = read_sheet(source, PREDICTION_COLUMNS, PREDICTION_COLUMNS[:3])
     table = _typed(sheet, PREDICTION_COLUMNS)
     broken = ~table["test_correct"].map(_is_packed).astype(bool)
     sheet.refuse("test_correct", broken, "is not a count, a colon and that many bits in base64.")
+    misfits = [
+        bool(clusters) and unpack_clusters(clusters, int(right.partition(":")[0])) is None
+        for right, clusters in zip(table["test_correct"], table["test_clusters"], strict=True)
+    ]
+    problem = "is damaged, or is not of that many pairs."
+    sheet.refuse("test_clusters", pd.Series(misfits, table.index, bool), problem)
     identity = table[["study", "system"]]
     return _without_repeats(sheet, table, identity, "the same system. Remove one.")
 

@@ -74,11 +74,14 @@ ADDED_COLUMNS = (
     "seen_nli",  # whether its encoder was trained on NLI data before
     "zero_shot_dev_accuracy",  # of its checkpoint with no training
     "zero_shot_test_accuracy",
+    "config_fingerprint",  # of all that decides its result, but for its seed and its parameters
+    "test_fingerprint",  # of the test pairs' text and labels
 )
 # Every curve has the dev loss and accuracy, and another metric only if that chooses its epoch.
 CURVE_COLUMNS = ("study", "trial", "epoch", "train_loss", *BY_COLUMN)
 # `system` is a trial's number as text, "majority" or "hypothesis_only"; see `pack_flags`.
-PREDICTION_COLUMNS = ("study", "system", "test_correct")
+# One row of a study has `test_clusters`, if they are known; see `pack_clusters`.
+PREDICTION_COLUMNS = ("study", "system", "test_correct", "test_clusters")
 
 
 @dataclass(frozen=True, eq=False)

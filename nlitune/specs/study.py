@@ -126,6 +126,14 @@ class StudySpec(Spec):
         return "s" + digest([space, self.protocol, keys], 8)
 
     @property
+    def config_fingerprint(self) -> str:
+        """Of all that decides a trial's result, but for its seed and its point."""
+        given = {SEARCHABLE.get(name) for name in self.space.axes if name not in self.model_axes}
+        fixed = {key: to for key, to in self.base.arguments.items() if key not in self.model_axes}
+        base = self.base.model_dump(mode="json", exclude_defaults=True) | {"arguments": fixed}
+        return "c" + digest({key: base[key] for key in base.keys() - given - {"seed"}}, 12)
+
+    @property
     def settings(self) -> dict[str, Any]:
         """What a name, its options and the TOML files say of its trials, each under one key."""
         stored = self.model_dump(mode="json")

@@ -21,6 +21,7 @@ UUID = "nlitune:uuid"
 RECORD = "nlitune:study"
 PLANNED = "nlitune:trials"
 ANSWERS = "nlitune:answers"  # packed labels by split: the gold ones, and each baseline's
+CLUSTERS = "nlitune:clusters"  # packed: which test pairs share a premise
 
 
 class StudyGoneError(NlituneError):
@@ -45,6 +46,7 @@ class Record(BaseModel):
     seen_nli: tuple[str, ...] = ()  # the embeddings whose encoders were trained on NLI data before
     # By embedding, the scores of its checkpoint with no training, under a trial's names for them.
     zero_shot: dict[str, dict[str, float]] = {}
+    test_fingerprint: str = ""  # noted with `CLUSTERS`, when it is first opened for workers
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from nlitune.data.baselines import BASELINES
 from nlitune.data.corpus import count_leaks
+from nlitune.data.identity import HeldOut, held_out
 from nlitune.errors import NlituneError
 from nlitune.search.samplers import grid_proposals
 from nlitune.specs.spaces import MOST_CELLS
@@ -17,9 +18,10 @@ from nlitune.specs.study import StudySpec
 from nlitune.storage import optuna_tables
 from nlitune.storage.database import Database
 from nlitune.storage.owners import sign
-from nlitune.storage.packing import pack_labels
+from nlitune.storage.packing import pack_clusters, pack_labels
 from nlitune.storage.studies import (
     ANSWERS,
+    CLUSTERS,
     PLANNED,
     RECORD,
     UUID,
@@ -71,6 +73,8 @@ def open_study(
         study = database.write(_create, name, spec, attributes)
     _require_same(study, spec)
     sign(local.home, database, study.uuid)
+    if not study.record.test_fingerprint:
+        database.write(_note_test_pairs, study.uuid, held_out(local.dataset, local.home))
     study = database.write(_plan, study, _planned(spec, trials))
     notes += [(logging.WARNING, caution) for caution in study.record.cautions]
     if trials and trials != study.planned:
@@ -169,6 +173,13 @@ def _create(
         f'The database has a study "{name}" that nlitune did not create. Delete or rename it, '
         "or add --tag NAME to start a new study beside it."
     )
+
+
+def _note_test_pairs(connection: Connection, study_uuid: str, test: HeldOut) -> None:
+    study = lock_study(connection, study_uuid)
+    record = study.record.model_copy(update={"test_fingerprint": test.fingerprint})
+    attributes = {RECORD: record.model_dump(mode="json"), CLUSTERS: pack_clusters(test.clusters)}
+    optuna_tables.set_study_attributes(connection, study.id, attributes)
 
 
 def _plan(connection: Connection, opened: Study, planned: int) -> Study:

@@ -116,7 +116,7 @@ def test_mcnemar_on_paper():
     rival = np.array([False] * 9 + [True] + [True] * 20 + [False] * 10)
     found = mcnemar(winner, rival)
     assert found["p"] == pytest.approx(2 * (1 + 10) / 2**10)
-    margin = stats.norm.ppf(0.975) * stats.sem(winner.astype(int) - rival, ddof=0)
+    margin = stats.t.ppf(0.975, 39) * stats.sem(winner.astype(int) - rival)
     assert (found["difference"], found["difference_high"]) == pytest.approx((0.2, 0.2 + margin))
     assert mcnemar(winner, winner)["p"] == 1
     assert mcnemar(winner, rival[1:]) == {"note": "undefined: the test sets differ"}

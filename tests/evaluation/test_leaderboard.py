@@ -128,3 +128,21 @@ def test_an_empty_database_has_nothing_to_compare():
     open_database(None, create=True).close()
     with pytest.raises(nlitune.NlituneError, match="nothing to compare"):
         nlitune.compare()
+
+
+def test_without_a_test_hash_the_corpus_tells_test_sets_apart():
+    record = Record()
+    record.add("d-a-e", 1, 0.5, 0.8, data_fingerprint="one-v", test_fingerprint="h1")
+    record.add("d-b-e", 1, 0.5, 0.8, data_fingerprint="one-v")
+    record.add("d-c-e", 1, 0.5, 0.8, data_fingerprint="more-v", test_fingerprint="h1", gold=1)
+    record.add("d-d-e", 1, 0.5, 0.8, data_fingerprint="other-v")
+    columns = leaderboard(record.results).entries.groupby("dataset")["model"].agg(sorted)
+    assert sorted(columns) == [["a", "b", "c"], ["d"]]
+
+
+def test_without_a_configurations_hash_only_its_own_name_confirms_a_search():
+    record = Record()
+    record.confirmed("d-a-e.one", 0.8, space="one")
+    record.add("d-a-e.two", 2, 0.5, 0.7, space="two")
+    seeds = leaderboard(record.results).entries.set_index("study")["seeds"]
+    assert seeds.to_dict() == {"d-a-e.one": 5, "d-a-e.two": 1}

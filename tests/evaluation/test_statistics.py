@@ -1,13 +1,22 @@
 """Each statistic against an independent calculation, and the test's error rates in simulation."""
 
+import itertools
 import statistics
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from nlitune.analysis.baselines import mcnemar
+from nlitune.analysis.clusters import Clusters
 from nlitune.evaluation.statistics import Answers, Estimate, paired_test
-from tests.benchmarks.significance import NOISES, share_called_different, systems
+from tests.benchmarks.significance import (
+    LAYOUTS,
+    NOISES,
+    errors_of_one_seed,
+    share_called_different,
+    systems,
+)
 
 
 def test_an_estimate_agrees_with_scipy():
@@ -66,3 +75,39 @@ def test_a_planted_difference_of_three_points_is_found():
     found = [paired_test(*systems(generator, 5, 0.05, 1, **shape)) for _ in range(100)]
     assert np.mean([each.difference for each in found]) == pytest.approx(0.035, abs=0.005)
     assert np.mean([each.p < 0.05 for each in found]) >= 0.95
+
+
+def test_with_equal_clusters_it_is_the_t_test_on_their_means():
+    first, second = np.random.default_rng(0).random((2, 200)) < [[0.8], [0.7]]
+    clusters = Clusters.of(np.arange(200) % 40)
+    found = paired_test(Answers(np.tile(first, (3, 1))), Answers(np.tile(second, (3, 1)), clusters))
+    expected = stats.ttest_rel(*(each.reshape(5, 40).mean(0) for each in (first, second)))
+    assert found.p == pytest.approx(expected.pvalue)
+    assert (found.low, found.high) == pytest.approx(expected.confidence_interval())
+    one_seed = mcnemar(first, second, clusters)
+    assert one_seed["difference_high"] == pytest.approx(expected.confidence_interval().high)
+
+
+def test_mcnemar_with_clusters_counts_every_way_to_flip_them():
+    first, second = np.random.default_rng(0).random((2, 55)) < [[0.8], [0.5]]
+    premises = np.repeat(np.arange(10), np.arange(1, 11))
+    leads = np.bincount(premises, first.astype(int) - second)
+    flipped = np.array(list(itertools.product((-1, 1), repeat=10))) @ leads
+    expected = np.mean(abs(flipped) >= abs(leads.sum()))
+    assert 0 < expected < 0.5
+    assert mcnemar(first, second, Clusters.of(premises))["p"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("layout", ["3 pairs a premise", "1 to 24 pairs a premise"])
+def test_equal_systems_differ_by_premise_only_where_the_clusters_are_ignored(layout):
+    rates = [
+        share_called_different(600, 5, 0, 3, premises=LAYOUTS[layout], told=told)
+        for told in (True, False)
+    ]
+    assert rates[0] <= 0.072 < 0.15 < rates[1]
+
+
+def test_one_seeds_test_and_interval_heed_the_clusters():
+    premises = LAYOUTS["3 pairs a premise"]
+    assert max(errors_of_one_seed(600, premises, told=True)) <= 0.072
+    assert min(errors_of_one_seed(200, premises, told=False)) > 0.1

@@ -54,7 +54,7 @@ def test_a_class_gets_each_parameter_that_it_names(tmp_path, parameter, column):
     write_class(tmp_path, parameter)
     run = nlitune.optimize("tiny-own-mini", space={parameter: ["a", "b"]}, max_epochs=1)
     assert sorted(run.trials[column]) == ["a", "b"]
-    assert __import__(f"own_{parameter}").SEEN == {"a", "b"}
+    assert {"a", "b"} == __import__(f"own_{parameter}").SEEN
     assert len(run.winners) == 1
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from nlitune.analysis.baselines import BASELINES
-from nlitune.evaluation.statistics import LEVEL
+from nlitune.analysis.clusters import LEVEL
 from nlitune.phrases import percent
 from nlitune.report.advice import leak_warning, leaks_badly
 from nlitune.report.findings.finding import Finding, answer, caution, detail
