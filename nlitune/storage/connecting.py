@@ -1,6 +1,5 @@
 """Opening a database: making its tables on the first start, and migrating an earlier release's."""
 
-import logging
 from pathlib import Path
 
 import sqlalchemy as sql
@@ -10,12 +9,11 @@ from sqlalchemy import URL, Connection
 from nlitune.errors import NlituneError
 from nlitune.storage import optuna_tables, schema
 from nlitune.storage.database import BRIEF_PATIENCE, Database, ReadOnlyError, require_writable
+from nlitune.storage.journal import leave_unsafe_wal, wal_risk
 from nlitune.storage.private_copy import private_copy
 from nlitune.storage.studies import RECORD
 from nlitune.storage.upgrading import is_outdated, upgrade
-from nlitune.storage.url import network_file_system, storage_url
-
-logger = logging.getLogger(__name__)
+from nlitune.storage.url import storage_url
 
 _CREATION_LOCK = 0x6E6C6974  # any number that no other program uses for an advisory lock
 
@@ -79,6 +77,8 @@ def _make_current(database: Database, create: bool) -> None:
         if database.is_sqlite:
             require_writable(path)
         database.write(upgrade)
+    if database.is_sqlite:
+        leave_unsafe_wal(database)
 
 
 def _prepare_sqlite(path: Path) -> None:
@@ -87,13 +87,6 @@ def _prepare_sqlite(path: Path) -> None:
     except OSError as error:
         raise NlituneError(f"Cannot create {path.parent}: {error.strerror}.") from None
     require_writable(path)
-    if kind := network_file_system(path):
-        logger.warning(
-            "%s is on a network file system (%s), where SQLite's locks are not reliable. Run "
-            "workers on one machine only, or share a PostgreSQL database.",
-            path,
-            kind,
-        )
 
 
 def _holds_studies(connection: Connection) -> bool:
@@ -112,7 +105,7 @@ def _create_tables(database: Database) -> int:
 
     def optuna_tables() -> None:
         engine = database.optuna_storage().engine
-        if database.is_sqlite and not network_file_system(Path(str(database.url.database))):
+        if database.is_sqlite and not wal_risk(Path(str(database.url.database))):
             with engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 

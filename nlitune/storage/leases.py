@@ -19,6 +19,7 @@ from sqlalchemy import Connection, RowMapping
 from nlitune.errors import NlituneError
 from nlitune.storage.database import Database, now
 from nlitune.storage.schema import workers
+from nlitune.storage.url import network_file_system
 
 logger = logging.getLogger(__name__)
 
@@ -118,7 +119,9 @@ def present(database: Database, presence: Lease, lease_seconds: float) -> Iterat
             except NlituneError as error:
                 logger.warning("The lease could not be renewed. %s", error)
 
-    database.write(renew, presence, lease_seconds)
+    path = Path(str(database.url.database))
+    network = network_file_system(path) if database.is_sqlite else None
+    database.write(_arrive, presence, lease_seconds, network)
     thread = threading.Thread(target=keep_renewing, name="lease", daemon=True)
     thread.start()
     ending = LEFT
@@ -133,6 +136,20 @@ def present(database: Database, presence: Lease, lease_seconds: float) -> Iterat
         thread.join(timeout=5)
         with suppress(NlituneError):  # then the lease simply runs out
             database.write(depart, presence.id, ending)
+
+
+def _arrive(
+    connection: Connection, presence: Lease, lease_seconds: float, network: str | None
+) -> None:
+    """`network` is the kind of network file system that holds a SQLite file."""
+    for other in live_workers(connection).values() if network else ():
+        if other.host != presence.host:
+            raise NlituneError(
+                f"A worker on {other.host} is writing to this SQLite file, and on a network file "
+                f"system ({network}) its locks may not hold between machines. Run all workers on "
+                "one machine, or share a PostgreSQL database."
+            )
+    renew(connection, presence, lease_seconds)
 
 
 def _rows(connection: Connection, *wanted: sql.ColumnElement[bool]) -> Sequence[RowMapping]:

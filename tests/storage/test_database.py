@@ -2,7 +2,6 @@ import json
 import socket
 import sqlite3
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sql
@@ -116,16 +115,3 @@ def test_a_folder_with_odd_characters_holds_the_database(project, tmp_path, monk
     monkeypatch.setenv("NLITUNE_HOME", str(tmp_path / "100% é? #1"))
     assert nlitune.optimize(STUDY, max_epochs=1, trials=1).complete
     assert len(nlitune.load_trials(storage=label(storage_url(None)))) == 1
-
-
-@pytest.mark.parametrize(("kind", "journal"), [("nfs4", "delete"), ("ext4", "wal")])
-def test_sqlite_on_a_network_file_system_is_warned_of(tmp_path, monkeypatch, caplog, kind, journal):
-    mounts = [
-        SimpleNamespace(mountpoint="/", fstype="lustre"),
-        SimpleNamespace(mountpoint=str(tmp_path.resolve()), fstype=kind),
-    ]
-    monkeypatch.setattr("psutil.disk_partitions", lambda **_: mounts)
-    open_database(create=True).close()
-    assert ("network file system" in caplog.text) == (kind == "nfs4")
-    with closing(sqlite3.connect("home/studies.db")) as connection:
-        assert connection.execute("PRAGMA journal_mode").fetchone() == (journal,)
