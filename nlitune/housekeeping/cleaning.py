@@ -14,7 +14,7 @@ from nlitune.home import Home
 from nlitune.storage.cells import Cell, read_cells
 from nlitune.storage.database import Database
 from nlitune.storage.leases import live_workers
-from nlitune.storage.owners import Owner, read_owners, study_uuids
+from nlitune.storage.owners import Holdings, Owner, read_owners
 from nlitune.storage.studies import read_studies
 
 STALE_SECONDS = 3600
@@ -37,7 +37,7 @@ class Folder:
     path: Path
     signed: set[Owner]
     needed_by: set[Owner]
-    unasked: set[Owner]  # those that have signed, and cannot be asked whether they still need it
+    unasked: set[Owner]  # those that have signed, and cannot be asked, or have been replaced
 
     def contents(self, home: Home) -> tuple[Path, ...]:
         """The signatures come last, so that a removal that is cut short can be finished."""
@@ -51,7 +51,7 @@ def survey_folders(home: Home, database: Database | None) -> dict[str, Folder]:
     uuids = {path.name for path in home.checkpoints.glob("?" * 32) if path.is_dir()}
     owners = read_owners(home)
     known = {Owner(path.name) for path in home.root.glob("*.db")}.union(*owners.values())
-    answers = {Owner.of(database.url, home): study_uuids(database)} if database else {}
+    answers = {Owner.of(database.url, home): database.read(Holdings.read)} if database else {}
     for owner in known - answers.keys():
         if (answer := owner.ask(home)) is not None:
             answers[owner] = answer
@@ -59,8 +59,8 @@ def survey_folders(home: Home, database: Database | None) -> dict[str, Folder]:
         uuid: Folder(
             home.checkpoints / uuid,
             signed=owners[uuid],
-            needed_by={owner for owner in answers if uuid in answers[owner]},
-            unasked=owners[uuid] - answers.keys(),
+            needed_by={owner for owner in answers if uuid in answers[owner].present},
+            unasked=owners[uuid] - {o for o, has in answers.items() if has.knows(uuid)},
         )
         for uuid in sorted(filter(str.isalnum, uuids | owners.keys()))
     }
@@ -76,7 +76,9 @@ def find_leftovers(home: Home, database: Database | None) -> tuple[list[Leftover
             if folder.needed_by == ours and not folder.unasked:
                 ours_alone[uuid] = list(folder.path.glob("*"))
         elif folder.unasked:
-            unknown.append(Leftover(title, f"it belongs to {names(folder.unasked)}", contents))
+            owners = names(folder.unasked)
+            owner = f"an earlier {owners}" if folder.unasked == ours else owners
+            unknown.append(Leftover(title, f"it belongs to {owner}", contents))
         elif folder.signed:
             spare.append(Leftover(title, "its study was deleted", contents))
         else:

@@ -1,9 +1,11 @@
 """Sampler and pruner objects from the user, and the labels by which studies know them."""
 
+import functools
 import inspect
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import CellType, CodeType
 from typing import Any
 
 import cloudpickle
@@ -65,6 +67,8 @@ def _settings(value: Any, depth: int = 0) -> object:
     """What can be known to be the same each time that a program builds this value."""
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if depth < 6 and (parts := _parts(value)) is not None:
+        return _settings(parts, depth)
     if inspect.isroutine(value) or inspect.isclass(value):
         return value.__qualname__
     if isinstance(value, np.random.RandomState):  # Optuna makes one at once only for a seed
@@ -82,6 +86,40 @@ def _settings(value: Any, depth: int = 0) -> object:
             del fields["_seed"]
         return [type(value).__name__, _settings(fields, depth + 1)]
     return type(value).__name__
+
+
+def _parts(value: Any) -> object:
+    """What decides the answers of a user's function, or of its like. None for anything else."""
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if not callable(value) or inspect.isclass(value):
+        return None
+    if str(getattr(value, "__module__", "")).startswith("optuna."):
+        return None
+    if inspect.ismethod(value):
+        return [value.__func__, getattr(value.__self__, "__dict__", None)]
+    if inspect.isfunction(value):
+        code = value.__code__
+        enclosed = [cell.cell_contents for cell in value.__closure__ or () if cell != CellType()]
+        named = {name: value.__globals__.get(name) for name in _names(code)}
+        return [_text(code), value.__defaults__, value.__kwdefaults__, enclosed, named]
+    return value.__call__ if inspect.ismethod(value.__call__) else None
+
+
+def _text(code: CodeType) -> str:
+    """Its instructions, without the place where they were written."""
+    constants = [
+        _text(each)
+        if isinstance(each, CodeType)
+        else repr(sorted(map(repr, each)) if isinstance(each, frozenset) else each)
+        for each in code.co_consts
+    ]
+    return digest([code.co_code.hex(), code.co_names, constants], 16)
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
+    return {*code.co_names}.union(*inner)
 
 
 def _unpack(packed: bytes) -> SearchObjects:

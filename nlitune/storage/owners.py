@@ -3,6 +3,9 @@
 Several databases may share one home, and a copied study shares its original's folder. So a
 database signs for each study that it runs, in `owners/<study's UUID>.<its own hash>.json`.
 Housekeeping asks every database that has signed before it removes a file.
+
+Another database can take a signer's path. So the signer notes the study in a table too, and only
+a database that has this note can say that the study was deleted.
 """
 
 import json
@@ -12,14 +15,35 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from sqlalchemy import URL
+import sqlalchemy as sql
+from sqlalchemy import URL, Connection
 
 from nlitune.errors import NlituneError
 from nlitune.home import Home, atomic_write
 from nlitune.specs.spec import digest
-from nlitune.storage import optuna_tables
+from nlitune.storage import optuna_tables, schema
 from nlitune.storage.database import BRIEF_PATIENCE, Database
 from nlitune.storage.studies import UUID
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """A database's studies, by UUID, even those whose format is newer than this nlitune."""
+
+    present: set[str]
+    signed: set[str]  # whether present or deleted
+
+    @classmethod
+    def read(cls, connection: Connection) -> "Holdings":
+        studies = optuna_tables.read_studies(connection, [UUID])
+        has_notes = sql.inspect(connection).has_table(schema.signed.name)
+        return cls(
+            {str(attributes[UUID]) for _, _, attributes in studies if attributes},
+            set(connection.scalars(sql.select(schema.signed))) if has_notes else set(),
+        )
+
+    def knows(self, study_uuid: str) -> bool:
+        return study_uuid in self.present or study_uuid in self.signed
 
 
 @dataclass(frozen=True, order=True)
@@ -45,8 +69,8 @@ class Owner:
     def __str__(self) -> str:
         return f"{self.name} on {self.host}" if self.host else self.name
 
-    def ask(self, home: Home) -> set[str] | None:
-        """The UUIDs of its studies, or None if it cannot be asked from here.
+    def ask(self, home: Home) -> Holdings | None:
+        """What the database at its path holds, or None if that cannot be asked from here.
 
         A server is never asked: only the user can name one to connect to.
         """
@@ -54,7 +78,7 @@ class Owner:
         if self.is_file and self.host in ("", socket.gethostname()) and path.is_file():
             url = URL.create("sqlite", database=str(path))
             with suppress(NlituneError), closing(Database(url, patience=BRIEF_PATIENCE)) as other:
-                return study_uuids(other)
+                return other.read(Holdings.read)
         return None
 
     def signature(self, home: Home, study_uuid: str) -> Path:
@@ -69,12 +93,19 @@ def sign(home: Home, database: Database, study_uuid: str) -> None:
     """Say that this database needs the study's checkpoints."""
     owner = Owner.of(database.url, home)
     path = owner.signature(home, study_uuid)
+    database.write(note_signed, study_uuid)
     try:
         if not path.exists():
             with atomic_write(path) as scratch:
                 scratch.write_text(json.dumps(asdict(owner)))
     except OSError as error:
         raise NlituneError(f"Cannot write to {path.parent}: {error.strerror}.") from None
+
+
+def note_signed(connection: Connection, study_uuid: str) -> None:
+    schema.signed.create(connection, checkfirst=True)
+    if not connection.scalar(sql.select(schema.signed).filter_by(uuid=study_uuid)):
+        connection.execute(schema.signed.insert().values(uuid=study_uuid))
 
 
 def read_owners(home: Home) -> dict[str, set[Owner]]:
@@ -89,9 +120,3 @@ def read_owners(home: Home) -> dict[str, set[Owner]]:
             owner = Owner(f"the database in {path}, which is unreadable", is_file=False)
         owners[path.name.partition(".")[0]].add(owner)
     return owners
-
-
-def study_uuids(database: Database) -> set[str]:
-    """Of every study of ours, even one whose format is newer than this nlitune."""
-    studies = database.read(optuna_tables.read_studies, [UUID])
-    return {str(attributes[UUID]) for _, _, attributes in studies if attributes}

@@ -1,4 +1,4 @@
-"""The two tables that nlitune adds beside Optuna's. `storage/README.md` describes them."""
+"""The tables that nlitune adds beside Optuna's. `storage/README.md` describes them."""
 
 import sqlalchemy as sql
 from sqlalchemy import JSON, Column, Connection, Double, Integer, MetaData, String, Table, Text
@@ -24,6 +24,9 @@ workers = Table(
     Column("machine", String(32)),  # equal where workers see the same process ids
     Column("ending", Text),  # "left", or why it ended otherwise; empty if it has not said
 )
+
+# Each study that the database has signed for, even if it has since been deleted.
+signed = Table("nlitune_signed", metadata, Column("uuid", String(64), primary_key=True))
 
 
 def read_version(connection: Connection) -> int | None:

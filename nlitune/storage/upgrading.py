@@ -16,6 +16,7 @@ from nlitune.migrations.stored import StoredStudy, StoredTrial
 from nlitune.migrations.tables import VERSION, upgrade_tables
 from nlitune.storage import optuna_tables, schema
 from nlitune.storage.leases import live_workers
+from nlitune.storage.owners import note_signed
 from nlitune.storage.studies import ANSWERS, RECORD, UUID, Record
 
 logger = logging.getLogger(__name__)
@@ -107,6 +108,7 @@ def _upgrade_study(connection: Connection, study_id: int) -> None:
     spec = Record.model_validate(study.record).settings
     points = optuna_tables.read_parameters(connection, [study_id])
     optuna_tables.set_study_attributes(connection, study_id, study.attributes)
+    note_signed(connection, attributes[UUID])
     own = {trial.number for trial in study.own_trials}
     for trial_id, trial in ((id_, trial) for id_, trial in after.items() if trial.number in own):
         with suppress(ValidationError):  # an enqueued point that could not run has no key

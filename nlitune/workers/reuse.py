@@ -5,10 +5,12 @@ the other trials of its own study.
 """
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -16,6 +18,8 @@ from sqlalchemy import Connection
 from nlitune.home import Home
 from nlitune.results.rows import TrialRow, read_rows
 from nlitune.results.tables import RESULT_COLUMNS
+from nlitune.search.samplers import grid_proposals
+from nlitune.specs.trial import TrialConfig
 from nlitune.storage import checkpoint_files as files
 from nlitune.storage.curves import read_curve
 from nlitune.storage.optuna_tables import read_hidden_of, studies_with
@@ -40,7 +44,9 @@ class EarlierWork:
     """What the database has under one claim's key."""
 
     trials: list[TrialRow]  # furthest first
-    result: Update | None = None  # the claim's ending, if the first of them has it
+    ended: TrialRow | None = None  # one that stopped where the claim would
+    result: Update | None = None  # that one's ending, as the claim's
+    may_win: bool = False  # in the claim's study, which then needs its weights
 
 
 @dataclass(frozen=True)
@@ -51,36 +57,36 @@ class Resumed:
 
 
 def find_earlier_work(
-    connection: Connection, study: Study, claims: Sequence[Claim]
+    connection: Connection, home: Home, study: Study, claims: Sequence[Claim]
 ) -> Mapping[int, EarlierWork]:
     """By cell."""
-    ids = studies_with(connection, "trial_key", [claim.config.key for claim in claims])
-    by_key = defaultdict(list)
-    for rows in read_rows(
-        connection, [s for s in read_studies(connection) if s.id in ids]
-    ).values():
-        for row in (row for row in rows if row.get("steps")):
-            by_key[row.get("trial_key")].append(row)
+    by_key = _trials_under(connection, [claim.config for claim in claims])
+    to_beat = cache(lambda: _score_to_beat(connection, home, study, claims))
     found = {}
     for claim in claims:
         rows = sorted(by_key[claim.config.key], key=lambda row: -row.get("steps"))
-        ended = [row for row in rows if _is_result_for(row, study, claim)]
-        result = _as_update(connection, ended[0], claim) if ended else None
-        found[claim.cell] = EarlierWork(ended or rows, result)
+        ended = [row for row in rows if _is_result_for(row, study, claim.config)]
+        if not (row := max(ended, key=lambda row: _has_weights(home, row), default=None)):
+            found[claim.cell] = EarlierWork(rows)
+            continue
+        is_new = row.cell.has_score and all(other.study.uuid != study.uuid for other in ended)
+        may_win = is_new and (_has_weights(home, row) or _cost(study, row) <= to_beat())
+        found[claim.cell] = EarlierWork(rows, row, _as_update(connection, row, claim), may_win)
     return found
 
 
-def take_result(home: Home, study: Study, earlier: EarlierWork, worker: str) -> Update:
-    """The earlier trial's result, with its weights if they are on this machine."""
-    result, row = earlier.result, earlier.trials[0]
-    assert result
+def take_result(home: Home, study: Study, earlier: EarlierWork, worker: str) -> Update | None:
+    """The earlier result with its weights. Without them, only a result that cannot win is taken."""
+    result, row = earlier.result, earlier.ended
+    if not (result and row):
+        return None
     name = files.final_name(result.claim.cell, result.claim.config.key, worker)
     if theirs := row.get("checkpoint"):
         source = files.checkpoint_path(home, row.study.uuid, theirs)
         with suppress(FileNotFoundError):
             files.share_file(source, files.checkpoint_path(home, study.uuid, name))
             return replace(result, attributes={**result.attributes, "checkpoint": name})
-    return result
+    return None if earlier.may_win else result
 
 
 def resume(home: Home, study: Study, claim: Claim, earlier: EarlierWork) -> Resumed | None:
@@ -98,9 +104,48 @@ def resume(home: Home, study: Study, claim: Claim, earlier: EarlierWork) -> Resu
     return None
 
 
-def _is_result_for(row: TrialRow, study: Study, claim: Claim) -> bool:
+def _trials_under(
+    connection: Connection, configs: Sequence[TrialConfig]
+) -> Mapping[str, list[TrialRow]]:
+    """The trials that have trained, by key, of each study that has one of these."""
+    ids = studies_with(connection, "trial_key", [config.key for config in configs])
+    studies = [study for study in read_studies(connection) if study.id in ids]
+    by_key = defaultdict(list)
+    for rows in read_rows(connection, studies).values():
+        for row in (row for row in rows if row.get("steps")):
+            by_key[row.get("trial_key")].append(row)
+    return by_key
+
+
+def _score_to_beat(
+    connection: Connection, home: Home, study: Study, claims: Sequence[Claim]
+) -> float:
+    """The best among the study's own results, and those that it will take with their weights."""
+    grid = grid_proposals(study.spec)[: study.planned] if study.spec.sampler == "grid" else []
+    configs = [claim.config for claim in claims] + [study.spec.config(c.parameters) for c in grid]
+    by_key = _trials_under(connection, configs)
+    rivals = [row for row in read_rows(connection, [study])[study.id] if row.cell.has_score]
+    rivals += [
+        row
+        for config in configs
+        for row in by_key[config.key]
+        if _is_result_for(row, study, config) and _has_weights(home, row)
+    ]
+    return min((_cost(study, row) for row in rivals), default=math.inf)
+
+
+def _cost(study: Study, row: TrialRow) -> float:
+    return study.spec.objective.cost(row.get(study.spec.objective.column))
+
+
+def _has_weights(home: Home, row: TrialRow) -> bool:
+    name = row.get("checkpoint")
+    return bool(name) and files.checkpoint_path(home, row.study.uuid, name).exists()
+
+
+def _is_result_for(row: TrialRow, study: Study, config: TrialConfig) -> bool:
     """Whether the trial stopped where this study would stop it."""
-    cap = claim.config.max_steps
+    cap = config.max_steps
     if not row.cell.is_done or row.get("steps") > cap:
         return False
     if row.stop_reason == "pruned":

@@ -165,16 +165,16 @@ class StudyRunner:
     def _start(self, claims: Sequence[Claim]) -> None:
         """End the claims whose results the database has, and start the rest from the furthest."""
         home, study = self._worker.home, self._study
-        earlier = self._database.read(find_earlier_work, study, claims)
-        ended = [work for work in earlier.values() if work.result]
-        if results := [take_result(home, study, work, self._worker.me.id) for work in ended]:
+        earlier = self._database.read(find_earlier_work, home, study, claims)
+        taken = {c: take_result(home, study, earlier[c], self._worker.me.id) for c in earlier}
+        if results := list(filter(None, taken.values())):
             self.writer.send(results)
             sources = ", ".join(sorted({result.attributes["reused_from"] for result in results}))
             logger.info("%s: reusing %d results of %s.", study.name, len(results), sources)
 
         started: list[ClaimedTrial] = []
         restarted: Counter[str] = Counter()
-        for claim in (claim for claim in claims if not earlier[claim.cell].result):
+        for claim in (claim for claim in claims if not taken[claim.cell]):
             resumed = resume(home, study, claim, earlier[claim.cell])
             if resumed is None and claim.saved_on:
                 restarted[claim.saved_on] += 1

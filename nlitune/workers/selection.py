@@ -63,6 +63,8 @@ def select_to_run(
             if request.warm_start:
                 spec = _warm(connection, known, stored, first.spec, request.warm_start)
                 first = Selected(spec.name, spec)
+            if stored.keys().isdisjoint({name, first.name}):
+                _require_one_frame(first.spec, stored, request)
             first = _as_stored(first, stored, request)
             for each in (
                 first,
@@ -98,6 +100,20 @@ def _with_inline_parts(
     spaces = {spec.space.name: spec.space for spec in specs if spec.space.inline}
     catalog = replace(catalog, spaces=Section("space", catalog.spaces | spaces))
     return catalog.with_frames({**frames, **request.frames}, home)
+
+
+def _require_one_frame(new: StudySpec, stored: Mapping[str, Study], request: Request) -> None:
+    """A new study takes an earlier call's pairs by their name only if no others have had it."""
+    dataset = new.base.dataset
+    if not new.frames or dataset in request.frames:
+        return
+    for other in (s for s in stored.values() if s.spec.base.dataset == dataset):
+        if other.spec.frames and other.spec.frames.sources != new.frames.sources:
+            raise NlituneError(
+                f'"{other.name}" and a later study were given different pairs as "{dataset}", so '
+                f'"{new.name}" could mean either. Give its pairs in datasets={{"{dataset}": ...}}, '
+                "or name the study to start from and give the changes as options."
+            )
 
 
 def _expand(catalog: Catalog, stored: Mapping[str, Study], pattern: str) -> Iterator[str]:

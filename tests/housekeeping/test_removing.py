@@ -157,3 +157,19 @@ def test_nothing_goes_from_a_read_only_home(require, place):
         assert (each.returncode, "is read-only for you" in each.stderr) == (1, True), each.stderr
     assert contents("home/checkpoints") | contents("home/owners") == before
     assert list(studies()) == [SHORT]
+
+
+@pytest.mark.parametrize("archive", ["archive", "home/archive"])
+@pytest.mark.parametrize("successor", ["new", "backup"])
+def test_a_database_does_not_answer_for_the_one_that_had_its_path(nlitune_cli, archive, successor):
+    run(tag="first")
+    shutil.copy("home/studies.db", "backup")
+    files = run()
+    Path(archive).mkdir()
+    Path("home/studies.db").rename(f"{archive}/old.db")
+    if successor == "backup":
+        Path("backup").rename("home/studies.db")
+    run(tag="later")
+    assert "an earlier studies.db" in " ".join(nlitune_cli("clean", "--yes").out.split())
+    assert files <= checkpoints()
+    assert nlitune.export(SHORT, storage=f"sqlite:///{archive}/old.db", out="model")

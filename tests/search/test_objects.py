@@ -1,5 +1,6 @@
 """Optuna's samplers, pruners and callbacks, and a user's own, given as objects."""
 
+import functools
 import pickle
 import sqlite3
 from contextlib import closing
@@ -184,6 +185,35 @@ def test_a_label_follows_the_settings_and_not_the_state():
     assert label_of(PercentilePruner(25)) != label_of(PercentilePruner(50))
     for kind in (TPESampler, GPSampler, CmaEsSampler, QMCSampler, optuna.pruners.HyperbandPruner):
         assert label_of(kind()) == label_of(kind())
+
+
+def test_a_function_is_known_by_its_code_and_its_values():
+    class Share:
+        def __init__(self, divisor):
+            self.divisor = divisor
+
+        def __call__(self, n):
+            return n // self.divisor
+
+    def gammas():
+        yield from (lambda n: 1, lambda n: n // 2)
+        for divisor in (2, 3):
+            yield Share(divisor)
+            yield functools.partial(min, divisor)
+            yield lambda n, divisor=divisor: n // divisor
+            yield (lambda by: lambda n: n // by)(divisor)
+            yield eval("lambda n: sum(1 for _ in range(n // BY))", {"BY": divisor})
+
+    first, again = ([label_of(TPESampler(seed=0, gamma=g)) for g in gammas()] for _ in range(2))
+    assert first == again
+    assert len(set(first)) == 12
+    studies = {
+        nlitune.optimize(
+            STUDY, trials=1, max_epochs=1, sampler=TPESampler(seed=0, gamma=gamma)
+        ).study.study_name
+        for gamma in (lambda n: 1, lambda n: n // 2)
+    }
+    assert len(studies) == 2
 
 
 def test_callbacks_see_each_trial_and_can_enqueue_and_stop():

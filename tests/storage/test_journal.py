@@ -48,9 +48,10 @@ def test_a_file_leaves_wal_mode_with_its_rows_or_is_refused(machine, monkeypatch
     with closing(open_database(create=True)) as other:
         other.write(renew, Lease("cpu", "home", []), 600)
         machine(*place)
-        with monkeypatch.context() as patch, pytest.raises(NlituneError, match="have it open"):
+        with monkeypatch.context() as patch:
             patch.setattr("nlitune.storage.journal.SWITCH_SECONDS", 0)
-            open_database()
+            with pytest.raises(NlituneError, match="have it open"):
+                open_database()
     assert mode() == "wal"
 
     def start(_):

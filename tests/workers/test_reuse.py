@@ -9,6 +9,7 @@ import pytest
 
 import nlitune
 from nlitune.results.loading import load_results
+from tests.serving.project import edit
 from tests.toy import STUDY, write_project
 from tests.workers.dashboard_actions import delete, optuna_storage
 
@@ -72,11 +73,17 @@ def test_other_pairs_or_another_protocol_under_the_same_names_are_not_reused(pro
     assert set(trials["reused_from"]) == {""}
 
 
-def test_a_result_is_reused_where_its_weights_are_not(epochs_trained):
-    nlitune.optimize(STUDY, max_epochs=1)
-    shutil.rmtree("home/checkpoints")
+def test_a_result_without_weights_is_reused_only_if_it_cannot_win(project, epochs_trained):
+    edit(project, "[models.toy]", "[models.toy]\nkeep_weights = 1")
+    worst = nlitune.optimize(STUDY, max_epochs=1).trials.sort_values("dev_loss").iloc[-1]
     assert nlitune.optimize(STUDY, space=LARGER, max_epochs=1).complete
     assert epochs_trained.trials == 12
+
+    point = {name: [worst[name]] for name in ("learning_rate", "hidden_size")}
+    alone = nlitune.optimize(STUDY, space=point, max_epochs=1).study.study_name
+    assert epochs_trained.trials == 13
+    model = nlitune.export(alone, out="model")
+    assert model.provenance["results"]["dev_loss"] == worst["dev_loss"]
 
 
 def test_a_pruned_trial_is_continued_by_a_study_that_does_not_prune(epochs_trained):
