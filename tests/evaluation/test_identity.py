@@ -46,8 +46,8 @@ def test_a_winner_has_only_the_seeds_of_its_own_configuration(toml, old, new):
 
     nlitune.optimize(f"{STUDY}.two", seeds=2)
     nlitune.optimize(f"{STUDY}.one.seed2")
-    seeds = nlitune.compare().entries.set_index("study")["seeds"].to_dict()
-    assert seeds == {f"{STUDY}.one": 2, f"{STUDY}.two": 2, f"{STUDY}.one.seed2": 1}
+    seeds = nlitune.compare().entries.sort_values("study")["seeds"]
+    assert list(seeds) == [2, 1, 2]  # the confirmation, the lone seed of `one`, and those of `two`
 
 
 def test_a_column_holds_one_test_set_whatever_it_was_trained_on():

@@ -2,7 +2,9 @@
 
 import signal
 import sqlite3
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pandas as pd
@@ -317,3 +319,30 @@ def test_a_study_deleted_under_a_worker_is_not_written_to_again(start, brake, mo
     assert "deleted" in worker.output
     pd.testing.assert_frame_equal(nlitune.load_trials(all_attempts=True), recreated.trials)
     assert list(recreated.trials["epochs"]) == [2] * 9
+
+
+def test_workers_and_a_page_that_never_rests_share_a_rollback_journal(
+    start, assert_whole, monkeypatch
+):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 40, 1))
+    with closing(open_database(create=True)) as database, ThreadPoolExecutor(3) as pool:
+        workers = [start() for _ in range(4)]
+
+        def poll():
+            reads = 0
+            while not done.wait(0.05):
+                reads += bool(read_status(database))
+            return reads
+
+        done = threading.Event()
+        pages = [pool.submit(poll) for _ in range(3)]
+        try:
+            for worker in workers:
+                worker.succeeds()
+        finally:
+            done.set()
+        assert all(page.result() for page in pages)
+        mode = database.read(lambda link: link.exec_driver_sql("PRAGMA journal_mode").scalar())
+    assert mode == "delete"
+    assert not any("Waiting for the database" in worker.output for worker in workers)
+    assert_whole()
