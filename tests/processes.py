@@ -5,12 +5,13 @@ import os
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import psutil
@@ -67,6 +68,15 @@ class Command:
 
     def send(self, number):
         os.kill(self.process.pid, number)
+
+    def pause(self, storage):
+        """Between two transactions, since SQLite cannot take a lock back from a paused process."""
+        with ExitStack() as stack:
+            if storage.startswith("sqlite"):
+                connection = sqlite3.connect(storage.removeprefix("sqlite:///"), timeout=60)
+                stack.enter_context(closing(connection)).execute("BEGIN EXCLUSIVE")
+            self.send(signal.SIGSTOP)
+            wait_until(lambda: psutil.Process(self.process.pid).status() == psutil.STATUS_STOPPED)
 
     def wait(self, seconds=180):
         self.process.join(seconds)

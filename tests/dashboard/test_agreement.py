@@ -61,7 +61,7 @@ def test_all_pages_agree_through_kills_and_restarts(
             # A frozen worker looks like one that died on another machine.
             worker = start(lease=6)
             page.locator('[data-state="running"]').wait_for()
-            worker.send(signal.SIGSTOP)
+            worker.pause(storage)
             assert "lease ran out" in all_say("stalled", "Waiting").inner_text()
             worker.send(signal.SIGKILL)
 

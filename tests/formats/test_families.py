@@ -167,6 +167,9 @@ def test_the_confirmation_is_found_and_not_trained_again(database):
         for score in ("test_accuracy", "test_f1"):
             assert found[score]["values"] == old[score]["values"]
     after = nlitune.load_trials(all_attempts=True)
+    noted = after[after["test_fingerprint"] != ""]  # a study gets it once it has met its data
+    assert list(noted["confirms"]) == [CONFIRMED] * 4
+    after["test_fingerprint"] = ""
     assert_same(*(table[table["study"] != TPE] for table in (after, before)))
 
 

@@ -1,11 +1,10 @@
 """Real processes on one database. Whatever befalls them, the result is a single worker's."""
 
 import signal
-import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pandas as pd
 import psutil
@@ -139,23 +138,10 @@ def test_a_killed_workers_cells_resume_from_their_checkpoints(storage, start, br
     assert "resuming 9 cells" in successor.output
 
 
-@contextmanager
-def between_transactions(storage):
-    """SQLite cannot take its lock back from a process that is paused while it writes."""
-    if not storage.startswith("sqlite"):
-        yield
-        return
-    with closing(sqlite3.connect(storage.removeprefix("sqlite:///"), timeout=60)) as connection:
-        connection.execute("BEGIN IMMEDIATE")
-        yield
-
-
 def test_a_worker_paused_past_its_lease_writes_nothing(storage, start, brake, assert_whole):
     sleeper = start("--lease-seconds", 2, "--checkpoint-seconds", 0.5)
     wait_for_epoch(3)
-    with between_transactions(storage):
-        sleeper.send(signal.SIGSTOP)
-        wait_until(lambda: psutil.Process(sleeper.process.pid).status() == psutil.STATUS_STOPPED)
+    sleeper.pause(storage)
     brake.unlink()
     start().succeeds()
     before = load_results(all_attempts=True)
