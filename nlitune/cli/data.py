@@ -26,13 +26,13 @@ def _option(help: str) -> Any:
     return typer.Option(help=help, show_default=False)
 
 
-Member = Annotated[str | None, _option("A file inside an archive, or a sheet of a workbook.")]
+Member = Annotated[str | None, _option("A file inside an archive, a sheet, or a saved split.")]
 Language = Annotated[str | None, _option("Which of an embedding's files to use, such as en.")]
 
 
 @app.command()
 def inspect(
-    corpus: Annotated[str, typer.Argument(help="A file of pairs, or a dataset's name.")],
+    corpus: Annotated[str, typer.Argument(help="A file, a folder, a hub id or a dataset's name.")],
     embedding: Annotated[
         str | None, _option("Show the coverage of this embedding or file.")
     ] = None,

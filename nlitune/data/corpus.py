@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from nlitune.data.cache import Arrays, Entry, Facts, digest
 from nlitune.data.corpora.columns import SENTENCES
+from nlitune.data.corpora.conventions import EDITION
 from nlitune.data.corpora.pairs import PairFile
 from nlitune.data.encoded import BLANK, EncodedSplit, TokenIds
 from nlitune.data.leaks import find_leaks
@@ -64,7 +65,7 @@ def load_corpus(dataset: DatasetSpec, home: Home) -> Corpus:
             )
         return _encode(splits, dataset)
 
-    state = [given.state() for given in corpus_inputs(dataset).values()]
+    state = [EDITION, *(given.state() for given in corpus_inputs(dataset).values())]
     identity = dataset.model_dump(exclude={"substitutions", "language"})
     entry = Entry.of(home, "corpus", identity=identity, state=state)
     return _assemble(*entry.read_or_build(build))

@@ -12,11 +12,13 @@ from pydantic import ValidationError
 
 from nlitune.data.cache import digest
 from nlitune.data.corpora.columns import PairReading
+from nlitune.data.corpora.conventions import SPLIT_NAMES
 from nlitune.data.corpora.pairs import PairFile, collect_pairs
 from nlitune.data.corpora.records import record_rows
+from nlitune.data.corpora.saved import by_split, unused_splits
 from nlitune.data.files import InputFile
-from nlitune.data.labels import keep_labelled
-from nlitune.data.splits import SPLIT_NAMES
+from nlitune.data.labels import NO_LABELS, by_class_name, is_unlabelled, keep_labelled
+from nlitune.data.tables.arrow import class_names
 from nlitune.errors import NlituneError, suggest
 from nlitune.home import Home, atomic_write
 from nlitune.specs.datasets import SPLITS, DatasetSpec
@@ -53,11 +55,18 @@ def store_frames(name: str, given: object, home: Home) -> DatasetSpec:
         dataset = DatasetSpec.model_validate(unstored | options)
     except ValidationError as error:
         raise NlituneError(f"{argument}: {complaint(error)[1]}") from None
-    files = {}
-    for split, table in tables.items():
+    files: dict[str, Any] = {}
+    for split, parts in tables.items():
         where = f"{argument} ({split})" if isinstance(given, Mapping) else argument
-        file = frame_pairs(table, where, columns=dataset.columns)
+        file = _joined(parts, where, columns=dataset.columns, as_written=dataset.as_written)
+        if split != "train" and _is_hugging_face(parts[0]) and is_unlabelled(file):
+            logger.warning("%s", NO_LABELS.format(where, split))
+            continue
         keep_labelled(file, dataset.labels, f"datasets.{name}")  # its errors name the frame's row
+        if file.reading.reasons:  # the stored file has only blanks in their place
+            file.reading.log_warnings()
+        if file.reading.classes and dataset.labels:  # and names in place of numbers
+            files["labels"] = by_class_name(dataset.labels, file.reading)
         if len(tables) == 1 and (columns := file.reading.split_candidates):
             remedy = f'dict(list(frame.groupby("{columns[0]}")))'
             logger.warning("%s is split at random. To follow its column, give %s.", where, remedy)
@@ -77,27 +86,40 @@ def frame_pairs(table: Any, where: str = "The DataFrame", **options: Any) -> Pai
     if frame.columns.has_duplicates:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise NlituneError(f'{where} has two columns named "{twice}". Remove one.')
-    features = getattr(table, "features", None) if frame is not table else None
-    for column, feature in (features or {}).items():
-        if names := getattr(feature, "names", None):  # a ClassLabel; -1 has no name, so no label
-            frame[column] = frame[column].map(dict(enumerate(names)))
     records = frame.astype(object).where(frame.notna(), None).rename(columns=str).to_dict("records")
     reading = PairReading(InputFile(Path(where)), unit="row", **options)
+    if _is_hugging_face(table):
+        reading.class_names = class_names(table.features)
     return collect_pairs(record_rows(enumerate(records), reading), reading)
 
 
-def _by_split(entries: dict[Any, Any], argument: str) -> dict[str, Any]:
-    tables = {}
-    for key, table in entries.items():
-        if not (split := SPLIT_NAMES.get(str(key).lower())):
-            hint = suggest(str(key), [*SPLITS, *_OPTIONS - {"premises"}])
+def _is_hugging_face(table: object) -> bool:
+    return hasattr(table, "features") and not isinstance(table, pd.DataFrame)
+
+
+def _joined(tables: list[Any], where: str, **options: Any) -> PairFile:
+    first, *others = (frame_pairs(table, where, **options) for table in tables)
+    return PairFile([pair for file in (first, *others) for pair in file.pairs], first.reading)
+
+
+def _by_split(entries: dict[Any, Any], argument: str) -> dict[str, list[Any]]:
+    """The tables of each split. Only a Hugging Face dataset's may have other names."""
+    named = {str(key): table for key, table in entries.items()}
+    for key, table in named.items():
+        if key.lower() not in SPLIT_NAMES and not _is_hugging_face(table):
+            hint = suggest(key, [*SPLITS, *_OPTIONS - {"premises"}])
             raise NlituneError(f'{argument}: "{key}" is no split or option. {hint} {_FORMS}')
-        if split in tables:
-            raise NlituneError(f'{argument} has two {split} splits. Remove "{key}" or the other.')
-        tables[split] = table
-    if "train" not in tables:
+    found = by_split(named)
+    for split, keys in found.items():
+        if len(keys) > 1 and keys[1].lower() in SPLIT_NAMES:
+            raise NlituneError(
+                f'{argument} has two {split} splits. Remove "{keys[1]}" or the other.'
+            )
+    if "train" not in found:
         raise NlituneError(f'{argument} has no "train". {_FORMS}')
-    return tables
+    for warning in unused_splits(named, argument):
+        logger.warning("%s", warning)
+    return {split: [named[key] for key in keys] for split, keys in found.items()}
 
 
 def _stored(file: PairFile, stem: str, home: Home) -> Path:

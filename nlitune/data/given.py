@@ -7,9 +7,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from nlitune.data.corpora.saved import is_saved
+from nlitune.data.hub import is_clone
 from nlitune.errors import NlituneError, suggest
 from nlitune.specs.datasets import DatasetSpec
 from nlitune.specs.loading import Catalog
+from nlitune.specs.sources import HUB, HUB_ID
 from nlitune.specs.spec import Table
 
 _SPLIT_FILES = {
@@ -22,7 +25,7 @@ _SPLIT_FILES = {
 def dataset_from(
     data: str | os.PathLike[str], catalog: Catalog, *, member: str | None = None, **keys: Any
 ) -> DatasetSpec:
-    """The dataset of that name, or else one made of that file or folder. Reads no pair.
+    """The dataset of that name, or else one made of that file, folder or hub id. Reads no pair.
 
     One that is made has absolute paths and a name that the catalog lacks, and counts as English.
     `keys` are dataset keys from a command's options. Those that are None or empty are left out.
@@ -44,14 +47,31 @@ def dataset_from(
 
 def _named_files(given: str, member: str | None, catalog: Catalog) -> Table:
     path = Path(given).expanduser().absolute()
+    if _is_hub_id(given):
+        address = HUB + given.removeprefix(HUB)
+        stem = re.split("[/@]", address.removeprefix(HUB).removeprefix("datasets/") + "/")[1]
+        return {"name": _free_name(stem, catalog), "file": {"url": address, "member": member}}
     if not given or not path.exists():
         hint = f", and is no dataset. {suggest(given, catalog.datasets)}"
         raise NlituneError(f"{given} does not exist{hint if given.isidentifier() else '.'}")
-    files = _split_files(path) if path.is_dir() else {"file": path}
-    name = re.sub(r"\W+", "_", path.name if path.is_dir() else path.stem).strip("_") or "pairs"
+    files = _split_files(path) if path.is_dir() and not is_saved(path) else {"file": path}
+    name = _free_name(path.name if path.is_dir() else path.stem, catalog)
+    return {"name": name} | {key: {"path": file, "member": member} for key, file in files.items()}
+
+
+def _is_hub_id(given: str) -> bool:
+    """A mistyped path is none: it starts in a folder that is here, or ends as a file does."""
+    if given.startswith(HUB):
+        return True
+    is_path = re.search(r"\.[A-Za-z]\w*$", given) or os.path.lexists(given.partition("/")[0])
+    return not is_path and bool(re.fullmatch(HUB_ID, given))
+
+
+def _free_name(stem: str, catalog: Catalog) -> str:
+    name = re.sub(r"\W+", "_", stem).strip("_") or "pairs"
     while name in catalog.datasets:
         name += "_own"
-    return {"name": name} | {key: {"path": file, "member": member} for key, file in files.items()}
+    return name
 
 
 def _split_files(folder: Path) -> dict[str, Path]:
@@ -68,6 +88,8 @@ def _split_files(folder: Path) -> dict[str, Path]:
             )
         if found:
             files[split] = folder / found[0]
+    if "train" not in files and is_clone(folder):
+        return {"file": folder}
     if "train" not in files:
         raise NlituneError(
             f"{folder} is a folder with no file named train.*. Name a file in it, or call its "

@@ -12,7 +12,7 @@ from nlitune.data.coverage import cover
 from nlitune.data.embedding import rows_for
 from nlitune.data.given import dataset_from
 from nlitune.data.leaks import find_leaks
-from nlitune.data.sources import vector_input
+from nlitune.data.sources import corpus_files, vector_input
 from nlitune.data.splits import Splits, read_splits, read_unsplit
 from nlitune.data.text import Tokenizer
 from nlitune.data.vectors.reading import read_vectors
@@ -97,8 +97,9 @@ def _read(
 ) -> tuple[DatasetSpec, Splits]:
     """What an argument names, with the options that are set. A bare file is not divided."""
     dataset = dataset_from(given, catalog, member=member, **options)
-    is_bare = dataset.file and given not in catalog.datasets and not dataset.split_column
-    return dataset, (read_unsplit if is_bare else read_splits)(dataset, Home.locate())
+    home, is_divided = Home.locate(), given in catalog.datasets or dataset.split_column
+    is_bare = not is_divided and "file" in corpus_files(dataset, home)
+    return dataset, (read_unsplit if is_bare else read_splits)(dataset, home)
 
 
 def _embedding(catalog: Catalog, given: str, member: str | None, language: str) -> EmbeddingSpec:

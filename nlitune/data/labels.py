@@ -7,42 +7,78 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 from nlitune.data import limits
+from nlitune.data.corpora.cells import is_number, label_name
 from nlitune.data.corpora.columns import PairReading
-from nlitune.data.corpora.pairs import Pair, PairFile, label_name
+from nlitune.data.corpora.conventions import SPELLINGS, UNLABELLED
+from nlitune.data.corpora.pairs import Pair, PairFile
 from nlitune.errors import NlituneError
 
-UNLABELLED = frozenset({"", "-", "-1"})
+NO_LABELS = "{} has no labels, so the {} split is taken from train."
 
-_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _RARE = 10
 """A label is suspect when it resembles one that is this many times as common."""
 
 
 def keep_labelled(file: PairFile, mapping: Mapping[str, str], heading: str) -> PairFile:
     """Rename labels by `mapping`, and leave out the pairs that lack a label or a sentence."""
-    renamed = {label_name(given): label_name(name) for given, name in mapping.items()}
+    reading, renamed = file.reading, renaming(file, mapping)
+    declared = set(map(label_name, mapping.values()))
     kept = []
     skipped: dict[str, list[int]] = {}
     for pair in file.pairs:
         label = renamed.get(pair.label, pair.label)
         if label in UNLABELLED:
-            skipped.setdefault("no label", []).append(pair.place)
+            skipped.setdefault(reading.reasons.get(pair.place, "no label"), []).append(pair.place)
         elif not pair.premise or not pair.hypothesis:
             skipped.setdefault("a blank sentence", []).append(pair.place)
         else:
             kept.append(pair if label == pair.label else pair._replace(label=label))
-    reading = file.reading
     if not kept:
         raise NlituneError(f"{reading.file}: each of its pairs has {' or '.join(skipped)}.")
-    _check(kept, reading, set(renamed.values()), heading)
+    _check(kept, reading, declared, heading)
     reading.skipped = len(file.pairs) - len(kept)
     reading.warnings += [
         f"{reading.file}: skipped {len(places):,} of {len(file.pairs):,} pairs for having "
         f"{reason}, the first at {reading.unit} {places[0]}."
         for reason, places in skipped.items()
     ]
-    reading.warnings += _doubts(kept, reading, set(renamed.values()), heading)
+    reading.warnings += _doubts(kept, reading, declared, heading)
     return PairFile(kept, reading)
+
+
+def is_unlabelled(file: PairFile) -> bool:
+    """As a test split is whose labels are kept secret."""
+    return all(pair.label in UNLABELLED for pair in file.pairs)
+
+
+def renaming(file: PairFile, mapping: Mapping[str, str]) -> dict[str, str]:
+    """What the file's labels become: as `mapping` says, and else in their usual spellings."""
+    renamed = by_class_name(mapping, file.reading)
+    labels = set() if file.reading.as_written else {pair.label for pair in file.pairs}
+    meant = {SPELLINGS.get(label, label) for label in labels - UNLABELLED}
+    # Among other labels, "e" and "n" may stand for anything.
+    is_nli = meant <= {*SPELLINGS.values()} and ("entailment" in meant or not labels & {"n", "c"})
+    usual = {
+        label: SPELLINGS[label]
+        for label in labels & SPELLINGS.keys()
+        if is_nli or (len(label) > 1 and SPELLINGS[label] in labels)
+    }
+    return {label: renamed.get(name, name) for label, name in usual.items()} | renamed
+
+
+def by_class_name(mapping: Mapping[str, str], reading: PairReading) -> dict[str, str]:
+    """A mapping may give a class by its number, unless it would put the names in another order."""
+    given = {label_name(label): label_name(name) for label, name in mapping.items()}
+    classes = reading.classes
+    renamed = {classes.get(label, label): name for label, name in given.items()}
+    for number in (number for number in classes if number in given):
+        name = given[number]
+        if name in classes.values() and renamed.get(name, name) != name:
+            raise NlituneError(
+                f'{reading.file} says that {number} is "{classes[number]}", and the mapping of '
+                f'labels says "{name}". Remove the mapping, or write it by name.'
+            )
+    return renamed
 
 
 def bare(name: str) -> str:
@@ -52,7 +88,7 @@ def bare(name: str) -> str:
 
 def in_order(labels: set[str]) -> tuple[str, ...]:
     """Numbers by value, then names by spelling: never by where they appear."""
-    numbers = {label for label in labels if _NUMBER.fullmatch(label)}
+    numbers = {label for label in labels if is_number(label)}
     return (*sorted(sorted(numbers), key=float), *sorted(labels - numbers))
 
 
@@ -89,10 +125,9 @@ def _check(pairs: list[Pair], reading: PairReading, declared: set[str], heading:
 
 
 def _is_stray(label: str, counts: Counter[str], is_mapped: bool) -> bool:
-    is_number = bool(_NUMBER.fullmatch(label))
-    unlike = sum(n for other, n in counts.items() if bool(_NUMBER.fullmatch(other)) != is_number)
+    unlike = sum(n for other, n in counts.items() if is_number(other) != is_number(label))
     # A number among names, or the reverse, was forgotten in the mapping or has been shifted.
-    is_unmapped_number = is_mapped and is_number and unlike > 0
+    is_unmapped_number = is_mapped and is_number(label) and unlike > 0
     if is_unmapped_number or (not is_mapped and unlike > counts.total() / 2):
         return True
     longest = max((len(other.split()) for other in counts if counts[other] > 1), default=3)

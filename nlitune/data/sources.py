@@ -6,7 +6,8 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from nlitune.data import downloads
+from nlitune.data import downloads, hub
+from nlitune.data.corpora.saved import by_split, is_saved, splits_in
 from nlitune.data.encoders import encoder_availability
 from nlitune.data.files import InputFile
 from nlitune.data.vectors.tensors import VOCABULARY
@@ -32,8 +33,13 @@ class Input:
     def locate(self, home: Home) -> InputFile:
         """The file, downloaded first if need be."""
         self.require()
+        path = self.source.path
         try:
-            path = self.source.path or downloads.download(self.source, home)
+            if self.source.on_hub:
+                path = hub.fetch(str(self.source.url), home)
+            elif path and hub.is_clone(path) and not is_saved(path):
+                path = hub.fetch(path, home, self.state())
+            path = path or downloads.download(self.source, home)
         except downloads.DownloadError as error:
             raise InputUnavailableError(f"{error}\n{self.remedy}") from None
         return InputFile(path, self.source.member)
@@ -43,7 +49,7 @@ class Input:
         self.require()
         if not (path := self.source.path):
             return []
-        paths = sorted(path.iterdir()) if path.is_dir() else [path, path.with_name(VOCABULARY)]
+        paths = _files_below(path) if path.is_dir() else [path, path.with_name(VOCABULARY)]
         found = [each.stat() for each in paths if each.exists()]
         return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in found]
 
@@ -52,6 +58,19 @@ def corpus_inputs(dataset: DatasetSpec) -> dict[str, Input]:
     """A dataset's files, by the key that names each."""
     remedy = _remedy(f"datasets.{dataset.name}", dataset.sources)
     return {key: Input(source, remedy) for key, source in dataset.sources.items()}
+
+
+def corpus_files(dataset: DatasetSpec, home: Home) -> dict[str, InputFile]:
+    """The same on this machine. A Hugging Face dataset as `file` gives its own splits instead."""
+    files = {key: given.locate(home) for key, given in corpus_inputs(dataset).items()}
+    for key, file in list(files.items()):
+        if file.member or dataset.split_column or len(names := splits_in(file.path)) < 2:
+            continue
+        own = {s: InputFile(file.path, "+".join(parts)) for s, parts in by_split(names).items()}
+        if key == "file" and "train" in own:
+            return own
+        files[key] = own.get(key, file)
+    return files
 
 
 def vector_input(embedding: EmbeddingSpec, language: str) -> Input:
@@ -82,8 +101,11 @@ def embedding_availability(embedding: EmbeddingSpec, language: str, home: Home) 
 
 def _availability(sources: Iterable[Source], home: Home) -> str:
     remote: dict[str, Source] = {}
+    on_hub = []
     for source in sources:
-        if source.path is None:
+        if source.on_hub:
+            on_hub.append(hub.destination(str(source.url), home))
+        elif source.path is None:
             remote |= downloads.parts_of(source)
         elif not source.path.exists():
             return f"missing: {source.path}"
@@ -92,9 +114,16 @@ def _availability(sources: Iterable[Source], home: Home) -> str:
         for url, part in remote.items()
         if not downloads.is_whole(downloads.destination(url, home), part)
     ]
+    sizes += [0 for folder in on_hub if not folder.is_dir()]
     if sizes:
         return f"download ({decimal(sum(sizes))})" if all(sizes) else "download"
-    return "downloaded" if remote else "local"
+    return "downloaded" if remote or on_hub else "local"
+
+
+def _files_below(folder: Path) -> list[Path]:
+    """As deep as a dataset keeps its splits, and not in a clone's `.git`."""
+    depths = ("[!.]*", "[!.]*/*", "[!.]*/*/*")
+    return sorted(path for pattern in depths for path in folder.glob(pattern) if path.is_file())
 
 
 def _remedy(heading: str, sources: Mapping[str, Source | None]) -> str:

@@ -7,19 +7,16 @@ from operator import attrgetter
 from typing import Any
 
 from nlitune.data.cache import digest
+from nlitune.data.corpora.conventions import SPLIT_NAMES
 from nlitune.data.corpora.pairs import Pair, PairFile, read_pairs
-from nlitune.data.labels import in_order, keep_labelled, stray_label
-from nlitune.data.sources import corpus_inputs, dataset_availability
+from nlitune.data.corpora.saved import splits_in, unused_splits
+from nlitune.data.labels import NO_LABELS, in_order, is_unlabelled, keep_labelled, stray_label
+from nlitune.data.sources import corpus_files, dataset_availability
 from nlitune.data.text import Tokenizer
 from nlitune.errors import InputUnavailableError, NlituneError
 from nlitune.home import Home
 from nlitune.specs.datasets import SPLITS, DatasetSpec
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("dev", "development", "trial", "val", "valid", "validation"), "dev"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 _FULL_VOTE = 5
 """SNLI had some of its pairs labelled by five people. A sample prefers those."""
 
@@ -91,12 +88,19 @@ def count_trained_on(pairs: list[Pair], dataset: DatasetSpec, home: Home) -> int
 
 
 def _read_files(dataset: DatasetSpec, home: Home, **options: Any) -> dict[str, PairFile]:
-    options |= {key: getattr(dataset, key) for key in ("columns", "split_column", "encoding")}
-    located = {key: given.locate(home) for key, given in corpus_inputs(dataset).items()}
-    return {
-        key: keep_labelled(read_pairs(file, **options), dataset.labels, f"datasets.{dataset.name}")
-        for key, file in located.items()
-    }
+    keys = ("columns", "split_column", "encoding", "as_written")
+    options |= {key: getattr(dataset, key) for key in keys}
+    files, notes = {}, []
+    for key, source in corpus_files(dataset, home).items():
+        file = read_pairs(source, **options)
+        if key != "train" and key not in dataset.sources and is_unlabelled(file):
+            notes.append(NO_LABELS.format(source, key))
+        else:
+            files[key] = keep_labelled(file, dataset.labels, f"datasets.{dataset.name}")
+    if dataset.file and (train := files.get("train")):
+        folder = train.reading.file.path
+        train.reading.warnings += [*notes, *unused_splits(splits_in(folder), str(folder))]
+    return files
 
 
 def _by_column(file: PairFile) -> dict[str, PairFile]:

@@ -11,7 +11,8 @@ from typing import Any
 import pandas as pd
 from sklearn import metrics
 
-from nlitune.data.corpora.pairs import Pair, label_name
+from nlitune.data.corpora.cells import label_name
+from nlitune.data.corpora.pairs import Pair
 from nlitune.data.labels import in_order
 from nlitune.data.meanings import is_position
 from nlitune.data.splits import count_trained_on, read_splits

@@ -97,6 +97,7 @@ def _dataset_defaults(name: str) -> Json:
     return {
         "text": "letters",
         "lowercase": True,
+        "as_written": True,
         "split_seed": 0,
         "remove_leaks": name == "assin2clean",
     }

@@ -7,9 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from nlitune.data.corpora.pairs import Pair, PairFile, label_name, read_pairs
+from nlitune.data.corpora.conventions import UNLABELLED
+from nlitune.data.corpora.pairs import Pair, PairFile, read_pairs
 from nlitune.data.frames import frame_pairs
-from nlitune.data.labels import UNLABELLED, keep_labelled
+from nlitune.data.labels import keep_labelled, renaming
 from nlitune.errors import NlituneError
 from nlitune.specs.datasets import Columns, is_encoding
 
@@ -56,7 +57,7 @@ def labelled_pairs(file: PairFile, label_map: Mapping[str, str]) -> list[Pair]:
 
 def gold_labels(file: PairFile, label_map: Mapping[str, str]) -> list[str | None]:
     """Each pair's label under the training data's names, or None where it has none."""
-    renamed = {label_name(given): label_name(name) for given, name in label_map.items()}
+    renamed = renaming(file, label_map)
     labels = (renamed.get(pair.label, pair.label) for pair in file.pairs)
     return [None if label in UNLABELLED else label for label in labels]
 

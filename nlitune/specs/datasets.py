@@ -64,6 +64,7 @@ class DatasetSpec(TextSettings):
     encoding: str | None = None
     columns: Columns = Columns()
     labels: dict[str, str] = Field(default_factory=dict)
+    as_written: StrictBool = False  # no class names, usual spellings, votes or tool's answers
     split_column: str | Count | None = None
     split_fractions: tuple[float, float, float] = (0.8, 0.1, 0.1)
     split_seed: Seed = 0

@@ -1,5 +1,6 @@
 """Where a file of pairs or vectors is."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +8,11 @@ from pydantic import Field, model_validator
 
 from nlitune.specs.spec import Count, Spec
 
-_SCHEMES = ("http://", "https://")
+HUB = "hf://"
+HUB_ID = (
+    r"(?:datasets/)?(?P<path>\w[\w.-]*/\w[\w.-]*)(?::(?P<name>[\w.-]+))?(?:@(?P<revision>\S+))?"
+)
+_SCHEMES = ("http://", "https://", HUB)
 
 
 class Source(Spec):
@@ -15,11 +20,15 @@ class Source(Spec):
 
     path: Path | None = None
     url: str | None = None
-    member: str | None = None  # a file inside an archive, or a sheet of a workbook
+    member: str | None = None  # a file inside an archive, a sheet of a workbook, or a saved split
     size: Count | None = None
     sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")] | None = None
     md5: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{32}$")] | None = None
     beside: tuple[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], ...] = ()  # also downloaded
+
+    @property
+    def on_hub(self) -> bool:
+        return bool(self.url and self.url.startswith(HUB))
 
     @model_validator(mode="before")
     @classmethod
@@ -32,7 +41,9 @@ class Source(Spec):
             raise ValueError("a file needs either a path or a url.")
         if self.url is not None and not self.url.startswith(_SCHEMES):
             raise ValueError(f'the url "{self.url}" must start with http:// or https://.')
-        if self.path and (self.size or self.sha256 or self.md5 or self.beside):
+        if self.on_hub and not re.fullmatch(HUB + HUB_ID, self.url or ""):
+            raise ValueError(f'"{self.url}" is not of the form {HUB}OWNER/NAME:CONFIG@REVISION.')
+        if (self.path or self.on_hub) and (self.size or self.sha256 or self.md5 or self.beside):
             raise ValueError("size, sha256, md5 and beside describe a download, so need a url.")
         return self
 

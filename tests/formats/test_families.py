@@ -128,6 +128,17 @@ def test_an_interrupted_study_goes_on_to_the_same_result(database, listed, caplo
     assert_continued(listed, f"{twin}.interrupted")
 
 
+def test_a_study_keeps_the_labels_that_it_began_with(listed):
+    """That version took `label` beside `gold`, and knew nothing of Prodigy's answers."""
+    pairs = pd.read_csv("pairs.csv", keep_default_na=False)
+    pairs.assign(gold="other", answer="reject").to_csv("pairs.csv", index=False)
+    study = "single-concat-mini.two.short.interrupted"
+    assert nlitune.optimize(study, engine="reference").complete
+    assert_continued(listed, study)
+    with pytest.raises(nlitune.NlituneError, match='"label" or "gold", and they differ'):
+        nlitune.optimize("single-concat-mini.two.short.new")
+
+
 def test_a_killed_search_goes_on_to_the_same_result(database, listed, caplog):
     caplog.set_level("INFO")
     left = expected("trials", TPE)

@@ -1,33 +1,26 @@
 """Which of a table's columns hold the premise, the hypothesis and the label."""
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from nlitune.data.corpora import conventions
+from nlitune.data.corpora.annotations import CONTROLS, TASK
+from nlitune.data.corpora.cells import label_name, text_of
+from nlitune.data.corpora.votes import Ruling, label_reader
 from nlitune.data.tables.headers import Header, Reading, Row, is_blank
 from nlitune.errors import suggest
 from nlitune.specs.datasets import Columns
 
-ROLES = ("premise", "hypothesis", "label", "split", "group", "votes")
-"""The cells that are taken from each row. `votes` lists each labeller's own label."""
+ROLES = ("premise", "hypothesis", "label", "split", "group", "votes", "answer", "task")
+"""The cells that are taken from each row, before those of the rivals.
+
+`votes` lists each labeller's own label. `answer` and `task` are an annotation tool's.
+"""
 
 SENTENCES = ROLES[:2]
-
-# In order of preference, without case, spaces or punctuation.
-_SENTENCE_NAMES = (
-    *(("premise", "hypothesis"), ("sentence1", "sentence2"), ("sentencea", "sentenceb")),
-    *(("text1", "text2"), ("texta", "textb"), ("sent1", "sent2"), ("s1", "s2")),
-    *(("text", "hypothesis"), ("context", "hypothesis"), ("t", "h"), ("question", "sentence")),
-    *(("premises", "hypotheses"), ("premissa", "hipótese"), ("premissa", "hipotese")),
-)
-_OTHER_NAMES = {
-    "label": (
-        *("goldlabel", "label", "entailmentlabel", "entailmentjudgment", "entailment"),
-        *("labels", "gold", "class", "rótulo", "rotulo"),
-    ),
-    "votes": ("annotatorlabels",),
-}
-_SPLIT_NAMES = ("split", "set", "partition", "subset")
 
 
 @dataclass
@@ -38,10 +31,15 @@ class PairReading(Reading):
     split_column: str | int | None = None
     group_column: str | int | None = None
     needs_labels: bool = True
+    as_written: bool = False  # see `DatasetSpec`
     found_columns: dict[str, str] = field(default_factory=dict)
+    rivals: list[tuple[str, str]] = field(default_factory=list)  # (role, another column for it)
     split_candidates: list[str] = field(default_factory=list)  # columns that may name the split
+    classes: dict[str, str] = field(default_factory=dict)  # the label that each number was read as
+    reasons: dict[int, str] = field(default_factory=dict)  # why the pair at a place has no label
     skipped: int = 0  # pairs with no label or a blank sentence
     label_position: int | None = None
+    _readers: dict[str, Callable[[Any], Ruling]] = field(default_factory=dict)
 
     has_prose = True
 
@@ -56,35 +54,44 @@ class PairReading(Reading):
         """Whether the sentences are given by number, so that the table may have no header."""
         return isinstance(self.columns.premise, int) and isinstance(self.columns.hypothesis, int)
 
+    def candidates(self, names: Sequence[str]) -> dict[str, list[int]]:
+        """The positions among `names` that could hold each role, the likeliest first."""
+        given = self.given
+        found = {role: _named(names, name) for role, name in given.items()}
+        taken = {at for role in found.keys() - {"group"} for at in found[role]}
+        free = {at: name for at, name in enumerate(names) if at not in taken}
+        wanted = [role for role in SENTENCES if role not in given]
+        found |= _sentences(free, wanted)
+        sentences = {at for role in SENTENCES for at in found[role]}
+        beside = [names[at] for at in found["premise"][:1] if at < len(names)]
+        free = {at: name for at, name in free.items() if at not in sentences}
+        found.setdefault("label", _labels(free, beside[0] if beside else ""))
+        found["votes"] = _among(free, conventions.VOTES[:1])
+        if not self.as_written:
+            everything = dict(enumerate(names))
+            is_studio = _among(free, [conventions.STUDIO_MARK])
+            found["answer"] = _among(everything, ["answer"])
+            found["task"] = _among(everything, ["id" if is_studio else "_input_hash"])
+        return {role: list(dict.fromkeys(found[role])) for role in found if found[role]}
+
     def match(self, names: Sequence[str]) -> dict[str, int]:
         """The position of each role that is among `names`."""
-        keys, given = [_key(name) for name in names], self.given
-        found: dict[str, int] = {}
-        for role, name in given.items():
-            if isinstance(name, int):
-                found[role] = name - 1
-            elif _key(name) in keys:
-                found[role] = names.index(name) if name in names else keys.index(_key(name))
-        taken = [at for role, at in found.items() if role != "group"]
-        free = [key if at not in taken else None for at, key in enumerate(keys)]
-        # Names go in pairs: "text" is a premise beside "hypothesis", but not beside "text2".
-        sentences = max(_SENTENCE_NAMES, key=lambda pair: sum(name in free for name in pair))
-        usual = {"premise": sentences[:1], "hypothesis": sentences[1:]} | _OTHER_NAMES
-        for role, candidates in usual.items():
-            if role not in given and (present := [name for name in candidates if name in free]):
-                found[role] = free.index(present[0])
-        return found
+        return {role: positions[0] for role, positions in self.candidates(names).items()}
+
+    def rivals_among(self, names: Sequence[str]) -> list[tuple[str, str]]:
+        found = {} if self.as_written else self.candidates(names)
+        return [(role, names[at]) for role in ROLES[:3] for at in found.get(role, ())[1:]]
 
     def score(self, names: Sequence[str]) -> int:
         # A label alone proves nothing: "entailment" is both a column's name and a value.
-        roles = self.match(names).keys() - {"votes"}
+        roles = self.match(names).keys() & ROLES[:5]
         return len(roles) if roles & {*SENTENCES} else 0
 
     def find_header(self, top: Sequence[Row]) -> Header:
         if not self.is_numbered:
             return super().find_header(top)
         place, names, _ = super().find_header([row for row in top if not is_blank(row[1])][:1])
-        if len(PairReading(self.file).match(names)) >= 2:
+        if PairReading(self.file).score(names) >= 2:
             return Header(place, names, 1)
         return Header(place - 1, [str(at + 1) for at in range(len(names))], 0)
 
@@ -105,15 +112,35 @@ class PairReading(Reading):
         self.least = max(found[role] for role in needed) + 1
         self.label_position = found.get("label")
         self.found_columns = {role: names[found[role]] for role in ROLES[:4] if role in found}
-        self.split_candidates = [name for name in names if _key(name) in _SPLIT_NAMES]
-        return [found.get(role) for role in ROLES]
+        self.split_candidates = [name for name in names if _key(name) in conventions.SPLIT_COLUMNS]
+        self.rivals = self.rivals_among(names)
+        return [*map(found.get, ROLES), *(names.index(name) for _, name in self.rivals)]
+
+    def accepts_label(self, column: str) -> bool:
+        """Whether a record that lacks the label's column may have its label in this one."""
+        is_usual = bool(_among({0: column}, (*conventions.LABELS, *conventions.LOOSE_LABELS)))
+        return is_usual or column == self.found_columns.get("label", column)
+
+    def classes_of(self, column: str) -> dict[str, str]:
+        """The names that the file itself gives to a column's numbers."""
+        names = () if self.as_written else self.class_names.get(column, ())
+        return {str(number): label_name(name) for number, name in enumerate(names)}
+
+    def label_reader(self, column: str) -> Callable[[Any], Ruling]:
+        if self.as_written:
+            name = functools.cache(label_name)
+            return lambda cell: (name(text_of(cell)), "")
+        if column not in self._readers:
+            holds_votes = bool(_among({0: column.rpartition(".")[2]}, conventions.VOTES))
+            self._readers[column] = label_reader(self.classes_of(column), holds_votes=holds_votes)
+        return self._readers[column]
 
     def is_plausible(self, cells: Sequence[str]) -> bool:
         at = self.label_position
         return at is not None and all(re.fullmatch(r"[\w-]+ *", cell) for cell in cells[at:][:1])
 
     def _explain_absence(self, role: str, names: Sequence[str]) -> str:
-        shown = [name[:30] for name in names if name]
+        shown = [name[:30] for name in names if name not in ("", TASK)]
         if name := self.given.get(role):
             return f'there is no column "{name}" for the {role}. {suggest(str(name), shown)}'
         listed = ", ".join(f'"{name}"' for name in shown[:12])
@@ -124,5 +151,61 @@ class PairReading(Reading):
         )
 
 
+def _named(names: Sequence[str], name: str | int) -> list[int]:
+    """The column that the user means. A nested one may go by the last part of its name."""
+    if isinstance(name, int):
+        return [name - 1]
+    if name in names:
+        return [names.index(name)]
+    nested = {at: each.rpartition(".")[2] for at, each in enumerate(names)}
+    return _among(dict(enumerate(names)), [name])[:1] or _among(nested, [name])
+
+
+def _sentences(free: dict[int, str], roles: Sequence[str]) -> dict[str, list[int]]:
+    """Those of every layout that is there, of the plainest kind and least deeply nested."""
+    usual = {_key(name) for layout in conventions.LAYOUTS for name in layout[:2]}
+    free = {at: n for at, n in free.items() if {_key(n), _key(n.rpartition(".")[2])} & usual}
+    matches = []
+    for parent in dict.fromkeys(["", *(name.rpartition(".")[0] for name in free.values())]):
+        fields = _fields_of(parent, free)
+        for layout in conventions.LAYOUTS:
+            found = {role: _among(fields, [getattr(layout, role)]) for role in roles}
+            absent = sum(not positions for positions in found.values())
+            matches.append(((absent, bool(parent), layout.is_loose, parent.count(".")), found))
+    nearest = min(rank for rank, _ in matches)
+    best = [found for rank, found in matches if rank == nearest]
+    best = best[:1] if nearest[0] else best  # halves of two layouts do not make one
+    return {role: [at for found in best for at in found[role]] for role in roles}
+
+
+def _labels(free: dict[int, str], premise: str) -> list[int]:
+    """Those at the top, or else those that lie beside the premise."""
+    if TASK in free.values():
+        return list(_fields_of(CONTROLS, free))
+    parent, _, name = premise.rpartition(".")
+    own = [each.label for each in conventions.LAYOUTS if _key(each.premise) == _key(name)]
+    usual = (*conventions.LABELS, *filter(None, own))
+    if _among(free, [conventions.STUDIO_MARK]):
+        ours = _among(free, conventions.STUDIO_COLUMNS)
+        rest = [at for at, name in free.items() if name and "." not in name and at not in ours]
+        return _among(free, (*usual, *conventions.STUDIO_CONTROLS)) or rest
+    kinds = (usual, conventions.LOOSE_LABELS, conventions.VOTES)
+    found = (_among(fields, kind) for fields in (free, _fields_of(parent, free)) for kind in kinds)
+    return next(filter(None, found), [])
+
+
+def _fields_of(parent: str, columns: dict[int, str]) -> dict[int, str]:
+    if not parent:
+        return columns
+    start = f"{parent}."
+    return {at: name.removeprefix(start) for at, name in columns.items() if name.startswith(start)}
+
+
+def _among(columns: dict[int, str], wanted: Iterable[str]) -> list[int]:
+    """The positions of the columns with some names, in the order of the names."""
+    return [at for key in map(_key, wanted) for at, name in columns.items() if _key(name) == key]
+
+
+@functools.lru_cache(4096)
 def _key(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower() or name

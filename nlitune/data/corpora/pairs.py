@@ -1,21 +1,19 @@
 """Read any file of sentence pairs, known by its content."""
 
 import functools
-import math
 import os
-import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from nlitune.data import limits
+from nlitune.data.corpora.annotations import are_verdicts, settled
+from nlitune.data.corpora.cells import CellError, label_name, text_of
 from nlitune.data.corpora.columns import PairReading
 from nlitune.data.corpora.markup import read_xml
 from nlitune.data.corpora.records import read_json
+from nlitune.data.corpora.rivals import Rivals
+from nlitune.data.corpora.saved import is_saved, read_saved
 from nlitune.data.files import InputFile
 from nlitune.data.tables.headers import Row
 from nlitune.data.tables.reading import TextFormats, read_table
@@ -27,6 +25,8 @@ TEXT_FORMATS: TextFormats = {
     r"<[?!]|<[\w:.-]+(\s[^<>]*)?/?>\s*(<|\Z)": read_xml,
     r"""((//|#|```).*\n\s*)?(\{\s*["'}]|\[\s*([{\["\]]|\Z))""": read_json,
 }
+
+_UNMARKED = ("", "")
 
 
 class Pair(NamedTuple):
@@ -53,52 +53,65 @@ class PairFile:
 
 
 def read_pairs(file: InputFile | str | os.PathLike[str], **options: Any) -> PairFile:
-    """Read a file and drop no pair. The options are the fields of `PairReading`."""
+    """Read a file or a saved split, and drop no pair. The options are `PairReading`'s fields."""
     reading = PairReading(file if isinstance(file, InputFile) else InputFile(Path(file)), **options)
-    return collect_pairs(read_table(reading, TEXT_FORMATS), reading)
+    rows = read_saved(reading) if is_saved(reading.file.path) else read_table(reading, TEXT_FORMATS)
+    return collect_pairs(rows, reading)
 
 
 def collect_pairs(rows: Iterable[Row], reading: PairReading) -> PairFile:
     """The pairs of some rows, each value as text."""
-    pairs, name = [], functools.cache(label_name)  # so that each of the few labels is spelt once
-    for place, (*cells, votes) in rows:
-        premise, hypothesis, label, split, group = (_text(cell, place, reading) for cell in cells)
-        count = sum(map(bool, votes)) if isinstance(votes, list) else 0
-        pairs.append(Pair(premise, hypothesis, name(label), place, name(split), count, group))
+    pairs: list[Pair] = []
+    marks = []  # each row's answer and task, as an annotation tool notes them
+    rivals, name = Rivals(reading), functools.cache(label_name)
+    for place, (premise, hypothesis, cell, split, group, votes, answer, task, *others) in rows:
+        if not pairs:  # the columns are known once the first row is
+            read_label = reading.label_reader(reading.found_columns.get("label", ""))
+        try:
+            label, reason = read_label(cell)
+            count = sum(map(bool, votes)) if isinstance(votes, list) else 0
+            sentences = text_of(premise), text_of(hypothesis)
+            pair = Pair(*sentences, label, place, name(text_of(split)), count, text_of(group))
+        except CellError as error:
+            raise reading.error(place, str(error)) from None
+        pairs.append(pair)
+        if reason:
+            reading.reasons[place] = reason
+        marks.append(_UNMARKED if answer is None and task is None else _marks(answer, task))
+        if others:
+            rivals.compare(place, pair[:3], others)
     if not pairs:
         raise NlituneError(f"{reading.file} has a header and no pairs.")
-    return PairFile(pairs, reading)
+    pairs = _named_by(rivals, pairs, reading)
+    return PairFile(_settled(pairs, marks, reading) if any(map(any, marks)) else pairs, reading)
 
 
-def label_name(given: str) -> str:
-    """One spelling for `Neutral` and `neutral `, or for `1` and `1.0`."""
-    name = " ".join(unicodedata.normalize("NFKC", given).lower().split())
-    name = re.sub(r"\x1b\[[\d;]*m|[\x00-\x1f\u200b\ufeff]", "", name)  # all unseen on a screen
-    name = name.replace("\N{MINUS SIGN}", "-").strip("\"' ").rstrip(".")
-    whole = re.fullmatch(r"([+-]?\d{1,18})([.,]0+)?", name)
-    return str(int(whole[1])) if whole else name
+def _marks(answer: object, task: object) -> tuple[str, str]:
+    return str(answer or "").strip().lower(), "" if task is None else str(task).strip()
 
 
-def _text(value: object, place: int, reading: PairReading) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    if isinstance(value, bytes):
-        value = value.decode(errors="surrogateescape")
-    elif isinstance(value, list) and value and all(isinstance(word, str) for word in value):
-        value = " ".join(value)
-    if isinstance(value, str):
-        if len(value) > limits.SENTENCE_CHARACTERS:
-            limit = f"{limits.SENTENCE_CHARACTERS:,}"
-            raise reading.error(place, f"{len(value):,} characters, over the limit of {limit}.")
-        if value.isascii():
-            return value.strip()
-        if re.search("[\ud800-\udfff]", value):
-            raise reading.error(place, "the text holds half of a character.")
-        return unicodedata.normalize("NFC", value.strip())
-    if isinstance(value, float) and math.isnan(value):
-        return ""
-    if isinstance(value, list | dict):
-        raise reading.error(place, f"expected text or a number, not {str(value)[:40]}.")
-    return str(value)
+def _named_by(rivals: Rivals, pairs: list[Pair], reading: PairReading) -> list[Pair]:
+    try:
+        names = rivals.class_names()
+    except NlituneError as error:
+        if reading.needs_labels:
+            raise
+        reading.warnings.append(f"{error} Until then its labels are not read.")
+        return [pair._replace(label="") for pair in pairs]
+    reading.classes = names or reading.classes_of(reading.found_columns.get("label", ""))
+    return [p._replace(label=names.get(p.label, p.label)) for p in pairs] if names else pairs
+
+
+def _settled(
+    pairs: list[Pair], marks: Sequence[tuple[str, str]], reading: PairReading
+) -> list[Pair]:
+    """One pair for each task, where labels are needed, and no label that was not accepted."""
+    answers = [answer for answer, _ in marks]
+    tasks = [
+        (task, *pair[:2], pair.split) if task and reading.needs_labels else row
+        for row, (pair, (_, task)) in enumerate(zip(pairs, marks, strict=True))
+    ]
+    rulings = [(pair.label, reading.reasons.get(pair.place, "")) for pair in pairs]
+    found = dict(settled(rulings, answers if are_verdicts(answers) else [""] * len(pairs), tasks))
+    reading.reasons = {pairs[row].place: reason for row, (_, reason) in found.items() if reason}
+    return [pairs[row]._replace(label=label) for row, (label, _) in found.items()]

@@ -3,10 +3,12 @@
 import io
 import json
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import chain, islice
 from typing import Any
 
 from nlitune.data import limits
+from nlitune.data.corpora.annotations import as_record
 from nlitune.data.corpora.columns import ROLES, SENTENCES, PairReading
 from nlitune.data.tables.decoding import lines
 from nlitune.data.tables.headers import TITLE_ROWS, Row
@@ -18,21 +20,37 @@ _LOOK_AHEAD = 100
 
 def record_rows(records: Iterable[tuple[int, Any]], reading: PairReading) -> Iterator[Row]:
     """A row for each record. One with no label is unlabelled; one with no sentence is an error."""
-    flat = ((place, _flattened(record, place, reading)) for place, record in records)
+    flat = ((place, _flattened(record, place, reading)) for place, record in _plain(records))
+    match = cache(reading.match)
     top = list(islice(flat, _LOOK_AHEAD))
-    place, fullest = max(top, key=lambda record: len(reading.match(list(record[1]))))
+    if reading.needs_labels and not any("label" in match(tuple(record)) for _, record in top):
+        for place, record in flat:  # an export may start with any number of unlabelled tasks
+            top.append((place, record))
+            if "label" in (found := match(tuple(record))) or "premise" not in found:
+                break
+    place, fullest = max(top, key=lambda record: len(match(tuple(record[1])).keys() & ROLES[:5]))
     reading.adopt(list(fullest), place)
-    keys: dict[tuple[str, ...], list[str | None]] = {}  # of each role, for each layout of a record
+    keys: dict[tuple[str, ...], list[str | None]] = {}  # of each cell, for each layout of a record
     for place, record in chain(top, flat):
         if (names := tuple(record)) not in keys:
-            found = {
-                role: names[at] for role, at in reading.match(names).items() if at < len(names)
-            }
-            if absent := next((role for role in SENTENCES if role not in found), None):
-                name = reading.found_columns[absent]
-                raise reading.error(place, f'the {absent}, "{name}", is missing.')
-            keys[names] = [found.get(role) for role in ROLES]
+            keys[names] = _keys(names, place, reading)
         yield place, list(map(record.get, keys[names]))
+
+
+def _keys(names: tuple[str, ...], place: int, reading: PairReading) -> list[str | None]:
+    found = {role: names[at] for role, at in reading.match(names).items() if at < len(names)}
+    if absent := next((role for role in SENTENCES if role not in found), None):
+        raise reading.error(place, f'the {absent}, "{reading.found_columns[absent]}", is missing.')
+    if "label" in found and not reading.accepts_label(found["label"]):
+        del found["label"]
+    rivals = reading.rivals_among(names)
+    reading.rivals += [rival for rival in rivals if rival not in reading.rivals]
+    others = [rival[1] if rival in rivals else None for rival in reading.rivals]
+    return [*map(found.get, ROLES), *others]
+
+
+def _plain(records: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    return ((place, as_record(r) if isinstance(r, dict) else r) for place, r in records)
 
 
 def _flattened(record: Any, place: int, reading: PairReading) -> dict[Any, Any]:
@@ -105,6 +123,8 @@ def _invalid(error: Exception, line: int, reading: PairReading, *, at_end: bool)
 
 def _tables_in(value: dict[str, Any]) -> list[str]:
     """The keys that hold a list of records, in an object that is not itself a record."""
+    if as_record(value) is not value:
+        return []
     if sum(isinstance(item, str) and " " in item for item in value.values()) >= 2:
         return []
     return [

@@ -1,1 +1,1 @@
-"""The one reader of tables, for corpora and for files of trials: CSV, TSV, xlsx and Parquet."""
+"""The one reader of tables, for corpora and for files of trials: CSV, TSV, xlsx, Parquet, Arrow."""

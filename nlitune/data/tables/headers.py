@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import ClassVar, NamedTuple
 
-from nlitune.data.files import InputFile
+from nlitune.data import limits
+from nlitune.data.files import InputFile, too_large
 from nlitune.errors import NlituneError
 
 TITLE_ROWS = 50
@@ -36,6 +37,7 @@ class Reading(ABC):
     unit: str = "line"  # what a row's place counts
     least: int = 0  # a row may lack the cells after these
     warnings: list[str] = field(default_factory=list)
+    class_names: dict[str, list[str]] = field(default_factory=dict)  # by column, where it says
 
     has_prose: ClassVar[bool] = False  # in which a quote may be text, and not syntax
 
@@ -78,6 +80,11 @@ class Reading(ABC):
                 continue
             if not (first.endswith(heading) and _names(cells) == header.names):
                 yield place, values
+
+    def check_size(self, size: int, content: bytes) -> None:
+        """Refuse a binary file that expands too far."""
+        if size > (most := limits.most_bytes(len(content), limits.CORPUS_BYTES)):
+            raise too_large(self.file, most)
 
     def log_warnings(self) -> None:
         while self.warnings:

@@ -10,10 +10,11 @@ from typing import Any
 
 from nlitune.data import limits
 from nlitune.data.files import ZIP, open_content
+from nlitune.data.tables.arrow import ARROW_FILE, ARROW_STREAM, read_arrow, read_parquet
 from nlitune.data.tables.decoding import open_text
 from nlitune.data.tables.delimited import read_delimited
 from nlitune.data.tables.headers import Reading, Row
-from nlitune.data.tables.sheets import read_parquet, read_workbook
+from nlitune.data.tables.sheets import read_workbook
 
 TextFormats = Mapping[str, Callable[[io.TextIOWrapper, Any], Iterable[Row]]]
 """Readers, by a pattern for how their text starts. Text that fits none is CSV or TSV."""
@@ -21,6 +22,8 @@ TextFormats = Mapping[str, Callable[[io.TextIOWrapper, Any], Iterable[Row]]]
 BINARY_FORMATS: dict[bytes, Callable[[bytes, Reading], Iterable[Row]]] = {
     ZIP: read_workbook,
     b"PAR1": read_parquet,
+    ARROW_FILE: read_arrow,
+    ARROW_STREAM: read_arrow,
 }
 """Readers, by the first bytes of their files."""
 

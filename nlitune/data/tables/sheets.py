@@ -1,14 +1,11 @@
-"""The binary tables: Excel workbooks and Parquet."""
+"""Excel workbooks."""
 
 import io
 import itertools
 import warnings
 import zipfile
-from collections.abc import Iterator
 from typing import Any
 
-from nlitune.data import limits
-from nlitune.data.files import too_large
 from nlitune.data.tables.headers import TITLE_ROWS, Reading, Row, is_blank
 from nlitune.errors import NlituneError, suggest
 
@@ -19,7 +16,7 @@ def read_workbook(content: bytes, reading: Reading) -> list[Row]:
 
     reading.format = "xlsx"
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        _check_size(sum(entry.file_size for entry in archive.infolist()), content, reading)
+        reading.check_size(sum(entry.file_size for entry in archive.infolist()), content)
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and other things unused
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
@@ -59,29 +56,3 @@ def _choose_sheet(sheets: dict[str, Any], reading: Reading) -> Any:
             f'with --member, or as {{ path = "{reading.file.path.name}", member = "{best[0]}" }}.'
         )
     return sheets[best[0]]
-
-
-def read_parquet(content: bytes, reading: Reading) -> Iterator[Row]:
-    """The rows of a Parquet file, of which only the columns needed are decoded."""
-    import pyarrow
-    import pyarrow.parquet
-
-    reading.format = "parquet"
-    try:
-        table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
-        groups = [table.metadata.row_group(at) for at in range(table.num_row_groups)]
-        _check_size(sum(group.total_byte_size for group in groups), content, reading)
-        names = table.schema_arrow.names
-        chosen = [None if at is None else names[at] for at in reading.adopt(names, 1)]
-        places, size = itertools.count(1), 0
-        for batch in table.iter_batches(1024, columns=list({*chosen} - {None}), use_threads=False):
-            size += batch.nbytes  # repeated values take no room until they are decoded
-            _check_size(size, content, reading)
-            yield from ((next(places), list(map(row.get, chosen))) for row in batch.to_pylist())
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        raise NlituneError(f"{reading.file} is truncated or damaged Parquet ({error}).") from None
-
-
-def _check_size(size: int, content: bytes, reading: Reading) -> None:
-    if size > (most := limits.most_bytes(len(content), limits.CORPUS_BYTES)):
-        raise too_large(reading.file, most)
