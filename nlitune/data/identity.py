@@ -1,6 +1,8 @@
 """Pairs known by their text, whatever the names of their files and their dataset."""
 
+import hashlib
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from unicodedata import normalize
 
@@ -8,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlitune.data.cache import Arrays, Entry, Facts, digest
+from nlitune.data.corpora.pairs import Pair
 from nlitune.data.sources import corpus_inputs
 from nlitune.data.splits import read_splits
 from nlitune.home import Home
@@ -39,6 +42,46 @@ def held_out(dataset: DatasetSpec, home: Home) -> HeldOut:
     return HeldOut(facts["fingerprint"], arrays["clusters"])
 
 
+@dataclass(frozen=True, eq=False)
+class KnownPairs:
+    """A dataset's pairs in all splits, without their text."""
+
+    hashes: NDArray[np.int64]  # (pairs,)
+    labels: NDArray[np.uint8]  # (pairs,), positions among the label names
+    trained: NDArray[np.bool_]  # (pairs,)
+
+    def count_trained_on(self, pairs: Sequence[Pair]) -> int:
+        """How many are training pairs, as they are or with the sentences swapped."""
+        sides = (_hashes(pair[:2] for pair in pairs), _hashes(pair[1::-1] for pair in pairs))
+        return int(np.isin(sides, self.hashes[self.trained]).any(axis=0).sum())
+
+    def vouch_for(self, pairs: Sequence[Pair], label_names: Sequence[str]) -> bool:
+        """Whether most of the pairs are among these, and none of them under another label."""
+        hashes, labels = _hashes(pair[:2] for pair in pairs), np.array([p.label for p in pairs])
+        agreeing = sum(
+            np.isin(hashes[labels == name], self.hashes[self.labels == at]).sum()
+            for at, name in enumerate(label_names)
+        )
+        return bool(agreeing == np.isin(hashes, self.hashes).sum() > len(pairs) / 2)
+
+
+def known_pairs(dataset: DatasetSpec, home: Home) -> KnownPairs:
+    splits = read_splits(dataset.model_copy(update={"premises": True}), home)
+    pairs = [pair for part in splits.parts.values() for pair in part.pairs]
+    sizes = [len(part.pairs) for part in splits.parts.values()]
+    return KnownPairs(
+        _hashes(pair[:2] for pair in pairs),
+        np.array([splits.label_names.index(pair.label) for pair in pairs], np.uint8),
+        np.repeat([name == "train" for name in splits.parts], sizes),
+    )
+
+
+def _hashes(pairs: Iterable[Sequence[str]]) -> NDArray[np.int64]:
+    texts = ("\0".join(map(_bare, pair)).encode(errors="replace") for pair in pairs)
+    digests = (hashlib.blake2b(text, digest_size=8).digest() for text in texts)
+    return np.frombuffer(b"".join(digests), "<i8")
+
+
 def _bare(sentence: str) -> str:
-    """Without case, spacing or punctuation."""
+    """Without case, spacing or punctuation. Model folders hold its hashes, so it never changes."""
     return re.sub(r"[\W_]+", "", normalize("NFKC", sentence).casefold()) or sentence

@@ -3,8 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +11,22 @@ import pandas as pd
 from sklearn import metrics
 
 from nlitune.data.corpora.cells import label_name
-from nlitune.data.corpora.pairs import Pair
+from nlitune.data.corpora.pairs import Pair, PairFile
+from nlitune.data.identity import KnownPairs
 from nlitune.data.labels import in_order
 from nlitune.data.meanings import is_position
-from nlitune.data.splits import count_trained_on, read_splits
+from nlitune.data.splits import read_splits
 from nlitune.errors import NlituneError, suggest
 from nlitune.evaluation.display import Tabulated, points
+from nlitune.evaluation.training_data import find_pairs, own_dataset
 from nlitune.home import Home
 from nlitune.results.learning import ONE_CLASS
 from nlitune.serving.answers import by_name, in_labels
+from nlitune.serving.manifest import Manifest
 from nlitune.serving.model import TrainedModel, load_model
-from nlitune.serving.pair_files import labelled_pairs, read_new_pairs
-from nlitune.specs.loading import Catalog, Section, load_catalog
-from nlitune.storage.connecting import open_database
-from nlitune.storage.studies import read_by_uuid
+from nlitune.serving.pair_files import label_meanings, labelled_pairs, read_new_pairs
+from nlitune.specs.datasets import DatasetSpec
+from nlitune.specs.loading import Catalog, load_catalog
 from nlitune.table import Table
 
 logger = logging.getLogger(__name__)
@@ -152,7 +153,7 @@ def evaluate(
         columns: The file's `premise`, `hypothesis` and `label` columns, where they are neither
             the training data's nor the usual ones.
         encoding: The file's, where it is not to be detected.
-        storage: The database's URL, read only if the model was trained on DataFrames.
+        storage: The database's URL. It says where the pairs are that were given as DataFrames.
     """
     catalog = load_catalog(config)
     is_named = isinstance(data, str) and not Path(data).expanduser().is_file()
@@ -162,22 +163,21 @@ def evaluate(
         model = load_model(
             model, language=language, device=device, trust_code=trust_code, config=config
         )
-    catalog = _with_own_dataset(catalog, model, storage)
-    given = _renaming(model, map or {})
-    manifest = model.manifest
+    given, manifest, known = _renaming(model, map or {}), model.manifest, model.known_pairs
+    if manifest.config.dataset and not known:
+        known = find_pairs(manifest, catalog, storage)
     if is_named:
         if columns or encoding:
             raise NlituneError(f'Columns and an encoding describe a file, and "{data}" is none.')
-        pairs = _test_split(str(data), catalog, by)
+        own = own_dataset(manifest, catalog, storage) if data == manifest.config.dataset else None
+        splits = read_splits(own or _dataset(str(data), catalog), Home.locate(), group_column=by)
+        pairs = splits.parts["test"].pairs
     else:
         source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
         file = read_new_pairs(
             source, columns, manifest.columns, encoding, needs_labels=True, group_column=by
         )
-        # A label that `map` names is the file's own, whatever the training data meant by it.
-        own = {label_name(str(label)) for label in (map or {}).values()}
-        meant = {key: to for key, to in manifest.label_map.items() if label_name(key) not in own}
-        pairs = labelled_pairs(file, meant)
+        pairs = _labelled(file, manifest, known, set(given.values()))
     gold = {pair.label for pair in pairs}
     renamed = by_name(model.labels, gold) | given
     if not (manifest.config.dataset or given) and any(is_position(label) for label in model.labels):
@@ -187,7 +187,7 @@ def evaluate(
         )
     _check_labels(gold, set(renamed.values()))
     if model.provenance["trial"] is not None:
-        _warn_of_leaks(pairs, model.provenance["dataset"], catalog)
+        _warn_of_leaks(pairs, manifest.config.dataset, known)
     answers = model.predict([pair.premise for pair in pairs], [pair.hypothesis for pair in pairs])
     chances = in_labels(answers, renamed)
     predicted = list(answers["prediction"].map(renamed) if given else chances.idxmax(axis=1))
@@ -197,23 +197,20 @@ def evaluate(
     return evaluation
 
 
-def _with_own_dataset(catalog: Catalog, model: TrainedModel, storage: str | None) -> Catalog:
-    """The catalog, in which the model's training data is divided as it was for the model.
-
-    A dataset that was given as DataFrames is known only to its study.
-    """
-    config, home = model.manifest.config, Home.locate()
-    if config.dataset and config.dataset not in catalog.datasets:
-        with suppress(NlituneError), closing(open_database(storage)) as database:
-            for study in database.read(read_by_uuid, [model.provenance["study_uuid"]]):
-                if frames := study.spec.frames:
-                    catalog = catalog.with_frames({config.dataset: frames}, home)
-    if not (today := catalog.datasets.get(config.dataset)):
-        return catalog
-    stored = model.manifest.dataset_settings
-    as_trained = {key: stored[key] for key in stored.keys() - {"columns", "encoding", "premises"}}
-    datasets = Section("dataset", catalog.datasets | {today.name: today.under(as_trained)})
-    return replace(catalog, datasets=datasets)
+def _labelled(
+    file: PairFile, manifest: Manifest, known: KnownPairs | None, mapped_to: set[str]
+) -> list[Pair]:
+    """A label that `map` names is the file's own, whatever the training data meant by it."""
+    meant = label_meanings(file, manifest, known)
+    unsaid = {pair.label for pair in file.pairs} - meant.keys() - mapped_to
+    if codes := {key: to for key, to in manifest.label_map.items() if label_name(key) in unsaid}:
+        raise NlituneError(
+            f"{file.reading.file} has numbers for labels, which need not mean what they did in "
+            "the model's training data. Say what they mean with --map, or define a dataset with "
+            "its own labels. If they do mean the same, that is: "
+            + " ".join(f'--map "{to}={key}"' for key, to in codes.items())
+        )
+    return labelled_pairs(file, {key: to for key, to in meant.items() if key not in mapped_to})
 
 
 def _renaming(model: TrainedModel, given: Mapping[str, str]) -> dict[str, str]:
@@ -229,10 +226,10 @@ def _renaming(model: TrainedModel, given: Mapping[str, str]) -> dict[str, str]:
     return renamed
 
 
-def _test_split(name: str, catalog: Catalog, by: Any) -> list[Pair]:
+def _dataset(name: str, catalog: Catalog) -> DatasetSpec:
     if name not in catalog.datasets:
         raise NlituneError(f'"{name}" is no file and no dataset. {suggest(name, catalog.datasets)}')
-    return read_splits(catalog.datasets[name], Home.locate(), group_column=by).parts["test"].pairs
+    return catalog.datasets[name]
 
 
 def _check_labels(gold: set[str], possible: set[str]) -> None:
@@ -248,13 +245,14 @@ def _check_labels(gold: set[str], possible: set[str]) -> None:
         logger.warning("The model never gives %s, so those pairs are wrong.", ", ".join(unknown))
 
 
-def _warn_of_leaks(pairs: list[Pair], trained_on: str, catalog: Catalog) -> None:
-    try:
-        seen = count_trained_on(pairs, catalog.datasets[trained_on], Home.locate())
-    except NlituneError as error:
-        logger.info("Not checked for training pairs: %s", str(error).partition(". ")[0])
-        return
-    if seen:
+def _warn_of_leaks(pairs: list[Pair], trained_on: str, known: KnownPairs | None) -> None:
+    if known is None:
+        logger.warning(
+            "Not checked for training pairs: this model's folder has no hashes of them, and the "
+            "files of %s are not here as they were. A new export has the hashes.",
+            trained_on,
+        )
+    elif seen := known.count_trained_on(pairs):
         logger.warning(
             "%s of the %s pairs also occur in the training split of %s, as they are or with the "
             "sentences swapped. The scores may be too high.",

@@ -83,6 +83,7 @@ def model(stored: StoredModel) -> None:
     if config["reads"] == "tokens":  # its tokenizer was saved with the length that it trained at
         tokenizer = json.loads((stored.folder / "tokenizer_config.json").read_bytes())
         config["arguments"]["max_length"] = tokenizer["model_max_length"]
+    old["encoder_folder"] = "."
     old["config"] = config | {"point": point}
     old["dataset_settings"] = old.pop("text") | {
         "language": origin["language"],

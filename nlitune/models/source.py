@@ -32,6 +32,13 @@ def source_hash(config: TrialConfig) -> str:
     return "" if is_built_in(config) else _hash_of(cls)
 
 
+def is_self_contained(config: TrialConfig) -> bool:
+    """Whether all the code that the hash covers is in the class's own module."""
+    cls, seen = model_class(config), set[tuple[str, str]]()
+    list(_code_behind(sys.modules[cls.__module__], cls.__name__, seen))
+    return all(module == cls.__module__ for module, _ in seen)
+
+
 @cache
 def _hash_of(cls: Any) -> str:
     code = list(_code_behind(sys.modules[cls.__module__], cls.__name__, set()))
@@ -57,7 +64,7 @@ def _code_behind(module: ModuleType, name: str, seen: set[tuple[str, str]]) -> I
                 elif defines or bound == name:
                     yield from _code_in(origin, original, seen) or [f"{origin}:{original}"]
     value = getattr(module, name, None)
-    if isinstance(value, ModuleType) and _is_users(value):
+    if isinstance(value, ModuleType) and _is_users(value, seen):
         yield from _code_behind(value, _WHOLE_MODULE, seen)
 
 
@@ -67,7 +74,7 @@ def _code_in(origin: str, name: str, seen: set[tuple[str, str]]) -> Iterator[str
         module = __import__(origin, fromlist=[name or "__name__"])
     except ImportError:
         return None
-    return _code_behind(module, name, seen) if _is_users(module) else None
+    return _code_behind(module, name, seen) if _is_users(module, seen) else None
 
 
 def _imports(module: ModuleType, statement: ast.stmt) -> Iterator[tuple[str, str, str]]:
@@ -108,7 +115,10 @@ def _source(thing: Any) -> str:
     return ""
 
 
-def _is_users(module: ModuleType) -> bool:
+def _is_users(module: ModuleType, seen: set[tuple[str, str]]) -> bool:
+    """The class's own package is the user's even where it is installed among the libraries."""
+    package = module.__name__.partition(".")[0]
+    if any(name.partition(".")[0] == package for name, _ in seen):
+        return True
     file = Path(getattr(module, "__file__", None) or _LIBRARIES[0])
-    is_ours = module.__name__.partition(".")[0] == "nlitune"
-    return not is_ours and not any(map(file.is_relative_to, _LIBRARIES))
+    return package != "nlitune" and not any(map(file.is_relative_to, _LIBRARIES))

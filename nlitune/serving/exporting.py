@@ -21,7 +21,7 @@ from nlitune.training.engine import Weights
 from nlitune.training.networks import build_network
 from nlitune.training.reference import predict_pairs
 from nlitune.workers.local import ChangedError
-from nlitune.workers.resolving import locate
+from nlitune.workers.resolving import locate, require_same_class
 
 
 def export(
@@ -42,14 +42,16 @@ def export(
     """
     study, count = name_of(study), row_count(vocabulary)
     catalog, home, winner = load_catalog(config), Home.locate(), find_winner(storage, study, trial)
-    destination = Destination.checked(out, ("export", study, winner.config.dataset), overwrite)
+    origin = ("export", study, winner.config.dataset)
+    destination = Destination.checked(out, origin, overwrite, winner.study.uuid)
     weights = weights_of(winner, home)
     try:
         local = locate(winner.study.spec.at(winner.parameters), catalog, home, heed_toml=False)
+        require_same_class(local.spec)
     except ChangedError as change:
         raise NlituneError(
-            f'The data has changed since "{study}" ran, so its weights no longer fit: {change}. '
-            f"Put it back, or train on today's data: nlitune retrain --study {study} --out {out}"
+            f'An input has changed since "{study}" ran, so its weights no longer fit: {change}. '
+            f"Put it back, or train with today's: nlitune retrain --study {study} --out {out}"
         ) from None
     _check_dev_loss(winner, local.data(winner.config), weights)
     trained = Trained("export", winner, local, weights)

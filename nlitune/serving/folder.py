@@ -13,6 +13,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 
 from nlitune.data.encoders import file_sha256
+from nlitune.data.identity import KnownPairs
 from nlitune.errors import NlituneError
 from nlitune.serving.manifest import MANIFEST, Manifest, read_manifest
 from nlitune.serving.vocabulary import Vocabulary
@@ -22,6 +23,9 @@ WEIGHTS = "weights.safetensors"
 VECTORS = "vectors.safetensors"
 WORDS = "words.json"
 CODE = "model.py"
+PAIRS = "pairs.safetensors"
+ENCODER = "encoder"
+"""The one subfolder: the untuned encoder that a user's class is built from."""
 _SCRATCH = ".nlitune-partial-"
 
 
@@ -34,6 +38,7 @@ class Contents:
     weights: Weights
     vocabulary: Vocabulary | None
     code: bytes | None  # the source file of a user's class
+    pairs: KnownPairs | None = None  # of the dataset that it was trained on
 
 
 @dataclass(frozen=True)
@@ -43,12 +48,17 @@ class Destination:
     folder: Path
     origin: tuple[str, str, str]  # command, study, dataset
     overwrite: bool
+    study_uuid: str = ""  # if the study exists by now; it then counts, and not the study's name
 
     @classmethod
     def checked(
-        cls, out: str | os.PathLike[str], origin: tuple[str, str, str], overwrite: bool
+        cls,
+        out: str | os.PathLike[str],
+        origin: tuple[str, str, str],
+        overwrite: bool,
+        study_uuid: str = "",
     ) -> "Destination":
-        destination = cls(Path(out).expanduser().resolve(), origin, overwrite)
+        destination = cls(Path(out).expanduser().resolve(), origin, overwrite, study_uuid)
         destination.check()
         return destination
 
@@ -68,10 +78,17 @@ class Destination:
                 f"{self.folder} is not empty, and holds no model that this nlitune can read. "
                 "Nothing was changed. Choose a new or an empty folder with --out."
             ) from None
-        if (earlier.command, earlier.study, earlier.dataset) != self.origin and not self.overwrite:
+        command, study, dataset = self.origin
+        is_of_study = (
+            earlier.study_uuid == self.study_uuid if self.study_uuid else earlier.study == study
+        )
+        is_same = is_of_study and (earlier.command, earlier.dataset) == (command, dataset)
+        if not (is_same or self.overwrite):
+            namesake = "another study called " * (earlier.study == study and not is_of_study)
             raise NlituneError(
-                f"{self.folder} holds another model, the {earlier.command} of {earlier.study} on "
-                f"{earlier.dataset}. Choose another folder, or add --overwrite to replace it."
+                f"{self.folder} holds another model, the {earlier.command} of {namesake}"
+                f"{earlier.study} on {earlier.dataset}. Choose another folder, or add --overwrite "
+                "to replace it."
             )
 
     def write(self, contents: Contents, add_files: Callable[[Path], object]) -> None:
@@ -94,7 +111,7 @@ class Destination:
 
     def _replace_earlier(self, scratch: Path, names: list[str]) -> None:
         # The folder itself stays: it may be a mount or hold the user's own files.
-        present = {path.name for path in self.folder.iterdir()}
+        present = set(_names_in(self.folder))
         earlier = {*read_manifest(self.folder).sha256, MANIFEST} if MANIFEST in present else set()
         for name in sorted(present.intersection(names) - earlier):
             raise NlituneError(
@@ -103,6 +120,7 @@ class Destination:
             )
         # The manifest goes last, and its checksums give away a move that was cut short.
         for name in names:
+            (self.folder / name).parent.mkdir(exist_ok=True)
             (scratch / name).replace(self.folder / name)
         for name in (present & earlier).difference(names):
             (self.folder / name).unlink()
@@ -115,7 +133,7 @@ def read_folder(folder: Path) -> Contents:
     needed = {"vectors": {WORDS, VECTORS, WEIGHTS}, "tokens": {"config.json"}, "text": {WEIGHTS}}
     try:
         for name in sorted(needed[manifest.config.reads].union(manifest.sha256)):
-            path = folder / Path(name).name
+            path = folder / (ENCODER * name.startswith(f"{ENCODER}/")) / Path(name).name
             if not path.is_file():
                 raise NlituneError(f"{path} is missing. Copy the whole model folder again.")
             if file_sha256(path) != manifest.sha256.get(name):
@@ -129,8 +147,9 @@ def read_folder(folder: Path) -> Contents:
             safetensors.torch.load((folder / WEIGHTS).read_bytes()) if WEIGHTS in has else {},
             _read_vocabulary(folder, manifest) if WORDS in has else None,
             (folder / CODE).read_bytes() if CODE in has else None,
+            KnownPairs(**safetensors.numpy.load_file(folder / PAIRS)) if PAIRS in has else None,
         )
-    except (OSError, SafetensorError, ValueError, KeyError) as error:
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
         raise NlituneError(f"Cannot read the model in {folder}: {error}.") from None
 
 
@@ -158,16 +177,24 @@ def _write_files(folder: Path, contents: Contents) -> list[str]:
         safetensors.torch.save_file(weights, folder / WEIGHTS)
     if contents.code is not None:
         (folder / CODE).write_bytes(contents.code)
+    if contents.pairs:
+        safetensors.numpy.save_file(vars(contents.pairs), folder / PAIRS)
 
-    sha256 = {path.name: file_sha256(path) for path in sorted(folder.iterdir())}
+    sha256 = {name: file_sha256(folder / name) for name in _names_in(folder)}
     manifest = contents.manifest.model_copy(update={"sha256": sha256})
     text = manifest.model_dump_json(indent=2)
     (folder / MANIFEST).write_text(f"{text}\n", encoding="utf-8")
-    for path in folder.iterdir():
+    for path in map(folder.joinpath, _names_in(folder)):
         shutil.copymode(folder / MANIFEST, path)  # safetensors makes its files private
         with path.open("rb+") as file:
             os.fsync(file.fileno())
     return [*sha256, MANIFEST]
+
+
+def _names_in(folder: Path) -> list[str]:
+    inner = [f"{ENCODER}/{path.name}" for path in folder.glob(f"{ENCODER}/*")]
+    outer = (path.name for path in folder.iterdir() if not (path.name == ENCODER and path.is_dir()))
+    return sorted([*outer, *inner])
 
 
 def _nearest_existing(path: Path) -> Path:

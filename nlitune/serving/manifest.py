@@ -53,6 +53,7 @@ class Manifest(BaseModel):
     # How the training data was read, so that more files like it are read the same way.
     dataset_settings: Table
     provenance: Provenance
+    encoder_folder: Literal["encoder", "."] = "encoder"  # for a user's class that takes one
     sha256: dict[str, str] = {}  # of each of the other files
 
     @property

@@ -13,7 +13,7 @@ from nlitune.data.encoded import Texts
 from nlitune.errors import NlituneError
 from nlitune.serving.classifiers import classifier_contents, find_classifier
 from nlitune.serving.folder import Contents, read_folder
-from nlitune.serving.pair_files import gold_labels, read_new_pairs
+from nlitune.serving.pair_files import gold_labels, label_meanings, read_new_pairs
 from nlitune.serving.predictors import WordPredictor, load_predictor
 from nlitune.serving.trust import importable_config
 from nlitune.specs.trial import TrialConfig
@@ -36,6 +36,7 @@ class TrainedModel:
         self.parameters = dict(manifest.parameters)
         self.provenance: dict[str, Any] = manifest.provenance.model_dump()
         self.manifest = manifest
+        self.known_pairs = contents.pairs
         self._predictor = load_predictor(folder, contents, config, device)
 
     def __repr__(self) -> str:
@@ -79,7 +80,7 @@ class TrainedModel:
             [pair.hypothesis for pair in found.pairs],
             [found.reading.where(pair.place) for pair in found.pairs],
         )
-        if any(gold := gold_labels(found, self.manifest.label_map)):
+        if any(gold := gold_labels(found, label_meanings(found, self.manifest, self.known_pairs))):
             table.insert(2, "label", gold)
         return table
 

@@ -7,11 +7,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from nlitune.data.corpora.cells import label_name
 from nlitune.data.corpora.conventions import UNLABELLED
 from nlitune.data.corpora.pairs import Pair, PairFile, read_pairs
 from nlitune.data.frames import frame_pairs
+from nlitune.data.identity import KnownPairs
 from nlitune.data.labels import keep_labelled, renaming
+from nlitune.data.meanings import is_position
 from nlitune.errors import NlituneError
+from nlitune.serving.manifest import Manifest
 from nlitune.specs.datasets import Columns, is_encoding
 
 
@@ -46,6 +50,20 @@ def read_new_pairs(
         found.reading.log_warnings()
         return found
     raise NlituneError("\nRead another way: ".join(dict.fromkeys(problems)))
+
+
+def label_meanings(file: PairFile, manifest: Manifest, known: KnownPairs | None) -> dict[str, str]:
+    """The training data's `labels`. Its numbers hold only for a file of that data's own pairs."""
+    meant = {label_name(given): label_name(to) for given, to in manifest.label_map.items()}
+    named = {key: to for key, to in meant.items() if not is_position(key) or to in UNLABELLED}
+    if named == meant or not known:
+        return named
+    try:
+        labelled = zip(file.pairs, gold_labels(file, meant), strict=True)
+    except NlituneError:  # the file says itself that its numbers mean something else
+        return named
+    pairs = [pair._replace(label=label) for pair, label in labelled if label]
+    return meant if known.vouch_for(pairs, manifest.label_names) else named
 
 
 def labelled_pairs(file: PairFile, label_map: Mapping[str, str]) -> list[Pair]:

@@ -136,7 +136,7 @@ def load_predictor(
     elif config.reads == "tokens":
         given = {"encoder": Pretrained(folder)}
     elif config.encoder:
-        given["encoder"] = str(folder)
+        given["encoder"] = str(folder / manifest.encoder_folder)
     with seeded_torch(0, torch.device("cpu")):  # leaves the caller's random stream alone
         module = build_model(config, **given)
     if isinstance(module, Transformer):

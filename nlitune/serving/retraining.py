@@ -75,7 +75,9 @@ def retrain(
     )
     home, winner = Home.locate(), find_winner(storage, study, trial)
     dataset = dataset or winner.config.dataset
-    destination = Destination.checked(out, ("retrain", study, dataset), overwrite)
+    destination = Destination.checked(
+        out, ("retrain", study, dataset), overwrite, winner.study.uuid
+    )
     local = _study_of_one(winner, dataset, changes, catalog, home)
     # Read now, so that a fault in the file does not wait for the end of a long training.
     vectors = first_vectors(local, count)

@@ -13,6 +13,7 @@ import torch
 
 from nlitune.data.embedding import first_rows
 from nlitune.data.encoded import EncodedData
+from nlitune.data.identity import known_pairs
 from nlitune.data.vectors.scan import Vectors
 from nlitune.errors import NlituneError
 from nlitune.models.source import source_hash
@@ -20,7 +21,7 @@ from nlitune.models.transformer import Transformer
 from nlitune.results import learning
 from nlitune.results.rows import TrialRow
 from nlitune.results.tables import RESULT_COLUMNS
-from nlitune.serving.folder import Contents, Destination
+from nlitune.serving.folder import ENCODER, Contents, Destination
 from nlitune.serving.manifest import Manifest, Provenance
 from nlitune.serving.model import TrainedModel
 from nlitune.serving.trust import source_of
@@ -106,7 +107,8 @@ def save_model(
         if name != "vectors"
     }
     vocabulary = _vocabulary(trained, rows) if config.reads == "vectors" else None
-    contents = Contents(manifest, weights, vocabulary, source_of(config))
+    pairs = known_pairs(dataset, trained.local.home)
+    contents = Contents(manifest, weights, vocabulary, source_of(config), pairs)
     destination.write(contents, lambda folder: _write_encoder(trained, folder))
     return TrainedModel(destination.folder, contents, config, torch.device("cpu"))
 
@@ -131,5 +133,6 @@ def _write_encoder(trained: Trained, folder: Path) -> None:
         network.load_state_dict(trained.weights)
         network.encoder.save(network.standalone(), folder, data.label_names, network.max_length)
     elif data.encoder:
+        (folder / ENCODER).mkdir()  # at the top, `transformers` would take it for the tuned model
         for file in data.encoder.files:
-            shutil.copyfile(file, folder / file.name)
+            shutil.copyfile(file, folder / ENCODER / file.name)

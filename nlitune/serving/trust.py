@@ -1,5 +1,6 @@
 """The code of a model folder's class: whether it may run, and from where."""
 
+import ast
 import hashlib
 import os
 import sys
@@ -8,6 +9,7 @@ from types import ModuleType
 
 from nlitune.errors import NlituneError
 from nlitune.models.classes import allow_import, as_toml, configured, is_built_in, model_class
+from nlitune.models.source import is_self_contained, source_hash
 from nlitune.serving.folder import CODE, Contents
 from nlitune.specs.loading import load_catalog
 from nlitune.specs.trial import TrialConfig
@@ -21,14 +23,15 @@ def importable_config(
     if is_built_in(stored):
         return stored
     if trust_code and contents.code is not None:
-        return _from_source(stored, contents.code, folder / CODE)
+        saved = _from_source(stored, contents.code, folder / CODE)
+        return _unchanged(saved, contents.code, contents, folder)
     found = configured(stored, load_catalog(config))
     # A configuration that came inside the folder is the folder's word, not the user's.
     is_own = found and found.folder and not found.folder.resolve().is_relative_to(folder.resolve())
     if is_own or trust_code:
         if found:
             allow_import(found)
-        return stored
+        return _unchanged(stored, source_of(stored), contents, folder)
     source = f"its copy in {folder / CODE}" if contents.code is not None else "the installed module"
     raise NlituneError(
         f'{folder} needs the class "{stored.import_path}", which is not part of nlitune, and '
@@ -43,6 +46,28 @@ def source_of(config: TrialConfig) -> bytes | None:
     file = Path(getattr(module, "__file__", None) or "")
     alone = not module.__package__ and config.import_path.startswith(f"{module.__name__}:")
     return file.read_bytes() if alone and file.suffix == ".py" else None
+
+
+def _unchanged(
+    config: TrialConfig, code: bytes | None, contents: Contents, folder: Path
+) -> TrialConfig:
+    """Refuse a class, whose file holds `code`, that is not the one that the weights belong to."""
+    if config.source == source_hash(config) or not (config.source or contents.code):
+        return config
+    # A folder may have no hash, and another version of Python may give another.
+    is_same_file = code and contents.code and _tree(code) == _tree(contents.code)
+    if is_same_file and (not config.source or is_self_contained(config)):
+        return config
+    has_other_copy = contents.code and not is_same_file
+    raise NlituneError(
+        f'The class "{contents.manifest.config.import_path}", or code of yours that it uses, has '
+        f"changed since {folder} was saved, and would give other answers. Put it back"
+        + (f", or add --trust-code to run the copy in {folder / CODE}." if has_other_copy else ".")
+    )
+
+
+def _tree(code: bytes) -> str:
+    return ast.dump(ast.parse(code))
 
 
 def _from_source(stored: TrialConfig, code: bytes, path: Path) -> TrialConfig:

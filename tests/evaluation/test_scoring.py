@@ -1,5 +1,7 @@
 """`evaluate`, on a model of the toy corpus."""
 
+import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -8,7 +10,8 @@ import pytest
 import nlitune
 from nlitune.data.corpora.pairs import Pair
 from nlitune.evaluation.scoring import Evaluation
-from tests.toy import STUDY
+from tests.serving.project import edit
+from tests.toy import STUDY, write_project
 
 AWKWARD = ["a_b & c%", r"\end{tabular} #$^~", "[x] <b>", "ação «ð»", "중립", "\x1b[31mred"]
 
@@ -103,7 +106,63 @@ def test_a_model_is_scored_without_its_training_data(model, nlitune_cli):
     Path("train.csv").unlink()
     status, out, err = nlitune_cli("evaluate", "model", "test.csv")
     assert (status, "Confusion matrix" in out) == (0, True)
-    assert "Not checked for training pairs" in err
+    assert "training" not in err
+
+
+def without_hashes(folder):
+    manifest = json.loads(Path(folder, "model.json").read_text())
+    del manifest["sha256"]["pairs.safetensors"]
+    Path(folder, "model.json").write_text(json.dumps(manifest))
+
+
+def test_training_pairs_are_known_after_their_file_has_changed(model, nlitune_cli):
+    shutil.copytree("model", "bare")
+    without_hashes("bare")
+    shutil.copy("train.csv", "old.csv")
+    finding = "48 of the 48 pairs also occur"
+    assert finding in nlitune_cli("evaluate", "bare", "old.csv").err
+
+    pairs = pd.read_csv("train.csv")
+    pairs.assign(premise="Today " + pairs["premise"]).to_csv("train.csv", index=False)
+    assert finding in nlitune_cli("evaluate", "model", "old.csv").err
+    assert "Not checked for training pairs" in nlitune_cli("evaluate", "bare", "old.csv").err
+
+
+def test_a_file_that_would_be_split_in_another_way_is_refused(tmp_path):
+    write_project(tmp_path, '[datasets.whole]\nlanguage = "en"\nfile = "train.csv"')
+    run = nlitune.optimize("whole-toy-mini.e1", trials=1)
+    model = nlitune.export(run.study, out="model")
+    assert nlitune.evaluate(model, "whole").accuracy == run.trials["test_accuracy"].item()
+    pd.read_csv("train.csv")[5:].to_csv("train.csv", index=False)
+    with pytest.raises(nlitune.NlituneError, match="may hold its training pairs"):
+        nlitune.evaluate(model, "whole")
+
+
+def test_numbers_mean_what_they_did_only_in_the_training_data(project, nlitune_cli):
+    def numbered(file, names, to=None):
+        pairs = pd.read_csv(file)
+        pairs.assign(label=pairs["label"].map(names.index)).to_csv(to or file, index=False)
+
+    names = ["neither", "one", "both"]
+    named = pd.read_csv("test.csv").assign(premise=lambda pairs: pairs["premise"] + " owl")
+    named.to_csv("named.csv", index=False)
+    numbered("named.csv", names[::-1], "other.csv")
+    numbered("test.csv", names[::-1], "renumbered.csv")
+    for split in ("train", "dev", "test"):
+        numbered(f"{split}.csv", names)
+    edit(project, 'dev = "', 'labels = { 0 = "neither", 1 = "one", 2 = "both" }\ndev = "')
+    run = nlitune.optimize(STUDY, space={"learning_rate": 0.1, "hidden_size": 4})
+    model = nlitune.export(run.study, out="model")
+
+    for own in ("tiny", "test.csv"):
+        assert nlitune.evaluate(model, own).accuracy == run.trials["test_accuracy"].item()
+    assert set(model.predict_file("test.csv")["label"]) == {*names}
+    for foreign in ("other.csv", "renumbered.csv"):
+        refused = nlitune_cli("evaluate", "model", foreign, "--map", "one=1")
+        assert (refused.status, '--map "neither=0" --map "both=2"' in refused.err) == (1, True)
+        assert "No accuracy" in nlitune_cli("predict", "model", foreign).err
+    told = nlitune.evaluate(model, "other.csv", map={"both": "0", "one": "1", "neither": "2"})
+    assert told.accuracy == nlitune.evaluate(model, "named.csv").accuracy
 
 
 def test_mistakes_are_named(model, nlitune_cli):

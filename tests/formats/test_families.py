@@ -18,6 +18,7 @@ import pytest
 
 import nlitune
 from tests.formats.postgresql import load_rows
+from tests.serving.project import edit
 
 TWINS = [
     "signs-transformer-small.rates.e2",  # a schedule, and three evaluations in an epoch
@@ -194,3 +195,13 @@ def test_a_model_folder_alone_gives_its_answers(folder):
         Path(needless).rename(f"{needless}-gone")
     model = nlitune.load_model(f"models/{folder}", trust_code=folder.startswith("own"))
     assert_answers(model, f"models/{folder}")
+
+
+def test_a_model_is_evaluated_on_the_split_that_it_was_trained_with(caplog):
+    model = nlitune.load_model("models/self-split")
+    name, recorded = (model.provenance[key] for key in ("dataset", "results"))
+    assert nlitune.evaluate(model, name).accuracy == pytest.approx(recorded["test_accuracy"])
+    assert "Not checked" not in caplog.text
+    edit(Path("nlitune.toml"), f"{name}]", f"{name}]\nsplit_fractions = [0.4, 0.3, 0.3]")
+    with pytest.raises(nlitune.NlituneError, match="may hold its training pairs"):
+        nlitune.evaluate(model, name)

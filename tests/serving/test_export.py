@@ -131,6 +131,19 @@ def test_another_model_is_replaced_only_on_request_and_other_files_stay(project)
     assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
 
 
+def test_another_study_of_the_same_name_replaces_no_model(project):
+    nlitune.export(CONCAT, out="model")
+    nlitune.optimize(CONCAT, storage="sqlite:///other.db", engine="reference")
+    with pytest.raises(NlituneError, match=f"another study called {CONCAT}"):
+        nlitune.export(CONCAT, out="model", storage="sqlite:///other.db")
+
+
+def test_weights_that_do_not_give_the_recorded_loss_are_not_exported(project, monkeypatch):
+    monkeypatch.setattr("nlitune.serving.exporting.loss", lambda *_: 9.0)
+    with pytest.raises(NlituneError, match="no longer give its dev loss"):
+        nlitune.export(CONCAT, out="model")
+
+
 def test_a_full_disk_leaves_the_earlier_model_and_no_litter(project, monkeypatch):
     nlitune.export(CONCAT, out="model")
     before, entries = files_in(project / "model"), set(project.iterdir())

@@ -190,5 +190,31 @@ class TestAUsersClass:
 
     def test_export_notices_that_it_has_changed(self, project):
         edit(project / "own_mean.py", "sum(1) * hypothesis", "sum(1) - 3 * hypothesis")
-        with pytest.raises(NlituneError, match="no longer give its dev loss"):
+        with pytest.raises(NlituneError, match='the code of the class "own_mean:Mean" differs'):
             nlitune.export(OWN, out="model")
+
+    @pytest.mark.parametrize("has_hash", [True, False])
+    def test_a_model_is_not_served_by_a_class_that_has_changed(self, expected, has_hash):
+        def load_after(old, new):
+            edit(Path("own_mean.py"), old, new)
+            sys.modules.pop("own_mean", None)
+            return nlitune.load_model("model")
+
+        if not has_hash:
+            edit(Path("model/model.json"), nlitune.load_model("model").manifest.config.source, "")
+        assert load_after("class Mean", "# A remark.\nclass Mean").predict(*PAIR).equals(expected)
+        with pytest.raises(NlituneError, match=r'"own_mean:Mean".*has changed.*--trust-code'):
+            load_after("return self", "return 0 * self")
+        assert nlitune.load_model("model", trust_code=True).predict(*PAIR).equals(expected)
+
+    def test_the_folders_copy_does_not_run_on_a_module_that_has_changed(self, project):
+        Path("own_scale.py").write_text("SCALE = 1\n")
+        edit(Path("own_mean.py"), "from torch", "from own_scale import SCALE\nfrom torch")
+        edit(Path("own_mean.py"), "return self", "return SCALE * self")
+        saved = nlitune.retrain(OWN, out="model", max_epochs=1).predict(*PAIR)
+        assert nlitune.load_model("model", trust_code=True).predict(*PAIR).equals(saved)
+        Path("own_scale.py").write_text("SCALE = 0.0\n")
+        for name in [name for name in sys.modules if name.startswith(("own_", "nlitune_saved"))]:
+            del sys.modules[name]
+        with pytest.raises(NlituneError, match="code of yours that it uses"):
+            nlitune.load_model("model", trust_code=True)

@@ -139,7 +139,10 @@ def test_a_users_class_gets_the_text_and_the_encoder(project):
     study = nlitune.optimize("signs-second-small", protocol="finetune", max_epochs=4).trials.study[
         0
     ]
-    nlitune.export(study, out="model")
+    for _ in range(2):  # the second replaces the first
+        nlitune.export(study, out="model")
+    with pytest.raises((OSError, ValueError)):  # or it would be the untuned encoder
+        transformers.AutoModel.from_pretrained("model")
     shutil.rmtree("small")
     edit(Path("nlitune.toml"), "own_second", "gone")
     assert accuracy(nlitune.load_model("model", trust_code=True)) == winner_of(study).test_accuracy
