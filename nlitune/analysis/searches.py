@@ -12,7 +12,7 @@ def search_progress(setup: Setup, study: str) -> tuple[pd.Series, pd.Series]:
     """The epochs that a study has spent and its best objective, as if its trials ran in turn."""
     trials = setup.trials[setup.trials["study"] == study]
     ended = trials[trials["state"].isin(["COMPLETE", "PRUNED"])].sort_values(["cell", "trial"])
-    return ended["epochs"].cumsum(), setup.metric.sign * ended["dev_score"].cummin()
+    return ended["epochs"].cumsum(), setup.metric.sign * ended["dev_score"].cummin().ffill()
 
 
 def searches(setups: list[Setup], study_winners: pd.DataFrame) -> pd.DataFrame:

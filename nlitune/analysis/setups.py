@@ -111,7 +111,8 @@ class Setup:
         )
         # Rounded, so that equal means tie whatever order their terms were added in.
         scores["test_accuracy"] = scores["test_accuracy"].round(12)
-        order = ranked(scores.assign(metric=self.metric.name)).index
+        feasible = self.complete.groupby(CELL)["feasible"].min()
+        order = ranked(scores.assign(metric=self.metric.name, feasible=feasible)).index
         scores["dev_rank"] = pd.Series(range(len(order)), order, float)
         started = self.trials.drop_duplicates(CELL)[[*CELL, "values"]]
         majority = self.trials.groupby("dataset")["majority_test_accuracy"].mean()
@@ -173,11 +174,13 @@ def tidy(trials: pd.DataFrame) -> pd.DataFrame:
     for column in ("seed", "trial"):
         rows[column] = rows[column].fillna(0).astype(int)
 
+    # A blank in one of our own rows is the choice `None`, which is then a word like any other.
+    has_key = (rows["trial_key"] != "").tolist()
     rows["exact"] = [
         {
-            name: columns[name][row]
+            name: "None" if pd.isna(columns[name][row]) else columns[name][row]
             for name in names.split()
-            if name in columns and not pd.isna(columns[name][row])
+            if name in columns and (has_key[row] or not pd.isna(columns[name][row]))
         }
         for row, names in enumerate(rows["parameters"])
     ]

@@ -8,7 +8,7 @@ from nlitune import phrases
 from nlitune.cli.console import out, print_named_rows, print_table
 from nlitune.metrics import shown_with
 from nlitune.report import advice
-from nlitune.results.ranking import standing
+from nlitune.results.ranking import NONE_FEASIBLE, standing
 from nlitune.results.rows import TrialRow
 from nlitune.results.status import StudyStatus
 from nlitune.storage.cells import CellState
@@ -89,6 +89,8 @@ def _print_study(study: StudyStatus) -> None:
     )
     best = study.best
     if best is None:
+        if not all(cell.is_feasible for cell in study.cells):
+            out.print(f"  So far {NONE_FEASIBLE}")
         return
     majority = study.study.record.baselines["majority"]
     title, metric = "Winner" if study.is_complete else "Best so far", study.metric

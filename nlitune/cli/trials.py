@@ -70,7 +70,7 @@ def _print_study(table: "pd.DataFrame") -> None:
         (
             (
                 row["trial"],
-                row["state"],
+                row["state"] + ", infeasible" * (row["feasible"] is False),
                 *(phrases.value(row[name]) for name in names),
                 "/".join(_epoch(row[key]) for key in ("best_epoch", "epochs")),
                 *(metric.text(row[metric.column]) for metric in metrics),

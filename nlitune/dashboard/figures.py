@@ -11,7 +11,7 @@ from nlitune.report.heatmap import BANDS, MOST_LEVELS, Axis, Heatmap, Place, Squ
 from nlitune.results.ranking import standing
 from nlitune.results.rows import TrialRow
 from nlitune.results.status import StudyStatus
-from nlitune.specs.spaces import Range
+from nlitune.specs.spaces import Range, ordered
 
 MOST_CURVES = 60
 LONGEST_LINEAR = 1000
@@ -36,7 +36,7 @@ def study_heatmap(status: StudyStatus) -> Heatmap | None:
         value = cell.value
         if value is None or cell.dev_score == math.inf:
             text = {"failed": "failed", "done": "diverged"}.get(cell.state, "")
-            return Square(None, text, hint, "empty")
+            return Square(None, text if cell.is_feasible else "infeasible", hint, "empty")
         text = status.metric.text(value) if value < 100 else f"{value:.2g}"
         return Square(1 - ranks.index(cell.dev_score) / len(ranks), text, hint, cell.state)
 
@@ -53,7 +53,7 @@ def _axis(status: StudyStatus, name: str) -> Axis:
         return Axis(name, starts.tolist(), is_banded=True)
     tried = {cell.parameters[name] for cell in status.cells if name in cell.parameters}
     # A grid may have enqueued points, and a sampler may take listed numbers as a range.
-    values = sorted({*axis, *tried} if status.study.spec.sampler == "grid" else axis)
+    values = ordered({*axis, *tried} if status.study.spec.sampler == "grid" else axis)
     return Axis.over(name, values, MOST_LEVELS if tried <= set(values) else 0)
 
 

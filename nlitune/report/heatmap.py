@@ -26,13 +26,13 @@ class Axis:
     """One parameter's values, or bands of them. The default is an axis of one unnamed place."""
 
     name: str = ""
-    starts: Sequence[Value] = ("",)  # of each band
+    starts: Sequence[Any] = ("",)  # of each band
     is_banded: bool = False
 
     @classmethod
     def over(cls, name: str, values: Sequence[Value], most_levels: float = MOST_LEVELS) -> "Axis":
         """`values` are in order, with any words last."""
-        if isinstance(values[-1], str) or len(values) <= most_levels:
+        if isinstance(values[-1], str | None) or len(values) <= most_levels:
             return cls(name, values)
         return cls(name, values[: -1 : math.ceil((len(values) - 1) / BANDS)], is_banded=True)
 
@@ -43,7 +43,7 @@ class Axis:
     def place(self, point: Parameters) -> int:
         value = point.get(self.name, self.starts[0])
         if self.is_banded:
-            return max(0, bisect.bisect(self.starts, value) - 1)
+            return max(0, bisect.bisect(self.starts, value or 0) - 1)
         return self.starts.index(value)
 
 

@@ -124,7 +124,7 @@ def _trials(studies: Sequence[Study], rows: Sequence[TrialRow]) -> pd.DataFrame:
         | about[row.study.id]
         | {"seen_nli": row.embedding in row.study.record.seen_nli}
         | {f"zero_shot_{name}": score for name, score in row.zero_shot.items()}
-        | {"trial": row.trial, "state": row.attempt.state}
+        | {"trial": row.trial, "state": row.attempt.state, "feasible": row.is_feasible}
         | {column_of(name): value for name, value in row.parameters.items()}
         for row in rows
         if row.attempt
@@ -136,10 +136,12 @@ def _trials(studies: Sequence[Study], rows: Sequence[TrialRow]) -> pd.DataFrame:
     table = pd.DataFrame(records, columns=columns)
     for name in parameters:
         # A whole number stays whole where other studies leave its column empty.
-        if table[name].hasnans and all(type(record.get(name, 0)) is int for record in records):
+        kinds = {type(record.get(name)) for record in records}
+        if table[name].hasnans and kinds <= {int, type(None)}:
             table[name] = table[name].astype("Int64")
     types = dict.fromkeys(_FRACTIONS, "float64") | {"converged": "boolean", "max_epochs": "Int64"}
     types |= {name: "Int64" for name in ("weights", "leaked_dev_pairs") if name in added}
+    types["feasible"] = "boolean"
     epochs = table[["best_epoch", "epochs"]].astype(float)
     types |= dict.fromkeys(epochs, "Float64" if (epochs % 1 > 0).any(axis=None) else "Int64")
     return table.astype(types)

@@ -1,4 +1,4 @@
-"""Which trial wins: the best by its study's objective, and of equals the first.
+"""Which trial wins: the feasible one that is best by its study's objective; of equals the first.
 
 Every command and page takes its winner from here. No test score has a say.
 """
@@ -10,6 +10,8 @@ from typing import Protocol, TypeVar
 import pandas as pd
 
 from nlitune.metrics import METRICS
+
+NONE_FEASIBLE = "no finished trial meets the sampler's constraints, so there is no winner."
 
 
 class Contender(Protocol):
@@ -37,12 +39,12 @@ def best(contenders: Iterable[T]) -> T | None:
 
 
 def dev_scores(trials: pd.DataFrame) -> pd.Series:
-    """Each row's objective, on a scale where lower is better; missing where it has none."""
+    """Each row's objective, on a scale where lower is better; missing where it cannot win."""
     scores = pd.Series(math.nan, trials.index)
     for name in trials["metric"].unique():
         metric = METRICS[name]
         scores = scores.mask(trials["metric"] == name, metric.sign * trials[metric.column])
-    return scores
+    return scores.mask(trials["feasible"].eq(0).fillna(False)) if "feasible" in trials else scores
 
 
 def ranked(trials: pd.DataFrame) -> pd.DataFrame:

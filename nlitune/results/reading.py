@@ -40,7 +40,7 @@ REAL = (
     "seconds",
     "mean_vector_length",
 )
-FLAGS = ("converged", "premises", "seen_nli")
+FLAGS = ("converged", "feasible", "premises", "seen_nli")
 TEXTS = tuple(name for name in COLUMNS if name not in (*WHOLE, *EPOCHS, *FRACTIONS, *REAL, *FLAGS))
 
 _NAMES = REQUIRED[:3]

@@ -57,7 +57,13 @@ class TrialRow:
     @cached_property
     def dev_score(self) -> float:
         """The objective on a scale where lower is better; infinite if it has none that counts."""
-        return self.study.spec.objective.cost(None if self.state == "failed" else self.value)
+        counts = self.state != "failed" and self.is_feasible
+        return self.study.spec.objective.cost(self.value if counts else None)
+
+    @property
+    def is_feasible(self) -> bool:
+        """False once it has ended outside its sampler's constraints."""
+        return self.get("feasible", True)
 
     @property
     def epochs(self) -> float:

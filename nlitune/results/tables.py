@@ -55,6 +55,7 @@ DETAIL_COLUMNS = (
     "majority_test_accuracy",
     "hypothesis_only_dev_accuracy",
     "hypothesis_only_test_accuracy",
+    "feasible",  # false if it broke a constraint of its sampler, so that it cannot win
 )
 RESULT_COLUMNS = (*SCORE_COLUMNS, "dev_top_share", "seconds", "engine", "device")
 """What goes with a trial's weights, to another study or into a model folder."""

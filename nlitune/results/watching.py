@@ -21,6 +21,7 @@ from nlitune.storage.url import label, storage_url
 _ATTRIBUTES = (
     *CLAIM_ATTRIBUTES,
     *BY_COLUMN,
+    "feasible",
     *("epochs", "best_epoch", "test_accuracy", "dev_top_share", "converged", "seconds", "pace"),
 )
 _UNFINISHED = (None, "interrupted", "max_epochs")

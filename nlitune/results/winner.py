@@ -6,7 +6,7 @@ from contextlib import closing
 from sqlalchemy import Connection
 
 from nlitune.errors import NlituneError, suggest
-from nlitune.results.ranking import best
+from nlitune.results.ranking import NONE_FEASIBLE, best
 from nlitune.results.rows import TrialRow, read_rows
 from nlitune.storage.connecting import open_database
 from nlitune.storage.studies import read_studies
@@ -23,7 +23,11 @@ def find_winner(storage: str | None, name: str, trial: int | None = None) -> Tri
         raise NlituneError(
             f'Study "{name}" has no finished trial yet. Run `nlitune optimize --study {name}`.'
         )
-    if not (winner := best(row for row in finished if trial in (None, row.trial))):
+    named = (row for row in finished if row.trial == trial)
+    winner = best(finished) if trial is None else next(named, None)
+    if not winner and trial is None:
+        raise NlituneError(f'Study "{name}": {NONE_FEASIBLE}')
+    if not winner:
         raise NlituneError(
             f'Study "{name}" has no finished trial {trial}. See `nlitune trials --study {name}`.'
         )

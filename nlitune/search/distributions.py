@@ -49,6 +49,7 @@ def distributions_of(space: Space, *, on_grid: bool) -> Distributions:
 def holding(distributions: Distributions, point: Parameters) -> Distributions:
     """The distributions, with any range widened that an enqueued point lies outside."""
     widened = dict(distributions)
+    value: Any
     for name, value in point.items():
         known: Any = distributions[name]
         if not known._contains(known.to_internal_repr(value)):
@@ -91,7 +92,7 @@ def _distribution(name: str, axis: tuple[Value, ...] | Range, as_range: bool) ->
         if axis.is_whole:
             return IntDistribution(int(axis.low), int(axis.high), axis.log, int(axis.step or 1))
         return FloatDistribution(axis.low, axis.high, axis.log, axis.step)
-    if isinstance(axis[0], bool) or not (as_range and isinstance(axis[0], Real)):
+    if isinstance(axis[0], bool) or None in axis or not (as_range and isinstance(axis[0], Real)):
         return CategoricalDistribution(axis)
     numbers: Any = axis
     low, high = min(numbers), max(numbers)

@@ -1,15 +1,20 @@
 """What a sampler or a pruner is told about a study's cells."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from sqlalchemy import Connection
 
+from nlitune.metrics import BY_COLUMN
 from nlitune.specs.spec import Parameters
 from nlitune.storage.cells import CLAIM_ATTRIBUTES, read_cells
 from nlitune.storage.curves import read_curve
 from nlitune.storage.optuna_tables import read_parameters
 from nlitune.storage.studies import read_one
+
+SHOWN = (*BY_COLUMN, "best_epoch", "seconds", "weights")
+"""The user attributes that a sampler sees of a finished trial. No test score is among them."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Observation:
     sampled_from: int = 0  # how many results its proposal had seen
     ended_after: int = 0  # how many results came before its own
     new_values: Sequence[float] = ()  # the objective at its last steps, as far as it was not known
+    attributes: dict[str, Any] = field(default_factory=dict)  # those that are `SHOWN`
 
     @property
     def new_steps(self) -> Iterator[tuple[int, float]]:
@@ -37,7 +43,7 @@ def read_history(
     """Each started cell, with its objective past `known_steps` unless that is None."""
     study = read_one(connection, uuid)
     column = study.spec.objective.column
-    keys = (*CLAIM_ATTRIBUTES, column, "sampled_from", "ended_after")
+    keys = (*CLAIM_ATTRIBUTES, *SHOWN, "sampled_from", "ended_after")
     points = read_parameters(connection, [study.id])
     history = []
     for cell in read_cells(connection, [study], keys)[study.id]:
@@ -57,6 +63,7 @@ def read_history(
                 sampled_from=cell.latest("sampled_from", 0),
                 ended_after=cell.latest("ended_after", 0),
                 new_values=list(values),
+                attributes={key: trial.attributes[key] for key in SHOWN if key in trial.attributes},
             )
         )
     return history

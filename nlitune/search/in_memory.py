@@ -86,6 +86,11 @@ class InMemoryStudy:
         self._trials[cell].report(value, step)
         return self._trials[cell].should_prune()
 
+    def conclude(self, seen: Observation) -> dict[str, float]:
+        """Tell a result before it is stored. Returns what the sampler's constraints make of it."""
+        self._tell([seen])
+        return self._storage.get_trial(self._trials[seen.cell]._trial_id).constraints
+
     def _correct(self, seen: Observation) -> None:
         """An unseeded sampler does not repeat itself, so give the trial its true point."""
         if self._proposals[seen.cell].parameters == seen.parameters:
@@ -108,5 +113,7 @@ class InMemoryStudy:
             trial, state = self._trials[seen.cell], TrialState[seen.state]
             if state == TrialState.PRUNED and seen.cell not in self.steps:
                 trial.report(seen.value or 0.0, seen.steps)
+            for key, value in seen.attributes.items():
+                trial.set_user_attr(key, value)
             self._told.add(seen.cell)
             self.study.tell(trial, seen.value if state == TrialState.COMPLETE else None, state)

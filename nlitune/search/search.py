@@ -71,6 +71,15 @@ class Search:
                 self._board.record(seen.cell, step, self.spec.objective.cost(value))
         self._board.end(seen.cell for seen in history if seen.state != "RUNNING")
 
+    @property
+    def may_constrain(self) -> bool:
+        """Only a sampler that the user made can have constraints."""
+        return self.spec.sampler not in SAMPLERS
+
+    def constraints_on(self, result: Observation) -> dict[str, float]:
+        """By name. A trial is feasible if none is above 0."""
+        return self._in_memory.conclude(result)
+
     def check_enqueued(self, given: Mapping[str, object]) -> Parameters:
         """The values of an enqueued trial, or an error that says why it cannot run."""
         point = fitted(self.distributions, given)

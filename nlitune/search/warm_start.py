@@ -87,11 +87,11 @@ def _places(axis: Axis, values: Iterable[Any]) -> NDArray[np.float64]:
     """Coordinates from 0 to 1: one for a number, or one for each choice. (values, coordinates)"""
     if isinstance(axis, Range):
         marks, log = np.array([axis.low, axis.high], float), axis.log
-    elif _is_number(axis[0]):
+    elif all(map(_is_number, axis)):
         marks = np.array(axis, float)
         log = marks[0] > 0
     else:
-        return np.array([[value == choice for choice in axis] for value in values], float)
+        return np.array([[_given(value) == choice for choice in axis] for value in values], float)
     numbers = np.clip([v if _is_number(v) else marks.mean() for v in values], marks[0], marks[-1])
     if log:
         numbers, marks = np.log(numbers), np.log(marks)
@@ -101,7 +101,8 @@ def _places(axis: Axis, values: Iterable[Any]) -> NDArray[np.float64]:
 def _nearest(axis: Axis, value: Any) -> Value:
     """The axis's value that is nearest to a source's, or its middle if the source has none."""
     if not isinstance(axis, Range):
-        if len(axis) > 1 and _is_number(axis[0]) and _is_number(value):
+        value = _given(value)
+        if len(axis) > 1 and all(map(_is_number, axis)) and _is_number(value):
             return axis[round(_places(axis, [value]).item() * (len(axis) - 1))]
         return axis[axis.index(value) if value in axis else len(axis) // 2]
     low, high = axis.low, axis.high
@@ -114,5 +115,10 @@ def _nearest(axis: Axis, value: Any) -> Value:
     return int(value) if axis.is_whole else float(value)
 
 
+def _given(value: Any) -> Value:
+    """A table holds the choice `None` as a missing value."""
+    return None if pd.isna(value) else value
+
+
 def _is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+    return isinstance(_given(value), Real) and not isinstance(value, bool)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import StrictBool, StrictFloat, StrictInt, ValidationError, model_validator
@@ -92,6 +93,11 @@ class Space(Spec):
         ]
 
 
+def ordered(values: Iterable[Value]) -> tuple[Value, ...]:
+    """One parameter's values from the lowest, and then `None`."""
+    return tuple(sorted(values, key=lambda value: (value is None, value)))
+
+
 def _axis(key: str, given: Any) -> tuple[Value, ...] | Range:
     if isinstance(given, dict):
         try:
@@ -105,13 +111,13 @@ def _axis(key: str, given: Any) -> tuple[Value, ...] | Range:
         raise ValueError(f"{key} must hold finite numbers: {values}.")
     if len(set(values)) < len(values):
         raise ValueError(f"{key} lists a value twice: {values}.")
-    kinds = {type(value) for value in values}
+    kinds = {type(value) for value in values if value is not None}
     if kinds == {int, float}:
-        values = [float(value) for value in values]
+        values = [None if value is None else float(value) for value in values]
     elif len(kinds) > 1:
         raise ValueError(f"{key} mixes kinds of value: {values}.")
     return tuple(values)
 
 
 def _sorted_lists(axes: dict[str, tuple[Value, ...] | Range]) -> dict[str, tuple[Value, ...]]:
-    return {key: tuple(sorted(axis)) for key, axis in axes.items() if isinstance(axis, tuple)}
+    return {key: ordered(axis) for key, axis in axes.items() if isinstance(axis, tuple)}

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from nlitune.errors import suggest
 
-Value = bool | int | float | str
+Value = bool | int | float | str | None
 """One hyperparameter's value."""
 
 Parameters = dict[str, Value]

@@ -44,6 +44,7 @@ class StudySpec(Spec):
     protocol: str  # the name of the training keys in `base`
     space: Space
     model_axes: tuple[str, ...] = ()  # the parameters that go to the model's class
+    take_none: tuple[str, ...] = ()  # to any other parameter, `None` means its default
     encoders: dict[str, Embedded] = Field(default_factory=dict)  # if the space ranges over them
     metric: str = "loss"
     sampler: str = "grid"  # a built-in name, or the label of an Optuna object; so is `pruner`
@@ -62,8 +63,9 @@ class StudySpec(Spec):
         """The configuration of the trial at a point of the space."""
         point = dict(point)
         embedded = dict(self.encoders[str(point.pop(ENCODER))]) if self.encoders else {}
-        arguments = {name: point[name] for name in point if name in self.model_axes}
-        keys = {SEARCHABLE[name]: point[name] for name in point if name not in arguments}
+        given = self._given(point)
+        arguments = {name: given[name] for name in given if name in self.model_axes}
+        keys = {SEARCHABLE[name]: given[name] for name in given if name not in arguments}
         return self.base.but(
             **keys, **embedded, arguments=self.base.arguments | arguments, point=point
         )
@@ -75,8 +77,11 @@ class StudySpec(Spec):
 
     def training_keys(self, point: Parameters) -> TrainingKeys:
         """Those of `config`, quickly and unchecked, for an estimate of a trial's length."""
-        names = point.keys() & SEARCHABLE.keys() - {*self.model_axes}
+        names = self._given(point).keys() & SEARCHABLE.keys() - {*self.model_axes}
         return self.base.model_copy(update={SEARCHABLE[name]: point[name] for name in names})
+
+    def _given(self, point: Parameters) -> Parameters:
+        return {name: v for name, v in point.items() if v is not None or name in self.take_none}
 
     def but(self, **changes: Any) -> Self:
         """The same with some parts replaced. Each part has checked itself."""

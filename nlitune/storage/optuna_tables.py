@@ -54,7 +54,7 @@ def grid_cells(grid: Mapping[str, Sequence[Value]]) -> list[tuple[Parameters, At
     sampler = GridSampler(grid)
     return [
         (
-            dict(zip(sampler._param_names, point, strict=True)),  # type: ignore[arg-type]
+            dict(zip(sampler._param_names, point, strict=True)),
             {"search_space": sampler._search_space, "grid_id": index},
         )
         for index, point in enumerate(sampler._all_grids)

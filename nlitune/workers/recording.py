@@ -1,7 +1,7 @@
 """Writing what a worker has trained, for the claims that are still its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection
@@ -26,6 +26,7 @@ class Update:
     attributes: Attributes
     predictions: dict[str, str] | None = None  # packed labels, by split
     sent: int = 0  # how many of its steps this worker has stored
+    constraints: dict[str, float] = field(default_factory=dict)  # the sampler's, on a result
 
 
 def record(connection: Connection, uuid: str, me: Lease, updates: Sequence[Update]) -> set[int]:
@@ -35,7 +36,8 @@ def record(connection: Connection, uuid: str, me: Lease, updates: Sequence[Updat
     found = read_cells(connection, [study], (*CLAIM_ATTRIBUTES, "furthest"))[study.id]
     cells = {cell.index: cell for cell in found if cell.holder == me.id}
     ended = sum(cell.has_ended for cell in found)
-    lost, shown, hidden, curves = set(), {}, {}, {}
+    lost, shown, curves = set(), {}, {}
+    hidden: dict[int, dict[str, Any]] = {}
     for update in updates:
         cell = cells.get(update.claim.cell)
         if cell is None or (trial := cell.attempts[-1]).number != update.claim.trial:
@@ -55,6 +57,9 @@ def record(connection: Connection, uuid: str, me: Lease, updates: Sequence[Updat
             optuna_tables.end_trial(connection, trial.id, state, value)
             shown[trial.id]["ended_after"], ended = ended, ended + 1
         hidden[trial.id] = {PREDICTIONS: update.predictions} if update.predictions else {}
+        if update.constraints:  # Optuna's `best_trial` reads these system attributes
+            hidden[trial.id] |= {f"constraints:{k}": v for k, v in update.constraints.items()}
+            shown[trial.id]["feasible"] = all(v <= 0 for v in update.constraints.values())
         curves[trial.id] = CurveUpdate(update.curve, stored, reason not in (None, "interrupted"))
     write_curves(connection, objective, curves)
     optuna_tables.set_attributes(connection, shown)

@@ -1,6 +1,7 @@
 """Resolving a new study, once, and finding the data of one that is stored."""
 
 import inspect
+import re
 from collections.abc import Sequence
 
 from pydantic import ValidationError
@@ -11,6 +12,7 @@ from nlitune.models.classes import model_class, require_trusted
 from nlitune.models.source import source_hash
 from nlitune.specs.datasets import DatasetSpec
 from nlitune.specs.loading import Catalog
+from nlitune.specs.protocols import TrainingKeys
 from nlitune.specs.spaces import Range
 from nlitune.specs.spec import complaint
 from nlitune.specs.study import ENCODER, SEARCHABLE, Embedded, StudySpec
@@ -29,6 +31,7 @@ def resolve(
     spec = draft.but(
         base=draft.base.but(source=source_hash(draft.base)),
         model_axes=model_axes,
+        take_none=_take_none(draft, model_axes),
         encoders={} if ENCODER in model_axes else _encoders(draft, catalog),
     )
     return with_data(spec, dataset_of(spec, catalog, home), catalog, home, later)
@@ -137,6 +140,21 @@ def _model_axes(draft: StudySpec, catalog: Catalog) -> tuple[str, ...]:
     if not base.continuable:
         named -= {"warmup_ratio", "train_epochs"}
     return tuple(name for name in axes if name in named or name not in (*SEARCHABLE, ENCODER))
+
+
+def _take_none(draft: StudySpec, model_axes: Sequence[str]) -> tuple[str, ...]:
+    """Of the parameters that list `None`, those whose type allows it or is not declared."""
+    declared = inspect.signature(model_class(draft.base)).parameters
+
+    def takes_none(name: str) -> bool:
+        if name not in model_axes:
+            return name in TrainingKeys.model_fields and getattr(TrainingKeys(), name) is None
+        if name not in declared or declared[name].default is None:
+            return True
+        return bool(re.search(r"None|Optional|Any|_empty", str(declared[name].annotation)))
+
+    lists = {name: axis for name, axis in draft.space.axes.items() if isinstance(axis, tuple)}
+    return tuple(name for name, axis in lists.items() if None in axis and takes_none(name))
 
 
 def _encoders(draft: StudySpec, catalog: Catalog) -> dict[str, Embedded]:

@@ -12,7 +12,7 @@ from nlitune.data.encoded import EncodedData
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.phrases import point
-from nlitune.search.history import read_history
+from nlitune.search.history import SHOWN, Observation, read_history
 from nlitune.search.search import Search
 from nlitune.specs.trial import TrialConfig
 from nlitune.storage.cells import MAX_FAILURES
@@ -63,7 +63,9 @@ class StudyRunner:
         _, self.backend = self._place(self._local.spec.probes[0])  # that of a typical trial
         independent = bool(search.grid) and not search.follows_results
         self._cohorts = Cohorts(self._place, independent=independent)
-        self.writer = TrialWriter(worker.database, worker.home, opened.study, worker.me)
+        self.writer = TrialWriter(
+            worker.database, worker.home, opened.study, worker.me, self._constrained
+        )
         self.held = self.writer.held
         self._budget = weight_budget(self._device) * self._study.record.pairs["train"]
         self._next_visit = 0.0
@@ -141,6 +143,24 @@ class StudyRunner:
         self._search.learn(self._database.read(read_history, self._study.uuid, known_steps))
         if self._search.take_stop_request():
             self._database.write(stop_study, self._study.uuid)
+
+    def _constrained(self, update: Update) -> Update:
+        claim, found, column = update.claim, update.attributes, self._study.spec.objective.column
+        has_result = found.get("stop_reason") not in (None, "interrupted", "error")
+        if not (self._search.may_constrain and has_result and found.get(column) is not None):
+            return update
+        found = {"weights": self._local.size(claim.config).trained, **found}
+        result = Observation(
+            claim.cell,
+            claim.parameters,
+            "PRUNED" if found["stop_reason"] == "pruned" else "COMPLETE",
+            found[column],
+            len(update.curve),
+            new_values=list(update.curve[column]),
+            attributes={key: found[key] for key in SHOWN if found.get(key) is not None},
+        )
+        constraints = self._search.constraints_on(result)
+        return replace(update, constraints={k: float(v) for k, v in constraints.items()})
 
     def _after_endings(self) -> None:
         if self._search.follows_results:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,9 @@ from nlitune.workers.claims import Claim
 from nlitune.workers.recording import Update, record
 
 logger = logging.getLogger(__name__)
+
+Judge = Callable[[Update], Update]
+"""Adds the sampler's constraints to a result, so that the two are stored together."""
 
 
 @dataclass(eq=False)
@@ -63,7 +66,10 @@ class ClaimedTrial:
 class TrialWriter:
     """Writes curves, checkpoints and endings, and forgets each claim that ends or is lost."""
 
-    def __init__(self, database: Database, home: Home, study: Study, me: Lease) -> None:
+    def __init__(
+        self, database: Database, home: Home, study: Study, me: Lease, judge: Judge
+    ) -> None:
+        self._judge = judge
         self.held: dict[int, ClaimedTrial] = {}
         self._database, self._home, self._study, self._me = database, home, study, me
         self.last_save = time.monotonic()
@@ -102,6 +108,7 @@ class TrialWriter:
         )
 
     def send(self, updates: Sequence[Update]) -> None:
+        updates = list(map(self._judge, updates))
         lost = self._database.write(record, self._study.uuid, self._me, updates)
         for update in updates:
             cell, name = update.claim.cell, update.attributes.get("checkpoint", "")
