@@ -42,6 +42,11 @@ class Home:
     def cache(self) -> Path:
         return self.root / "cache"
 
+    @property
+    def frozen(self) -> Path:
+        """The outputs of encoders' frozen layers."""
+        return self.cache / "frozen"
+
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:

@@ -9,6 +9,25 @@ WORDS = ["cat", "Cat", "dog", "Dog", "sits", "runs", "a", "the", "1", "2", "!", 
 UNSEEN = ["owl", "sings"]  # in the vocabulary, and in no training pair
 LABELS = ["contradiction", "entailment", "neutral"]
 _SIZES = {"num_hidden_layers": 3, "num_attention_heads": 2, "hidden_size": 16}
+# As the real checkpoints have them, with windows and buckets that short pairs exceed.
+_USUAL = {
+    "distilbert": {"hidden_dim": 32},
+    "deberta-v2": {
+        "relative_attention": True,
+        "pos_att_type": ["p2c", "c2p"],
+        "position_buckets": 8,
+        "position_biased_input": False,
+        "share_att_key": True,
+        "norm_rel_ebd": "layer_norm",
+    },
+    "modernbert": {"local_attention": 6, "classifier_pooling": "mean"},
+    "qwen2": {"num_key_value_heads": 1},
+    "xlm": {"pad_index": 1},
+    "bart": {"decoder_layers": 3, "decoder_attention_heads": 2}
+    | {"encoder_ffn_dim": 32, "decoder_ffn_dim": 32},
+    "t5": {"num_decoder_layers": 3, "d_kv": 8, "d_ff": 32}
+    | {"eos_token_id": 2, "decoder_start_token_id": 1},
+}
 
 
 def write_encoder(folder, architecture="bert", seed=0, labels=(), **settings):
@@ -28,11 +47,10 @@ def write_encoder(folder, architecture="bert", seed=0, labels=(), **settings):
         unk_token="[UNK]",
         model_input_names=["input_ids", *segments, "attention_mask"],
     ).save_pretrained(folder)
-    sizes = _SIZES | {"hidden_dim" if architecture == "distilbert" else "intermediate_size": 32}
+    sizes = _SIZES | {"intermediate_size": 32, "pad_token_id": 1} | _USUAL.get(architecture, {})
     config = transformers.AutoConfig.for_model(
         architecture,
         vocab_size=len(ids),
-        pad_token_id=1,
         **({"id2label": dict(enumerate(labels))} if labels else {}),
         **(sizes | {"max_position_embeddings": 40, "initializer_range": 0.2} | settings),
     )
@@ -46,7 +64,7 @@ def write_encoder(folder, architecture="bert", seed=0, labels=(), **settings):
     return folder
 
 
-def write_project(folder, architecture="bert", pairs=96):
+def write_project(folder, architecture="bert", pairs=96, **settings):
     """A dataset `signs`, whose label is the hypothesis's last signs, and an encoder `small`."""
     generator = np.random.default_rng(0)
     for split, size in {"train": pairs, "dev": 30, "test": 30}.items():
@@ -59,7 +77,7 @@ def write_project(folder, architecture="bert", pairs=96):
             sign = " " + "12!"[number % 3]
             lines.append(f"{premise},{hypothesis}{sign * 4},{LABELS[number % 3]}")
         (folder / f"{split}.csv").write_text("\n".join(lines))
-    write_encoder(folder / "small", architecture)
+    write_encoder(folder / "small", architecture, **settings)
     (folder / "nlitune.toml").write_text(
         """
 [datasets.signs]

@@ -49,7 +49,7 @@ def locked(path: Path) -> Iterator[None]:
         logger.info("Waiting for another process to prepare %s", path.name)
         lock.acquire()
     except OSError as error:
-        raise _unwritable(path, error) from None
+        raise unwritable(path, error) from None
     try:
         yield
     finally:
@@ -97,10 +97,10 @@ class Entry:
             with atomic_write(self.path) as scratch, scratch.open("wb") as file:
                 np.savez(file, facts=encoded, **arrays)  # type: ignore[arg-type]
         except OSError as error:
-            raise _unwritable(self.path, error) from None
+            raise unwritable(self.path, error) from None
 
 
-def _unwritable(path: Path, error: OSError) -> NlituneError:
+def unwritable(path: Path, error: OSError) -> NlituneError:
     return NlituneError(
         f"Cannot write in {path.parent}: {error.strerror}. Set NLITUNE_HOME to another folder."
     )

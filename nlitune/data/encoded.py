@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -107,3 +108,4 @@ class EncodedData:
     mean_vector_length: float  # over the words that have one
     warnings: tuple[str, ...] = ()  # leaks, low coverage, skipped rows, a short sample
     encoder: Encoder | None = None
+    frozen_cache: Path | None = None  # where the outputs of its frozen layers are kept

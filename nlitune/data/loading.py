@@ -96,6 +96,7 @@ def _load_text(dataset: DatasetSpec, embedding: EmbeddingSpec, home: Home) -> En
         mean_vector_length=0.0,
         warnings=tuple(warning for warning in corpus.warnings if 'text = "' not in warning),
         encoder=encoder,
+        frozen_cache=home.frozen,
     )
 
 

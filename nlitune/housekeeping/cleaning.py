@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from nlitune.data.frozen import idle_entries
 from nlitune.home import Home
 from nlitune.storage.cells import Cell, read_cells
 from nlitune.storage.database import Database
@@ -85,6 +86,8 @@ def find_leftovers(home: Home, database: Database | None) -> tuple[list[Leftover
             unknown.append(Leftover(title, "no database has signed for it", contents))
     if database:
         spare += database.read(_superseded, ours_alone)
+    if idle := tuple(idle_entries(home.frozen)):
+        spare.append(Leftover("outputs of frozen layers", "a trial computes them again", idle))
     listed = {path for leftover in spare + unknown for path in leftover.paths}
     if stale := [path for path in _stale_files(home) if listed.isdisjoint((path, path.parent))]:
         spare.append(Leftover("half-written files", "their writer was killed", tuple(stale)))

@@ -12,6 +12,7 @@ A model that `reads = "text"` is built with no `embedding_size`, and with `encod
 the study's embedding is one. It is called with two lists of strings.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,9 @@ class Network(nn.Module):
     def lengths(self, pairs: Any) -> NDArray[np.int64]:
         """About how many tokens each pair has."""
         raise NotImplementedError
+
+    def prepare(self, pairs: Any, poll: Callable[[], None]) -> None:
+        """Do any long work that scoring these pairs needs, and call `poll` meanwhile."""
 
     def score(self, pairs: Any, rows: NDArray[np.int64]) -> Tensor:
         """The log-probabilities of these pairs, in float32: (rows, classes)."""

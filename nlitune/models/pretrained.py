@@ -15,6 +15,7 @@ from nlitune.data.encoded import Texts
 from nlitune.data.encoders import Encoder
 from nlitune.errors import NlituneError
 from nlitune.models.hub_files import read_classifier, read_labels
+from nlitune.models.padding import agree_on_padding
 from nlitune.models.tokenizing import Tokens, tokenize
 
 
@@ -25,14 +26,13 @@ class Pretrained:
         with quietly(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # for whatever the file lacks
             self.tokenizer, self.network, lacking = read_classifier(folder)
+            agree_on_padding(self.network, self.tokenizer)
         base = f"{self.network.base_model_prefix}."
         if lost := sorted(key for key in lacking if key.startswith(base) and "pooler" not in key):
             raise NlituneError(
                 f"The weights in {folder} do not fit its config.json: {lost[0]} and "
                 f"{len(lost) - 1} more are missing or of another shape."
             )
-        if self.tokenizer.pad_token_id is None:
-            raise NlituneError(f"The tokenizer in {folder} has no padding token. Is it an encoder?")
         linear = [name for name, m in self.network.named_modules() if isinstance(m, nn.Linear)]
         self.output_layer = [name for name in linear if not name.startswith(base)][-1]
         # What a new head draws afresh.

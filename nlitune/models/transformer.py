@@ -1,57 +1,44 @@
 """A pretrained transformer as a cross-encoder: it reads both sentences as one sequence."""
 
-import math
-import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import takewhile
-from typing import Any, Self
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_name
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from nlitune.data.cache import digest
 from nlitune.data.encoded import Texts
+from nlitune.data.frozen import FrozenOutputs, Known, Outputs, Rows
+from nlitune.errors import NlituneError
+from nlitune.models import stack
 from nlitune.models.checks import check_choice, check_counts, check_rates, check_switches
 from nlitune.models.contract import Network
 from nlitune.models.heads import HEADS, start_head
-from nlitune.models.packed import Batch, embed, layout_of, run_last_layer, run_layer
+from nlitune.models.layouts import layout_of
+from nlitune.models.packed import Packed
+from nlitune.models.padded import Padded
 from nlitune.models.pretrained import Pretrained
 from nlitune.models.tokenizing import Tokens
 
+logger = logging.getLogger(__name__)
+
 SHORTEST = 8
-FROZEN_BYTES = 2**30
-"""How much memory a process gives to the outputs of frozen layers."""
-FROZEN_BATCH = 32
 
 
-class FrozenOutputs:
-    """The frozen layers' outputs for whole splits. The least recently used make room."""
+class FrozenCache(NamedTuple):
+    """Where a trial keeps its frozen layers' outputs, and what they depend on."""
 
-    def __init__(self) -> None:
-        self._held: dict[tuple[weakref.ref[Tokens], Hashable], Tensor] = {}
-
-    def get(
-        self, tokens: Tokens, how: Hashable, size: int, compute: Callable[[], Tensor]
-    ) -> Tensor | None:
-        """None if `size` bytes are too many.
-
-        That depends on the split alone, so a trial's rounding never depends on other trials.
-        """
-        if size > FROZEN_BYTES / 2:
-            return None
-        key = (weakref.ref(tokens), how)
-        if (outputs := self._held.pop(key, None)) is None:
-            while size + sum(each.nbytes for each in self._held.values()) > FROZEN_BYTES:
-                del self._held[next(iter(self._held))]
-            outputs = compute()
-            weakref.finalize(tokens, self._held.pop, key, None)
-        self._held[key] = outputs
-        return outputs
-
-
-_frozen_outputs = FrozenOutputs()
+    root: Path
+    revision: str  # the encoder's
+    precision: str
 
 
 class SeenRows(nn.Module):
@@ -88,8 +75,8 @@ class SeenRows(nn.Module):
 class Transformer(Network):
     """An encoder with its usual head for sequence classification.
 
-    With `trained_layers`, only so many top layers and the head train. What lies below them runs
-    without dropout. The `state_dict` holds only the weights that train.
+    With `trained_layers`, only so many top layers and the head train. All else runs without
+    dropout, and only once if there is a `cache`. The `state_dict` holds only what trains.
     """
 
     def __init__(
@@ -113,21 +100,29 @@ class Transformer(Network):
         if not SHORTEST <= self.max_length <= encoder.longest:
             raise ValueError(f"max_length must be from {SHORTEST} to {encoder.longest}")
         layout = layout_of(encoder.network.config)
-        self.layout, self.is_known = layout if packed else None, layout is not None
-        self.frozen_layers = _count_frozen(encoder.network, trained_layers)
-        frozen = [w for m in _below(encoder.network, self.frozen_layers) for w in m.parameters()]
+        self.is_known, self.packed = layout is not None, packed
+        self.path = Packed(layout) if layout and packed else Padded(encoder.tokenizer.pad_token_id)
+        self.frozen_layers = stack.count_frozen(encoder.network, trained_layers)
+        frozen = stack.frozen_weights(encoder.network, self.frozen_layers)
         # The word embeddings are large, and wait for `start_training` to say which rows train.
         self.network = encoder.copy([*frozen, encoder.network.get_input_embeddings().weight])
+        self.ignores_dropout = False
         if dropout is not None:
             check_rates(dropout=dropout)
-            for module in self.network.modules():
-                if isinstance(module, nn.Dropout):
-                    module.p = dropout
+            parts = stack.trained_parts(self.network, self.frozen_layers)
+            self.ignores_dropout = not stack.set_dropout(parts, dropout) and dropout > 0
+        self.cache: FrozenCache | None = None
+        self._kept: dict[tuple[Tokens, bool], FrozenOutputs | None] = {}
 
     def start_training(
         self, train: Texts, labels: Sequence[str], *, train_embeddings: bool, all_rows: bool
     ) -> None:
         """Fit the head to the labels. The word embeddings train if the layers above them do."""
+        if self.ignores_dropout:
+            raise NlituneError(
+                f"dropout has no effect here: what trains of this {self.network.config.model_type} "
+                "has none. Leave it out, or raise trained_layers."
+            )
         start_head(self.network, self.encoder, labels, self.head)
         if not train_embeddings or self.frozen_layers is not None:
             return
@@ -145,29 +140,27 @@ class Transformer(Network):
     def lengths(self, pairs: Texts) -> NDArray[np.int64]:
         return self.tokens(pairs).words.lengths
 
+    def prepare(self, pairs: Texts, poll: Callable[[], None]) -> None:
+        """Have the frozen layers' outputs for these pairs in the cache."""
+        tokens = self.tokens(pairs)
+        if (key := (tokens, self._is_autocast)) not in self._kept:
+            entry = self._entry(tokens)
+            is_kept = entry and entry.fill(partial(self._lower, tokens), poll)
+            self._kept[key] = entry if is_kept else None
+
     def score(self, pairs: Texts, rows: NDArray[np.int64]) -> Tensor:
         return self(self.tokens(pairs), rows).float().log_softmax(-1)
 
     def forward(self, tokens: Tokens, rows: NDArray[np.int64]) -> Tensor:
-        if self.layout is None:
-            return self._padded(tokens, rows)
-        batch = Batch(tokens, rows, self.network.device)
-        layers = [self.layout.layer(module) for module in _layers(self.network)]
-        heads = self.network.config.num_attention_heads
-        depth = min(self.frozen_layers or 0, len(layers) - 1)
-        if depth and (known := self._frozen_outputs(tokens, depth)) is not None:
-            hidden = known.index_select(0, batch.tensor(batch.source))
-        else:
-            hidden = self._lower(tokens, batch, depth)
-        for layer in layers[depth:-1]:
-            hidden = run_layer(layer, hidden, batch, heads)
-        first = run_last_layer(layers[-1], hidden, batch, heads)
-        return self.layout.head(self.network, first)[batch.unsorted]
+        entry = self._kept.get((tokens, self._is_autocast))
+        known = entry.known(partial(self._lower, tokens)) if entry else None
+        return self.path.logits(self.network, tokens, rows, known)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for module in _below(self.network, self.frozen_layers):
-            module.eval()
+        self.network.base_model.eval()
+        for part in stack.trained_parts(self.network, self.frozen_layers):
+            part.train(mode)
         return self
 
     def state_dict(self, **options: Any) -> dict[str, Any]:  # type: ignore[override]
@@ -175,79 +168,74 @@ class Transformer(Network):
         return {k: v for k, v in super().state_dict(**options).items() if k not in frozen}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], **options: Any) -> Any:  # type: ignore[override]
+        """The checkpoint decides: a weight that it holds trains, and is this trial's own."""
+        words = self.network.get_input_embeddings()
+        name = next(name for name, module in self.named_modules() if module is words)
+        if f"{name}.weight" in state_dict:
+            self._join_rows()
+        for name, weight in self._frozen().items():
+            if name in state_dict:
+                weight.data = weight.data.clone()
+                weight.requires_grad_()
         return super().load_state_dict({**self._frozen(), **state_dict}, **options)
 
     def standalone(self) -> Any:
         """The plain Hugging Face model with these weights. This module is spent afterwards."""
+        self._join_rows()
+        return self.network
+
+    def _join_rows(self) -> None:
         if isinstance(words := self.network.get_input_embeddings(), SeenRows):
             self.network.set_input_embeddings(nn.Embedding.from_pretrained(words.whole()))
-        return self.network
 
     def _frozen(self) -> dict[str, Tensor]:
         weights = self.named_parameters(remove_duplicate=False)
         return {name: weight for name, weight in weights if not weight.requires_grad}
 
-    def _padded(self, tokens: Tokens, rows: NDArray[np.int64]) -> Tensor:
-        ids, lengths = tokens.words.padded(rows)
-        real = np.arange(ids.shape[1]) < lengths[:, None]
-        ids[~real] = self.encoder.tokenizer.pad_token_id
-        inputs = {"input_ids": ids, "attention_mask": real.astype(np.int64)}
-        if tokens.segments:
-            inputs["token_type_ids"] = tokens.segments.padded(rows)[0]
-        device = self.network.device
-        return self.network(**{k: torch.from_numpy(v).to(device) for k, v in inputs.items()}).logits
+    @property
+    def _is_autocast(self) -> bool:
+        return torch.is_autocast_enabled(self.network.device.type)
 
-    def _lower(self, tokens: Tokens, batch: Batch, depth: int) -> Tensor:
-        """The output of the first `depth` layers."""
-        assert self.layout
-        hidden = embed(self.network.base_model.embeddings, tokens, batch)
-        heads = self.network.config.num_attention_heads
-        for module in _layers(self.network)[:depth]:
-            hidden = run_layer(self.layout.layer(module), hidden, batch, heads)
-        return hidden
+    @torch.no_grad()
+    def _lower(self, tokens: Tokens, rows: Rows, depth: int, known: Known | None) -> Outputs:
+        return self.path.lower(self.network, tokens, rows, depth, known)
 
-    def _frozen_outputs(self, tokens: Tokens, depth: int) -> Tensor | None:
-        """`_lower` for a whole split, computed once for all trials. None if it is too large."""
-        device, shape = (
-            self.network.device,
-            (len(tokens.words.ids), self.network.config.hidden_size),
+    def _entry(self, tokens: Tokens) -> FrozenOutputs | None:
+        """Where these tokens' outputs belong, if there are any to keep."""
+        network, frozen_layers = self.network, self.frozen_layers
+        if not (self.cache and self.packed and frozen_layers):
+            return None
+        if any(weight.requires_grad for weight in stack.frozen_weights(network, frozen_layers)):
+            return None
+        was_training = self.training
+        with torch.no_grad():
+            depth = self.path.depth_to_keep(self.eval().network, tokens, frozen_layers)
+        self.train(was_training)
+        if not depth:
+            if isinstance(self.path, Padded):
+                _warn_of_no_cache(network.config.model_type)
+            return None
+        key = digest(
+            *(self.cache.revision, self.cache.precision, self._is_autocast),
+            *(tokens.words.ids, tokens.words.offsets, tokens.segments and tokens.segments.ids),
+            _arithmetic(network.device),
         )
-
-        @torch.no_grad()
-        def compute() -> Tensor:
-            outputs = torch.empty(shape, device=device)
-            by_length = np.argsort(tokens.words.lengths, kind="stable")
-            for rows in np.split(by_length, range(FROZEN_BATCH, len(by_length), FROZEN_BATCH)):
-                batch = Batch(tokens, rows, device)
-                lower = self._lower(tokens, batch, depth)
-                outputs[batch.tensor(batch.source[: batch.size])] = lower[: batch.size]
-            return outputs
-
-        rounding = (torch.is_autocast_enabled(device.type), torch.backends.cuda.matmul.allow_tf32)
-        return _frozen_outputs.get(tokens, (depth, device, rounding), 4 * math.prod(shape), compute)
+        width = network.config.get_text_config().hidden_size
+        return FrozenOutputs(self.cache.root, key, depth, tokens.words.lengths, width)
 
 
-def _layers(network: Any) -> nn.ModuleList:
-    """An encoder's stack of layers, or an empty one where they are not a plain list."""
-    count = getattr(network.config, "num_hidden_layers", None)
-    stacks = (m for m in network.base_model.modules() if isinstance(m, nn.ModuleList))
-    return next((stack for stack in stacks if len(stack) == count), nn.ModuleList())
+def _arithmetic(device: torch.device) -> list[object]:
+    """What else decides how an output is rounded."""
+    versions = [*map(version, ("nlitune", "torch", "transformers"))]
+    if device.type == "cuda":
+        return [versions, torch.cuda.get_device_name(device)]
+    return [versions, device.type, get_host_cpu_name(), torch.get_num_threads()]
 
 
-def _count_frozen(network: Any, trained_layers: int | None) -> int | None:
-    if trained_layers is None:
-        return None
-    if not (layers := len(_layers(network))):
-        raise ValueError("trained_layers needs an encoder whose layers are separate")
-    if type(trained_layers) is not int or not 0 <= trained_layers <= layers:
-        raise ValueError(f"trained_layers must be a whole number from 0 to {layers}")
-    return layers - trained_layers
-
-
-def _below(network: Any, frozen_layers: int | None) -> list[nn.Module]:
-    """The embeddings and the lowest `frozen_layers` layers. Nothing, for None."""
-    if frozen_layers is None:
-        return []
-    stack = _layers(network)
-    before = takewhile(lambda module: module is not stack, network.base_model.modules())
-    return [*(m for m in before if stack not in m.modules()), *stack[:frozen_layers]]
+@cache
+def _warn_of_no_cache(architecture: str) -> None:
+    logger.warning(
+        "The frozen layers of this %s are computed at every step, which is slower: its forward "
+        "pass cannot start from their output alone.",
+        architecture,
+    )

@@ -9,7 +9,7 @@ from nlitune.errors import NlituneError
 from nlitune.models.building import Classifier, TextClassifier, build_model
 from nlitune.models.contract import Network
 from nlitune.models.pretrained import load_once
-from nlitune.models.transformer import Transformer
+from nlitune.models.transformer import FrozenCache, Transformer
 from nlitune.specs.trial import TrialConfig
 from nlitune.training.randomness import seeded_torch, trial_seed
 
@@ -41,6 +41,8 @@ def untrained_transformer(config: TrialConfig, data: EncodedData) -> Transformer
             f'[models.{config.model}] reads = "tokens" is for the built-in transformer. A class of '
             'your own gets the sentences and the encoder\'s folder with reads = "text".'
         )
+    if data.frozen_cache:
+        network.cache = FrozenCache(data.frozen_cache, data.encoder.revision, config.precision)
     return network
 
 

@@ -32,6 +32,7 @@ def predict_pairs(network: Network, pairs: Pairs, poll: Poll = lambda: None) -> 
     lengths = network.eval().lengths(pairs)
     if not len(lengths):
         return np.empty((0, 0), np.float32)
+    network.prepare(pairs, poll)
     by_length = np.argsort(lengths, kind="stable")
     usual = int((lengths <= LONG_PAIR).sum())
     starts = [*range(0, usual, PREDICTION_BATCH), *range(usual, len(lengths))]
@@ -89,6 +90,8 @@ class _Learner:
         for module in self.network.train().modules():
             if isinstance(module, PortableDropout):
                 module.generator = masks
+        with autocast(self.config, self.device):
+            self.network.prepare(self.split.pairs, poll)
         total = torch.zeros((), dtype=torch.float64, device=self.device)
         with seeded_torch(seed, self.device):
             if first == last:  # an epoch of fewer batches than evaluations

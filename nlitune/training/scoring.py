@@ -48,7 +48,7 @@ def score(
 
 def _scored_train(data: EncodedData, dataset: str) -> EncodedSplit:
     """The pairs behind the training accuracy: all, or a sample where an encoder must run."""
-    if data.encoder is None:
+    if data.encoder is None or len(data.train) <= SCORED_TRAIN:
         return data.train
     if data.train not in _samples:  # kept, since an encoder keeps what it has made of a split
         rows = np.random.default_rng(derive_seed(dataset)).permutation(len(data.train))

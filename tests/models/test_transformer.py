@@ -1,5 +1,6 @@
 """The transformer and its training, against plain loops on transformers' own classes."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,9 @@ import transformers
 from nlitune.data.loading import load_data
 from nlitune.errors import NlituneError
 from nlitune.home import Home
-from nlitune.models import packed, transformer
-from nlitune.models.tokenizing import Tokens
+from nlitune.models import packed, packing, transformer
+from nlitune.models.dropout import drop
+from nlitune.models.layouts import LAYOUTS
 from nlitune.specs.loading import load_catalog
 from nlitune.training.checkpoints import load_checkpoint, save_checkpoint
 from nlitune.training.cohort import Cohort
@@ -25,8 +27,8 @@ CPU = torch.device("cpu")
 POINT = {"learning_rate": 1e-3, "dropout": 0.0, "weight_decay": 0.5, "batch_size": 20}
 
 
-def make_task(architecture="bert", embedding="small", pairs=96, **fields):
-    write_project(Path(), architecture, pairs)
+def make_task(architecture="bert", embedding="small", pairs=96, encoder=None, **fields):
+    write_project(Path(), architecture, pairs, **encoder or {})
     catalog = load_catalog()
     data = load_data(catalog.datasets["signs"], catalog.embeddings[embedding], Home.locate())
     names = {"dataset": "signs", "embedding": embedding}
@@ -53,7 +55,8 @@ def plain_loop(task, point):
         if head is not model.base_model:
             head.load_state_dict(ours.network.get_submodule(name).state_dict())
     if "trained_layers" in point:
-        lower = [f"layer.{n}." for n in range(3 - point["trained_layers"])]
+        lower = [f".{n}." for n in range(3 - point["trained_layers"])]
+        lower += ["encoder.LayerNorm", "final_norm"]
         for name, weight in model.named_parameters():
             weight.requires_grad = not any(part in name for part in ("embeddings", *lower))
     model.get_input_embeddings().weight.requires_grad &= config.train_embeddings
@@ -99,16 +102,16 @@ def assert_trains_as_a_plain_loop(task, point, device=CPU, weights_within=2e-5):
     found = ours.standalone().state_dict()
     for name, weight in model.state_dict().items():
         # A key's bias has no true gradient, and Adam magnifies the rounding in its place.
-        if not name.endswith(("key.bias", "k_lin.bias")):
+        if not name.endswith(("key.bias", "k_lin.bias", "key_proj.bias")):
             torch.testing.assert_close(found[name], weight, rtol=0, atol=weights_within)
 
 
-@pytest.mark.parametrize("architecture", [*packed.LAYOUTS, "electra"])
+@pytest.mark.parametrize("architecture", [*LAYOUTS, "electra"])
 @pytest.mark.parametrize("more", [{}, {"trained_layers": 2}])
 def test_training_matches_a_plain_loop_in_loss_and_weights(architecture, more, monkeypatch):
-    monkeypatch.setattr(packed, "GROUP_COST", 200)
+    monkeypatch.setattr(packing, "GROUP_COST", 200)
     task = make_task(architecture, evaluations=1)
-    assert (task.build(POINT).layout is None) == (architecture == "electra")
+    assert isinstance(task.build(POINT).path, packed.Packed) == (architecture != "electra")
     assert_trains_as_a_plain_loop(task, POINT | more)
 
 
@@ -159,35 +162,28 @@ def test_frozen_layers_run_once_for_all_trials_and_without_dropout(monkeypatch):
     task, point = make_task(), {"trained_layers": 1, "dropout": 0.3}
     first = train(task, point, 3)[1]
     with monkeypatch.context() as patch:
-        patch.setattr(transformer, "run_layer", None)
+        patch.setattr(packed, "run_layer", None)
         assert train(task, point, 3)[1] == first
         assert train(task, point | {"learning_rate": 0.01}, 3)[1] != first
-    monkeypatch.setattr(transformer, "FROZEN_BYTES", 0)
+    shutil.rmtree(Home.locate().frozen)
+    monkeypatch.setenv("NLITUNE_CACHE_GB", "0")
     assert train(task, point, 3)[1] == pytest.approx(first, rel=1e-5)
 
 
-def test_the_frozen_outputs_least_recently_used_make_room(monkeypatch):
-    monkeypatch.setattr(transformer, "FROZEN_BYTES", 80)
-    held, tokens, computed = transformer.FrozenOutputs(), Tokens(None, None, None), []
-    for depth in (1, 2, 1, 3, 1, 2):
-        held.get(tokens, depth, 40, lambda n=depth: computed.append(n) or torch.zeros(10))
-    assert computed == [1, 2, 3, 2]
-    assert held.get(tokens, 4, 41, torch.zeros) is None
-
-
 def test_dropout_drops_its_share_and_keeps_the_mean():
-    dropped = packed._drop(torch.nn.Dropout(0.1), torch.ones(1001, 999))
+    dropped = drop(torch.ones(1001, 999), 0.1)
     assert (dropped == 0).float().mean() == pytest.approx(0.1, abs=0.002)
     assert dropped.mean() == pytest.approx(1, abs=0.002)
 
 
-def test_dropout_spreads_the_scores_as_the_encoders_own_forward_does():
-    task, rows = make_task(), np.zeros(1500, np.int64)
+@pytest.mark.parametrize("architecture", ["bert", "modernbert"])
+def test_dropout_spreads_the_scores_as_the_encoders_own_forward_does(architecture):
+    task, rows = make_task(architecture), np.zeros(1500, np.int64)
     network = task.build({"dropout": 0.2}).train()
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         ours = network.score(task.data.train.text, rows)
-        network.layout = None
+        network.path = task.build({"packed": False}).path
         theirs = network.score(task.data.train.text, rows)
     torch.testing.assert_close(ours.std(0), theirs.std(0), rtol=0.1, atol=0)
     torch.testing.assert_close(ours.mean(0), theirs.mean(0), rtol=0, atol=0.06)
