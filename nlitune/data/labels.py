@@ -34,7 +34,7 @@ def keep_labelled(file: PairFile, mapping: Mapping[str, str], heading: str) -> P
         else:
             kept.append(pair if label == pair.label else pair._replace(label=label))
     if not kept:
-        raise NlituneError(f"{reading.file}: each of its pairs has {' or '.join(skipped)}.")
+        raise NlituneError(f"{reading.file}: each of its pairs has {' or has '.join(skipped)}.")
     _check(kept, reading, declared, heading)
     reading.skipped = len(file.pairs) - len(kept)
     reading.warnings += [

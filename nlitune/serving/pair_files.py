@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from nlitune.data.corpora.cells import label_name
-from nlitune.data.corpora.conventions import UNLABELLED
+from nlitune.data.corpora.conventions import SPELLINGS, UNLABELLED
 from nlitune.data.corpora.pairs import Pair, PairFile, read_pairs
 from nlitune.data.frames import frame_pairs
 from nlitune.data.identity import KnownPairs
@@ -54,7 +54,8 @@ def read_new_pairs(
 
 def label_meanings(file: PairFile, manifest: Manifest, known: KnownPairs | None) -> dict[str, str]:
     """The training data's `labels`. Its numbers hold only for a file of that data's own pairs."""
-    meant = {label_name(given): label_name(to) for given, to in manifest.label_map.items()}
+    meant = {label: label for label in manifest.label_names if label in SPELLINGS}
+    meant |= {label_name(given): label_name(to) for given, to in manifest.label_map.items()}
     named = {key: to for key, to in meant.items() if not is_position(key) or to in UNLABELLED}
     if named == meant or not known:
         return named

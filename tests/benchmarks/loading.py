@@ -1,8 +1,9 @@
 """Time and peak memory of loading a corpus of SNLI's size and a million word vectors.
 
-    python -m tests.benchmarks.loading
+    python -m tests.benchmarks.loading [--parquet]
 
 The files are generated in a temporary folder, and take 2.8 GB. Each step runs in its own process.
+`--parquet` instead reads Parquet files of several sizes, to show how time and memory grow.
 """
 
 import json
@@ -14,8 +15,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 
 PAIRS = 550_000
+PARQUET_PAIRS = (1_000, 125_000, 250_000, 500_000)
 CORPUS_WORDS = 35_000
 VECTOR_WORDS = 1_000_000
 DIMENSION = 300
@@ -65,6 +69,23 @@ def write_corpus(path, generator):
                 file.write(json.dumps(record) + "\n")
 
 
+def write_parquet(path, pairs):
+    """Sentences of the same kind, with numbers for labels and their names in the metadata."""
+    generator = np.random.default_rng(0)
+    words = np.array([word(at) for at in range(CORPUS_WORDS)])
+    odds = 1 / np.arange(1, CORPUS_WORDS + 1)
+    label = {"_type": "ClassLabel", "names": ["neutral", "contradiction", "entailment"]}
+    schema = pyarrow.schema(
+        {"premise": "string", "hypothesis": "string", "label": "int64"},
+        {"huggingface": json.dumps({"info": {"features": {"label": label}}})},
+    )
+    with pyarrow.parquet.ParquetWriter(path, schema) as file:
+        for _ in range(pairs // 1000):
+            ids = generator.choice(CORPUS_WORDS, (1000, 22), p=odds / odds.sum())
+            sides = [list(map(" ".join, words[part].tolist())) for part in np.split(ids, [14], 1)]
+            file.write_table(pyarrow.table([*sides, ids.sum(1) % 3], schema=schema))
+
+
 def write_vectors(path, generator):
     matrix = generator.normal(scale=0.1, size=(997, DIMENSION))
     rows = [" ".join(f"{value:.4f}" for value in row) for row in matrix]
@@ -95,5 +116,21 @@ def main():
             print(f"{step:<40} {wall:5.1f} s wall {cpu:5.1f} s CPU {peak:6,.0f} MB")
 
 
+def parquet_growth():
+    steps = {
+        "read": "from nlitune.data.splits import read_unsplit; "
+        "assert len(read_unsplit(dataset, home).parts['all'].pairs) == {}",
+        "read, split and encode": "splits = load_corpus(dataset, home).splits; "
+        "assert sum(map(len, splits.values())) == {}",
+    }
+    for pairs in PARQUET_PAIRS:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "nlitune.toml").write_text(CONFIG.replace(".jsonl", ".parquet"))
+            write_parquet(Path(folder, "pairs.parquet"), pairs)
+            for step, code in steps.items():
+                _, cpu, peak = measure(code.format(pairs), folder)
+                print(f"{pairs:>7,} pairs: {step:<24} {cpu:5.1f} s CPU {peak:6,.0f} MB", flush=True)
+
+
 if __name__ == "__main__":
-    main()
+    parquet_growth() if "--parquet" in sys.argv else main()

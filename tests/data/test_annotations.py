@@ -62,6 +62,12 @@ def test_prodigys_answer_may_itself_be_the_label():
     assert [pair[2] for pair in read(lines(tasks), columns={"label": "answer"})[0]] == answers[:2]
 
 
+def test_a_mistyped_answer_does_not_let_the_rejected_in():
+    tasks = [*map(answered, ROWS), answered((*EXTRA, E), "rejcet")]
+    with pytest.raises(NlituneError, match='line 7: the answer "rejcet" is not one of'):
+        read(lines(tasks))
+
+
 def annotation(label, control="nli", **fields):
     result = {"from_name": control, "type": "choices", "value": {"choices": [label.title()]}}
     note = {"from_name": "note", "type": "textarea", "value": {"text": ["Hard."]}}
@@ -78,7 +84,7 @@ def test_label_studio_gives_the_majority_of_the_annotations_that_stand(write):
     cancelled = annotation("other", was_cancelled=True)
     tasks = [task(EXTRA)] * 120 + [task(EXTRA, cancelled), task(EXTRA, *map(annotation, (E, N)))]
     tasks += [task(row, *map(annotation, ("other", row[2], row[2]))) for row in ROWS[:2]]
-    tasks += [task(row, cancelled, cancelled, annotation(row[2])) for row in ROWS[2:4]]
+    tasks += [task(row, cancelled, cancelled, annotation(row[2], "renamed")) for row in ROWS[2:4]]
     for row in ROWS[4:]:
         tasks += [task(row, *[annotation("other")] * 2, annotation(row[2], ground_truth=True))]
     pairs, reading = read(write(tasks))
@@ -115,6 +121,15 @@ def test_label_studios_flat_exports_have_a_row_for_each_annotator(form, control)
     assert_skipped(reading, tied=2)
 
 
+def test_json_mins_control_is_told_from_the_data_by_its_place():
+    ours = {"annotator": 1, "annotation_id": 7}
+    rows = [
+        {"premise": p, "hypothesis": h, "label": "guessed", "id": at, "nli": y} | ours
+        for at, (p, h, y) in enumerate(ROWS)
+    ]
+    assert read(json.dumps(rows))[0] == ROWS
+
+
 VOTES = {
     "json": lambda frame: frame.to_json(orient="records", lines=True),
     "parquet": lambda frame: frame.to_parquet(),
@@ -145,5 +160,7 @@ def test_numbers_are_votes_only_in_a_column_of_votes():
 
     assert read(content("votes", [0, 1, 0]))[0] == [("a", "b", "0")]
     assert read(content("label_counter", {"yes": 3, "no": 97}))[0] == [("a", "b", "no")]
+    with pytest.raises(NlituneError, match="no whole list of votes"):
+        read(content("votes", "['yes', 'no', 'n"))
     with pytest.raises(NlituneError, match="or a score for each class"):
         read(content("label", [0, 1, 0]))

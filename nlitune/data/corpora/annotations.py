@@ -12,6 +12,7 @@ TASK = "(task)"
 """The column that marks a record as a task, whose label is never one that came with its data."""
 
 _REASONS = {"reject": "been rejected", "ignore": "been skipped by the annotator"}
+VERDICTS = ("accept", *_REASONS)
 
 
 def as_record(task: dict[str, Any]) -> dict[str, Any]:
@@ -43,7 +44,8 @@ def _choices(value: Any) -> list[Any]:
 
 def are_verdicts(answers: Sequence[str]) -> bool:
     """Other corpora have a column `answer` too."""
-    return any(answers) and {*answers} <= {"accept", "", *_REASONS}
+    given = list(filter(None, answers))
+    return 2 * sum(answer in VERDICTS for answer in given) > len(given)
 
 
 def settled(

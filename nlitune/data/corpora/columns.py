@@ -119,7 +119,8 @@ class PairReading(Reading):
     def accepts_label(self, column: str) -> bool:
         """Whether a record that lacks the label's column may have its label in this one."""
         is_usual = bool(_among({0: column}, (*conventions.LABELS, *conventions.LOOSE_LABELS)))
-        return is_usual or column == self.found_columns.get("label", column)
+        is_control = column.startswith(f"{CONTROLS}.")  # which may have been renamed
+        return is_usual or is_control or column == self.found_columns.get("label", column)
 
     def classes_of(self, column: str) -> dict[str, str]:
         """The names that the file itself gives to a column's numbers."""
@@ -186,12 +187,19 @@ def _labels(free: dict[int, str], premise: str) -> list[int]:
     own = [each.label for each in conventions.LAYOUTS if _key(each.premise) == _key(name)]
     usual = (*conventions.LABELS, *filter(None, own))
     if _among(free, [conventions.STUDIO_MARK]):
-        ours = _among(free, conventions.STUDIO_COLUMNS)
-        rest = [at for at, name in free.items() if name and "." not in name and at not in ours]
-        return _among(free, (*usual, *conventions.STUDIO_CONTROLS)) or rest
+        return _studio_labels(free, (*usual, *conventions.STUDIO_CONTROLS))
     kinds = (usual, conventions.LOOSE_LABELS, conventions.VOTES)
     found = (_among(fields, kind) for fields in (free, _fields_of(parent, free)) for kind in kinds)
     return next(filter(None, found), [])
+
+
+def _studio_labels(free: dict[int, str], usual: Sequence[str]) -> list[int]:
+    """JSON-MIN puts the controls between `id` and `annotator`. CSV mixes them with the data."""
+    ours = _among(free, conventions.STUDIO_COLUMNS)
+    rest = {at: name for at, name in free.items() if name and "." not in name and at not in ours}
+    ends = _among(free, ["id", "annotator"])
+    controls = {at: name for at, name in rest.items() if ends and ends[0] < at < ends[-1]}
+    return _among(controls or rest, usual) or list(controls or rest)
 
 
 def _fields_of(parent: str, columns: dict[int, str]) -> dict[int, str]:

@@ -70,5 +70,5 @@ STUDIO_MARK = "annotation_id"
 STUDIO_CONTROLS = ("choice", "choices", "relation", "sentiment")
 STUDIO_COLUMNS = (STUDIO_MARK, "id", "annotator", "created_at", "updated_at", "lead_time")
 
-EDITION = (1, LAYOUTS, LABELS, LOOSE_LABELS, VOTES, SPELLINGS, SPLIT_NAMES, STUDIO_CONTROLS)
+EDITION = (2, LAYOUTS, LABELS, LOOSE_LABELS, VOTES, SPELLINGS, SPLIT_NAMES, STUDIO_CONTROLS)
 """A cached corpus is rebuilt when this changes. Raise the number when a rule of reading does."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nlitune.data.corpora.annotations import are_verdicts, settled
+from nlitune.data.corpora.annotations import VERDICTS, are_verdicts, settled
 from nlitune.data.corpora.cells import CellError, label_name, text_of
 from nlitune.data.corpora.columns import PairReading
 from nlitune.data.corpora.markup import read_xml
@@ -87,7 +87,7 @@ def collect_pairs(rows: Iterable[Row], reading: PairReading) -> PairFile:
 
 
 def _marks(answer: object, task: object) -> tuple[str, str]:
-    return str(answer or "").strip().lower(), "" if task is None else str(task).strip()
+    return label_name(str(answer or "")), "" if task is None else str(task).strip()
 
 
 def _named_by(rivals: Rivals, pairs: list[Pair], reading: PairReading) -> list[Pair]:
@@ -107,11 +107,19 @@ def _settled(
 ) -> list[Pair]:
     """One pair for each task, where labels are needed, and no label that was not accepted."""
     answers = [answer for answer, _ in marks]
+    if not are_verdicts(answers):
+        answers = [""] * len(pairs)
+    for pair, answer in zip(pairs, answers, strict=True):
+        if answer and answer not in VERDICTS:
+            problem = f'the answer "{answer[:40]}" is not one of {", ".join(VERDICTS)}.'
+            raise reading.error(pair.place, problem)
     tasks = [
-        (task, *pair[:2], pair.split) if task and reading.needs_labels else row
+        (task, *(" ".join(text.split()) for text in pair[:2]), pair.split)
+        if task and reading.needs_labels
+        else row
         for row, (pair, (_, task)) in enumerate(zip(pairs, marks, strict=True))
     ]
     rulings = [(pair.label, reading.reasons.get(pair.place, "")) for pair in pairs]
-    found = dict(settled(rulings, answers if are_verdicts(answers) else [""] * len(pairs), tasks))
+    found = dict(settled(rulings, answers, tasks))
     reading.reasons = {pairs[row].place: reason for row, (_, reason) in found.items() if reason}
     return [pairs[row]._replace(label=label) for row, (label, _) in found.items()]

@@ -58,7 +58,9 @@ def label_reader(classes: Mapping[str, str], *, holds_votes: bool) -> Callable[[
         if text.startswith(("[", "{")):  # as pandas and Label Studio write a list into CSV
             for parse in (json.loads, _python_literal):
                 with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                    return of_votes(parse(text))
+                    return of_votes(parse(" ".join(text.split())))
+            if holds_votes:
+                raise CellError(f"{text[:40]} is no whole list of votes.")
         return of_votes(re.split("[,;|]", text) if holds_votes else text)
 
     def read(cell: Any) -> Ruling:
