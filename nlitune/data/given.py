@@ -7,9 +7,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from nlitune.data.corpora.saved import is_saved
+from nlitune.data.corpora.saved import by_split, is_saved, splits_in
+from nlitune.data.files import InputFile
 from nlitune.data.hub import is_clone
+from nlitune.data.sources import corpus_inputs
 from nlitune.errors import NlituneError, suggest
+from nlitune.home import Home
 from nlitune.specs.datasets import DatasetSpec
 from nlitune.specs.loading import Catalog
 from nlitune.specs.sources import HUB, HUB_ID
@@ -43,6 +46,18 @@ def dataset_from(
         first = error.errors()[0]
         option = "".join(f"--{key}: ".replace("_", "-") for key in first["loc"][:1])
         raise NlituneError(option + first["msg"].removeprefix("Value error, ")) from None
+
+
+def file_to_score(data: str | os.PathLike[str], catalog: Catalog, home: Home) -> InputFile:
+    """The file that DATA is, or else the test split of its folder or hub id."""
+    if Path(data).expanduser().is_file():  # even one that has a dataset's name
+        return InputFile(Path(data).expanduser())
+    inputs = corpus_inputs(dataset_from(data, catalog))
+    if not (given := inputs.get("file") or inputs.get("test")):
+        raise NlituneError(f"{data} has no test split. Name a file in it.")
+    file = given.locate(home)
+    parts = by_split(splits_in(file.path)).get("test")
+    return InputFile(file.path, "+".join(parts)) if parts else file
 
 
 def _named_files(given: str, member: str | None, catalog: Catalog) -> Table:

@@ -12,6 +12,7 @@ from sklearn import metrics
 
 from nlitune.data.corpora.cells import label_name
 from nlitune.data.corpora.pairs import Pair, PairFile
+from nlitune.data.given import file_to_score
 from nlitune.data.identity import KnownPairs
 from nlitune.data.labels import in_order
 from nlitune.data.meanings import is_position
@@ -145,8 +146,8 @@ def evaluate(
     Args:
         model: A `TrainedModel`, or what `load_model` then opens with `device`, `trust_code`,
             `config`, and the dataset's language or else `language`.
-        data: A file in any format that a dataset may have, a DataFrame, or the name of a
-            dataset, which stands for its test split.
+        data: A file in any format that a dataset may have, or a DataFrame. A dataset's name,
+            a folder of splits or a hub id stands for its test split.
         map: Renames predicted labels to the data's, such as `{"neutral": "0"}`, where their names
             do not say which is which.
         by: A column. Each of its values gets an accuracy of its own.
@@ -156,7 +157,8 @@ def evaluate(
         storage: The database's URL. It says where the pairs are that were given as DataFrames.
     """
     catalog = load_catalog(config)
-    is_named = isinstance(data, str) and not Path(data).expanduser().is_file()
+    is_named = isinstance(data, str) and "/" not in data and not Path(data).is_file()
+    is_named = is_named and (data in catalog.datasets or not Path(data).is_dir())
     if not isinstance(model, TrainedModel):
         if is_named and data in catalog.datasets:
             language = catalog.datasets[str(data)].language
@@ -173,7 +175,8 @@ def evaluate(
         splits = read_splits(own or _dataset(str(data), catalog), Home.locate(), group_column=by)
         pairs = splits.parts["test"].pairs
     else:
-        source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
+        is_path = isinstance(data, str | os.PathLike)
+        source = file_to_score(data, catalog, Home.locate()) if is_path else data
         file = read_new_pairs(
             source, columns, manifest.columns, encoding, needs_labels=True, group_column=by
         )

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from nlitune.data.corpora.cells import label_name
 from nlitune.data.corpora.conventions import SPELLINGS, UNLABELLED
 from nlitune.data.corpora.pairs import Pair, PairFile, read_pairs
+from nlitune.data.files import InputFile
 from nlitune.data.frames import frame_pairs
 from nlitune.data.identity import KnownPairs
 from nlitune.data.labels import keep_labelled, renaming
@@ -36,7 +37,7 @@ def read_new_pairs(
         raise NlituneError(
             f"Columns give premise, hypothesis or label a name or a number from 1, unlike {given}."
         ) from None
-    is_file = isinstance(source, str | os.PathLike)
+    is_file = isinstance(source, str | os.PathLike | InputFile)
     read = (
         partial(read_pairs, source, encoding=encoding) if is_file else partial(frame_pairs, source)
     )

@@ -59,8 +59,35 @@ def test_the_test_split_gives_the_trials_own_scores(model, nlitune_cli):
     assert found["accuracy"] == pytest.approx(trained["test_accuracy"])
     assert found["macro_f1"] == pytest.approx(trained["test_f1"])
     assert found["slices"] == {}
-    for data in ("test.csv", Path("test.csv"), pd.read_csv("test.csv")):
+    for data in ("test.csv", Path("test.csv"), pd.read_csv("test.csv"), "."):
         assert nlitune.evaluate(model, data).to_dict() == found
+
+
+def test_a_saved_dataset_is_scored_on_its_test_split_by_its_class_names(model):
+    datasets = pytest.importorskip("datasets")
+    names = list(model.labels)[::-1]
+
+    def split(file):
+        frame = pd.read_csv(file)
+        frame["label"] = frame["label"].map(names.index)
+        return datasets.Dataset.from_pandas(frame).cast_column(
+            "label", datasets.ClassLabel(names=names)
+        )
+
+    datasets.DatasetDict(validation=split("dev.csv"), test=split("test.csv")).save_to_disk("saved")
+    expected = nlitune.evaluate(model, "test.csv").to_dict()
+    for data in ("saved", "saved/test", split("test.csv")):
+        assert nlitune.evaluate(model, data).to_dict() == expected
+
+
+def test_a_model_that_learnt_the_letters_is_scored_in_them(project):
+    frame = pd.read_csv("train.csv")
+    letters = dict(zip(frame["label"].unique(), "enc", strict=False))
+    frame["label"] = frame["label"].map(letters)
+    given = {"mine": {"train": frame, "as_written": True}}
+    run = nlitune.optimize("mine-toy-mini", datasets=given, space={"hidden_size": 4}, max_epochs=1)
+    model = nlitune.export(run.study.study_name, out="model")
+    assert set(nlitune.evaluate(model, frame).confusion.index) == set(letters.values())
 
 
 def test_a_challenge_set_with_other_labels(model, nlitune_cli):
