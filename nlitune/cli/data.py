@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +15,7 @@ from nlitune.errors import NlituneError, suggest
 
 logger = logging.getLogger(__name__)
 
-app = typer.Typer(help="Check and download corpora and word vectors.", no_args_is_help=True)
+app = typer.Typer(help="Check, split and download corpora and word vectors.", no_args_is_help=True)
 
 
 class Output(StrEnum):
@@ -28,19 +29,23 @@ def _option(help: str) -> Any:
 
 Member = Annotated[str | None, _option("A file inside an archive, a sheet, or a saved split.")]
 Language = Annotated[str | None, _option("Which of an embedding's files to use, such as en.")]
+Columns = Annotated[str | None, _option("As in premise=a,hypothesis=b,label=y.")]
+SplitColumn = Annotated[str | None, _option("The column that names each pair's split.")]
+Encoding = Annotated[str | None, _option("Such as cp1251, if it is not detected.")]
+DATA_HELP = "A file, a folder, a hub id or a dataset's name."
 
 
 @app.command()
 def inspect(
-    corpus: Annotated[str, typer.Argument(help="A file, a folder, a hub id or a dataset's name.")],
+    corpus: Annotated[str, typer.Argument(help=DATA_HELP)],
     embedding: Annotated[
         str | None, _option("Show the coverage of this embedding or file.")
     ] = None,
     language: Language = None,
-    columns: Annotated[str | None, _option("As in premise=a,hypothesis=b,label=y.")] = None,
-    split_column: Annotated[str | None, _option("The column that names each pair's split.")] = None,
-    text: Annotated[str | None, _option("letters, numbers, tokenized or characters.")] = None,
-    encoding: Annotated[str | None, _option("Such as cp1251, if it is not detected.")] = None,
+    columns: Columns = None,
+    split_column: SplitColumn = None,
+    text: Annotated[str | None, _option("A text rule, such as letters or tokenized.")] = None,
+    encoding: Encoding = None,
     member: Member = None,
     format: Output = Output.TABLE,
     config: Config = None,
@@ -52,6 +57,35 @@ def inspect(
     options: dict[str, Any] = {"language": language, "text": text, "encoding": encoding}
     options |= {"split_column": split_column, "columns": _parse_columns(columns)}
     _show(describe_corpus(load_catalog(config), corpus, member, options, embedding), format, corpus)
+
+
+@app.command()
+def split(
+    data: Annotated[str, typer.Argument(help=DATA_HELP)],
+    folder: Annotated[Path, typer.Option("--out", help="For train.csv, dev.csv and test.csv.")],
+    columns: Columns = None,
+    split_column: SplitColumn = None,
+    group_column: Annotated[str | None, _option("Keep each of its values in one split.")] = None,
+    encoding: Encoding = None,
+    member: Member = None,
+    config: Config = None,
+) -> None:
+    """Write the train, dev and test pairs that a new study would see."""
+    from nlitune.data.given import dataset_from
+    from nlitune.data.split_files import write_splits
+    from nlitune.data.splits import read_splits
+    from nlitune.home import Home
+    from nlitune.specs.loading import load_catalog
+
+    keys: dict[str, Any] = {"columns": _parse_columns(columns), "encoding": encoding}
+    for key, column in {"split_column": split_column, "group_column": group_column}.items():
+        keys[key] = column and number_or_word(column)
+    dataset = dataset_from(data, load_catalog(config), member=member, **keys)
+    splits = read_splits(dataset, Home.locate())
+    for warning in splits.warnings:
+        logger.warning("%s", warning)
+    for path, part in zip(write_splits(splits, folder), splits.parts.values(), strict=True):
+        out.print(f"{path}: {len(part.pairs):,} pairs")
 
 
 @app.command()

@@ -10,16 +10,14 @@ from numpy.typing import NDArray
 
 from nlitune.data.cache import Arrays, Entry, Facts, digest
 from nlitune.data.corpora.columns import SENTENCES
-from nlitune.data.corpora.conventions import EDITION
 from nlitune.data.corpora.pairs import PairFile
 from nlitune.data.encoded import BLANK, EncodedSplit, TokenIds
 from nlitune.data.leaks import find_leaks
-from nlitune.data.sources import corpus_inputs
-from nlitune.data.splits import Splits, read_splits
+from nlitune.data.splits import Splits, read_splits, splits_state
 from nlitune.data.text import Tokenizer
 from nlitune.errors import NlituneError
 from nlitune.home import Home
-from nlitune.specs.datasets import DatasetSpec
+from nlitune.specs.datasets import DatasetSpec, TextRule
 
 logger = logging.getLogger(__name__)
 
@@ -52,8 +50,11 @@ class Corpus:
         return counts
 
 
-def load_corpus(dataset: DatasetSpec, home: Home) -> Corpus:
-    """The encoded dataset, from the cache unless a file or a setting has changed."""
+def load_corpus(dataset: DatasetSpec, home: Home, text: TextRule | None = None) -> Corpus:
+    """The encoded dataset, from the cache unless a file or a setting has changed.
+
+    `text` is another rule for the words of the same pairs.
+    """
 
     def build() -> tuple[Facts, Arrays]:
         logger.info("Reading the dataset %s", dataset.name)
@@ -63,11 +64,10 @@ def load_corpus(dataset: DatasetSpec, home: Home) -> Corpus:
                 f"{splits.parts['train'].reading.file}: every training pair has the label "
                 f'"{labels.pop()}", and at least two labels are needed.'
             )
-        return _encode(splits, dataset)
+        return _encode(splits, dataset.model_copy(update={"text": text or dataset.text}))
 
-    state = [EDITION, *(given.state() for given in corpus_inputs(dataset).values())]
     identity = dataset.model_dump(exclude={"substitutions", "language"})
-    entry = Entry.of(home, "corpus", identity=identity, state=state)
+    entry = Entry.of(home, "corpus", identity=[identity, text], state=splits_state(dataset))
     return _assemble(*entry.read_or_build(build))
 
 
@@ -76,7 +76,7 @@ def load_corpus_leniently(dataset: DatasetSpec, home: Home) -> Corpus:
     try:
         return load_corpus(dataset, home)
     except NlituneError:
-        return load_corpus(dataset.model_copy(update={"text": "tokenized"}), home)
+        return load_corpus(dataset, home, "tokenized")
 
 
 def count_leaks(dataset: DatasetSpec, home: Home) -> dict[str, int]:
@@ -147,7 +147,7 @@ def _text_warnings(
     if dataset.text != "tokenized" and unspaced > len(words) / 2:
         warnings.append(
             f"{dataset.name} looks like Chinese or Japanese, whose sentences are being read as "
-            f'single words. Set text = "characters" under [datasets.{dataset.name}].'
+            f'single words. Set text = "standard" under [datasets.{dataset.name}].'
         )
     return warnings
 

@@ -58,7 +58,10 @@ def store_frames(name: str, given: object, home: Home) -> DatasetSpec:
     files: dict[str, Any] = {}
     for split, parts in tables.items():
         where = f"{argument} ({split})" if isinstance(given, Mapping) else argument
-        file = _joined(parts, where, columns=dataset.columns, as_written=dataset.as_written)
+        group = dataset.group_column if split == "train" else None
+        file = _joined(
+            parts, where, columns=dataset.columns, as_written=dataset.as_written, group_column=group
+        )
         if split != "train" and _is_hugging_face(parts[0]) and is_unlabelled(file):
             logger.warning("%s", NO_LABELS.format(where, split))
             continue
@@ -71,9 +74,9 @@ def store_frames(name: str, given: object, home: Home) -> DatasetSpec:
             remedy = f'dict(list(frame.groupby("{columns[0]}")))'
             logger.warning("%s is split at random. To follow its column, give %s.", where, remedy)
         files[split] = _stored(file, f"{name}-{split}", home)
-    return DatasetSpec.model_validate(
-        dataset.model_dump(exclude={"columns"}, exclude_unset=True) | files
-    )
+    keys = dataset.model_dump(exclude={"columns"}, exclude_unset=True)
+    grouped = {"group_column": "group"} if dataset.group_column else {}
+    return DatasetSpec.model_validate(keys | grouped | files)
 
 
 def frame_pairs(table: Any, where: str = "The DataFrame", **options: Any) -> PairFile:
@@ -123,8 +126,9 @@ def _by_split(entries: dict[Any, Any], argument: str) -> dict[str, list[Any]]:
 
 
 def _stored(file: PairFile, stem: str, home: Home) -> Path:
-    keys = ("premise", "hypothesis", "label")
-    text = "".join(json.dumps(dict(zip(keys, pair, strict=False))) + "\n" for pair in file.pairs)
+    keys = ["premise", "hypothesis", "label"] + ["group"] * bool(file.reading.group_column)
+    rows = ({key: getattr(pair, key) for key in keys} for pair in file.pairs)
+    text = "".join(json.dumps(row) + "\n" for row in rows)
     path = FOLDER / f"{stem}-{digest(text)}.jsonl"
     target = home.root / path
     try:

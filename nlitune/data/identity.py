@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from nlitune.data.cache import Arrays, Entry, Facts, digest
 from nlitune.data.corpora.pairs import Pair
-from nlitune.data.sources import corpus_inputs
-from nlitune.data.splits import read_splits
+from nlitune.data.splits import read_splits, splits_state
 from nlitune.home import Home
 from nlitune.specs.datasets import DatasetSpec
 
@@ -36,8 +35,7 @@ def held_out(dataset: DatasetSpec, home: Home) -> HeldOut:
         fingerprint = "h" + digest([pair[:3] for pair in pairs])  # no number to a spreadsheet
         return {"fingerprint": fingerprint}, {"clusters": np.array(clusters, np.int64)}
 
-    state = [given.state() for given in corpus_inputs(dataset).values()]
-    entry = Entry.of(home, "held-out", identity=dataset.model_dump(), state=state)
+    entry = Entry.of(home, "held-out", identity=dataset.model_dump(), state=splits_state(dataset))
     facts, arrays = entry.read_or_build(build)
     return HeldOut(facts["fingerprint"], arrays["clusters"])
 

@@ -1,19 +1,21 @@
 """A dataset's labelled pairs, divided into train, dev and test."""
 
+import functools
 import hashlib
 import math
 from dataclasses import dataclass
+from importlib.metadata import version
 from operator import attrgetter
-from typing import Any
 
 from nlitune.data.cache import digest
-from nlitune.data.corpora.conventions import SPLIT_NAMES
+from nlitune.data.corpora.conventions import EDITION, SPLIT_NAMES
 from nlitune.data.corpora.pairs import Pair, PairFile, read_pairs
 from nlitune.data.corpora.saved import splits_in, unused_splits
+from nlitune.data.dealing import Deal, deal_splits
 from nlitune.data.labels import NO_LABELS, in_order, is_unlabelled, keep_labelled, stray_label
-from nlitune.data.sources import corpus_files, dataset_availability
+from nlitune.data.sources import corpus_files, corpus_inputs
 from nlitune.data.text import Tokenizer
-from nlitune.errors import InputUnavailableError, NlituneError
+from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.specs.datasets import SPLITS, DatasetSpec
 
@@ -37,12 +39,14 @@ class Splits:
         return digest(self.label_names, {name: [p[:3] for p in part.pairs] for name, part in parts})
 
 
-def read_splits(dataset: DatasetSpec, home: Home, group_column: str | None = None) -> Splits:
-    """Read a dataset's files, downloading them if need be, and divide and sample them."""
+def read_splits(dataset: DatasetSpec, home: Home, group_column: str | int | None = None) -> Splits:
+    """Read a dataset's files, downloading them if need be, and divide and sample them.
+
+    `group_column` fills each `Pair.group` afterwards. Only the dataset's own decides the splits.
+    """
     heading = f"datasets.{dataset.name}"
-    files = _read_files(dataset, home, group_column=group_column)
-    warnings = [warning for file in files.values() for warning in file.reading.warnings]
-    parts = dict(files)
+    files = _read_files(dataset, home)
+    parts, warnings = dict(files), []
     if whole := files.get("file"):
         parts = _by_column(whole) if dataset.split_column else {"train": whole}
         if whole.reading.split_candidates and not dataset.split_column:
@@ -65,11 +69,20 @@ def read_splits(dataset: DatasetSpec, home: Home, group_column: str | None = Non
     if not dataset.premises:
         for part in parts.values():
             part.pairs[:] = [pair._replace(premise="") for pair in part.pairs]
+    if group_column:
+        _regroup(parts, files, _read_files(dataset, home, group_column))
+    warnings[:0] = [warning for file in files.values() for warning in file.reading.warnings]
     skipped = sum(file.reading.skipped for file in files.values())
-    names = _label_names(parts, heading)
+    names = _label_names(parts, files.get("train") or files["file"], heading)
     unseen = set(names) - {pair.label for pair in parts["train"].pairs}
     warnings += [f'{dataset.name}: no training pair has the label "{x}".' for x in sorted(unseen)]
     return Splits(parts, names, skipped, warnings)
+
+
+def splits_state(dataset: DatasetSpec) -> list[object]:
+    """For a cache: all but its settings that could change a dataset's splits."""
+    files = [given.state() for given in corpus_inputs(dataset).values()]
+    return [EDITION, version("scikit-learn"), *files]
 
 
 def read_unsplit(dataset: DatasetSpec, home: Home) -> Splits:
@@ -79,20 +92,15 @@ def read_unsplit(dataset: DatasetSpec, home: Home) -> Splits:
     return Splits({"all": file}, names, file.reading.skipped, file.reading.warnings)
 
 
-def count_trained_on(pairs: list[Pair], dataset: DatasetSpec, home: Home) -> int:
-    """How many of some pairs occur in a dataset's training split. Downloads nothing."""
-    if (state := dataset_availability(dataset, home)) not in ("local", "downloaded"):
-        raise InputUnavailableError(f"The files of {dataset.name} are not at hand ({state}).")
-    splits = read_splits(dataset.model_copy(update={"premises": True}), home)
-    return sum(_occur_in(splits.parts["train"].pairs, pairs, dataset))
-
-
-def _read_files(dataset: DatasetSpec, home: Home, **options: Any) -> dict[str, PairFile]:
+def _read_files(
+    dataset: DatasetSpec, home: Home, group_column: str | int | None = None
+) -> dict[str, PairFile]:
     keys = ("columns", "split_column", "encoding", "as_written")
-    options |= {key: getattr(dataset, key) for key in keys}
+    options = {key: getattr(dataset, key) for key in keys}
     files, notes = {}, []
     for key, source in corpus_files(dataset, home).items():
-        file = read_pairs(source, **options)
+        own = dataset.group_column if key in ("file", "train") else None
+        file = read_pairs(source, group_column=group_column or own, **options)
         if key != "train" and key not in dataset.sources and is_unlabelled(file):
             notes.append(NO_LABELS.format(source, key))
         else:
@@ -101,6 +109,17 @@ def _read_files(dataset: DatasetSpec, home: Home, **options: Any) -> dict[str, P
         folder = train.reading.file.path
         train.reading.warnings += [*notes, *unused_splits(splits_in(folder), str(folder))]
     return files
+
+
+def _regroup(
+    parts: dict[str, PairFile], files: dict[str, PairFile], again: dict[str, PairFile]
+) -> None:
+    """Give the pairs of the parts the groups that a second reading of their files found."""
+    for key, file in files.items():
+        groups = {pair.place: pair.group for pair in again[key].pairs}
+        for part in parts.values():
+            if part.reading is file.reading:
+                part.pairs[:] = [pair._replace(group=groups[pair.place]) for pair in part.pairs]
 
 
 def _by_column(file: PairFile) -> dict[str, PairFile]:
@@ -124,17 +143,28 @@ def _carved(parts: dict[str, PairFile], dataset: DatasetSpec) -> dict[str, PairF
     }
     if len(shares) == 1:
         return {}
-    train = parts["train"]
-    left = _shuffled(train.pairs, f"split {dataset.split_seed}")
-    if len(left) < len(shares):
-        raise NlituneError(f"{train.reading.file} has too few pairs to split: {len(left)}.")
-    carved = {}
+    pairs, reading = parts["train"].pairs, parts["train"].reading
+    if len(pairs) < len(shares):
+        raise NlituneError(f"{reading.file} has too few pairs to split: {len(pairs)}.")
+    if dataset.split_by == "pair" and not dataset.group_column:
+        deal = Deal(_cut(pairs, shares, dataset.split_seed), "")
+    elif not (deal := deal_splits(pairs, shares, dataset.split_seed)):
+        column = dataset.group_column
+        what = f'values in the column "{column}"' if column else "different pairs"
+        raise NlituneError(f"{reading.file} has too few {what} to make {len(shares)} splits.")
+    if deal.note:
+        reading.warnings.append(f"{reading.file}: {deal.note}")
+    return {name: PairFile(part, reading) for name, part in deal.parts.items()}
+
+
+def _cut(pairs: list[Pair], shares: dict[str, float], seed: int) -> dict[str, list[Pair]]:
+    """A plain random split, which heeds neither premises nor classes."""
+    parts, left = {}, _shuffled(pairs, f"split {seed}")
     for later, (name, share) in zip(range(len(shares))[::-1], shares.items(), strict=True):
-        size = math.ceil(round(len(train.pairs) * share / sum(shares.values()), 6))
+        size = math.ceil(round(len(pairs) * share / sum(shares.values()), 6))
         size = min(max(size, 1), len(left) - later) if later else len(left)
-        carved[name] = PairFile(sorted(left[:size], key=attrgetter("place")), train.reading)
-        left = left[size:]
-    return carved
+        parts[name], left = sorted(left[:size], key=attrgetter("place")), left[size:]
+    return parts
 
 
 def _sampled(split: PairFile, size: int, seed: int) -> PairFile:
@@ -146,19 +176,33 @@ def _without_leaks(parts: dict[str, PairFile], dataset: DatasetSpec) -> PairFile
     train = parts["train"]
     leaked = _occur_in(parts["dev"].pairs + parts["test"].pairs, train.pairs, dataset)
     if not (kept := [pair for pair, leaks in zip(train.pairs, leaked, strict=True) if not leaks]):
-        raise NlituneError(f"{train.reading.file}: every training pair is also in dev or test.")
+        raise NlituneError(
+            f"{train.reading.file}: every training pair is also in dev or test. To train on them "
+            f"all the same, set remove_leaks = false under [datasets.{dataset.name}]."
+        )
+    if any(leaked):
+        train.reading.warnings.append(
+            f"{dataset.name}: left out {sum(leaked):,} of {len(leaked):,} training pairs for being "
+            f"dev or test pairs too, the first at {train.where(leaked.index(True))}."
+        )
     return PairFile(kept, train.reading)
 
 
 def _occur_in(others: list[Pair], pairs: list[Pair], dataset: DatasetSpec) -> list[bool]:
-    """Whether each of `pairs` has the words of one of `others`, in either order."""
-    tokenize = Tokenizer(dataset)
+    """Whether each of `pairs` has the words of one of `others`, in either order.
 
-    def words(pair: Pair) -> frozenset[tuple[str, ...]]:
-        return frozenset(tuple(tokenize(sentence)) for sentence in pair[:2])
+    A pair with no word at all is compared as it is written.
+    """
+    tokenizer = Tokenizer(dataset)
+    words = functools.cache(lambda sentence: " ".join(tokenizer.split(sentence)))
 
-    known = set(map(words, others))
-    return [words(pair) in known for pair in pairs]
+    def key(pair: Pair) -> frozenset[str]:
+        found = frozenset(map(words, pair[:2]))
+        return found if any(found) else frozenset(pair[:2])
+
+    known = set(map(key, others))
+    sentences = {""}.union(*known)  # so that most hypotheses need not be split
+    return [words(pair.premise) in sentences and key(pair) in known for pair in pairs]
 
 
 def _shuffled(pairs: list[Pair], salt: str) -> list[Pair]:
@@ -175,11 +219,10 @@ def _shuffled(pairs: list[Pair], salt: str) -> list[Pair]:
     return sorted(pairs, key=rank)
 
 
-def _label_names(parts: dict[str, PairFile], heading: str) -> tuple[str, ...]:
-    train = parts["train"]
-    # A small file's rare label may by chance fall outside the training split.
-    same_file = [part for part in parts.values() if part.reading is train.reading]
-    names = in_order({pair.label for part in same_file for pair in part.pairs})
+def _label_names(parts: dict[str, PairFile], train_file: PairFile, heading: str) -> tuple[str, ...]:
+    # A rare label of the training file may be missing from the training split.
+    used = {pair.label for part in parts.values() for pair in part.pairs}
+    names = in_order(used & {pair.label for pair in train_file.pairs})
     for part in parts.values():
         for pair in part.pairs:
             if pair.label not in names:

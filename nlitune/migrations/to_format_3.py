@@ -37,7 +37,7 @@ def study(stored: StoredStudy) -> None:
         "protocol": protocol["name"],
         "space": old["space"],
         "model_axes": [name for name in old["space"]["axes"] if name not in _training(protocol)],
-        "dataset_settings": _dataset_defaults(old["dataset"]) | own_settings,
+        "dataset_settings": _dataset_defaults(old["dataset"], record.get("leaks")) | own_settings,
         "keep_weights": model.get("keep_weights"),
         **{key: old[key] for key in ("sampler", "pruner")},
         **{key: old[key] for key in {"frames", "confirms", "warm_start", "first_points"} & {*old}},
@@ -86,6 +86,8 @@ def model(stored: StoredModel) -> None:
     old["encoder_folder"] = "."
     old["config"] = config | {"point": point}
     old["dataset_settings"] = old.pop("text") | {
+        "split_by": "pair",
+        "remove_leaks": origin["dataset"] == "assin2clean",
         "language": origin["language"],
         "columns": old.pop("columns"),
         "labels": old.pop("label_map"),
@@ -93,14 +95,18 @@ def model(stored: StoredModel) -> None:
     }
 
 
-def _dataset_defaults(name: str) -> Json:
-    """Those of the day. Keys that the user's TOML sets are laid over them, as they were then."""
+def _dataset_defaults(name: str, leaks: Json | None) -> Json:
+    """Those of the day. Keys that the user's TOML sets are laid over them, as they were then.
+
+    Where no leak was counted, removing leaks gives the study's pairs whether it did so or not.
+    """
     return {
         "text": "letters",
         "lowercase": True,
         "as_written": True,
+        "split_by": "pair",
         "split_seed": 0,
-        "remove_leaks": name == "assin2clean",
+        "remove_leaks": not any(leaks.values()) if leaks else name == "assin2clean",
     }
 
 

@@ -29,10 +29,10 @@ def leaks_badly(leaked: float | None, dev_pairs: float | None) -> bool:
 
 
 def leak_warning(dataset: str, leaked: int, dev_pairs: int) -> str:
-    remedy = "Use assin2clean." if dataset == "assin2" else "Set its option remove_leaks."
     return (
         f"{dataset}'s dev set leaks: {leaked:,} of its {dev_pairs:,} pairs are training pairs, so "
-        f"it picks winners badly. {remedy}"
+        f"it picks winners badly. A new study, under another --tag, trains without them unless "
+        "remove_leaks is false."
     )
 
 

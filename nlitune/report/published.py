@@ -39,9 +39,11 @@ _SNLI = (
 
 _OTHER_SPLIT = "This is a 64/16/20 split of SICK; the published systems use the official one."
 _SAMPLE = "RSNLI is a sample of SNLI; the published systems train and test on all of it."
+_LEAKING = "Its dev set leaks from its training set."
+_CLEAN = "Trained without the pairs that leak into the dev and test sets."
 _SYSTEMS = {
-    "assin2": (_ASSIN2, "Its dev set leaks from its training set."),
-    "assin2clean": (_ASSIN2, "Trained without the pairs that leak into the dev and test sets."),
+    "assin2": (_ASSIN2, ""),
+    "assin2clean": (_ASSIN2, ""),
     "sick": (_SICK, _OTHER_SPLIT),
     "sick2014": (_SICK, ""),
     "rsnli": (_SNLI, _SAMPLE),
@@ -55,6 +57,8 @@ def published(winners: pd.DataFrame) -> pd.DataFrame:
     for winner in winners.dropna(subset="test_accuracy").itertuples():
         if winner.dataset in _SYSTEMS:
             others, note = _SYSTEMS[winner.dataset]
+            if others is _ASSIN2 and pd.notna(winner.leaked_dev_pairs):
+                note = _LEAKING if winner.leaked_dev_pairs else _CLEAN
             name = f"{winner.model} with {winner.embedding}"
             systems = [(name, winner.test_accuracy, "this report", note), *others]
             rows += [(winner.dataset, *row) for row in sorted(systems, key=lambda row: -row[1])]

@@ -14,7 +14,7 @@ from nlitune.specs.spec import Count, Seed, Spec, Table
 
 SPLITS = ("train", "dev", "test")
 
-TextRule = Literal["letters", "numbers", "tokenized", "characters"]
+TextRule = Literal["standard", "letters", "numbers", "tokenized", "characters"]
 
 
 class Columns(Spec):
@@ -36,7 +36,7 @@ class Sample(Spec):
 class TextSettings(Spec):
     """All that turns a sentence into the words to look up. `model_dump()` gives plain JSON."""
 
-    text: TextRule = "letters"
+    text: TextRule = "standard"
     lowercase: StrictBool = True
     substitutions: dict[str, str] = Field(default_factory=dict)
 
@@ -66,10 +66,12 @@ class DatasetSpec(TextSettings):
     labels: dict[str, str] = Field(default_factory=dict)
     as_written: StrictBool = False  # no class names, usual spellings, votes or tool's answers
     split_column: str | Count | None = None
+    split_by: Literal["premise", "pair"] = "premise"  # what stays on one side of a split
+    group_column: str | Count | None = None  # pairs with one value there stay together too
     split_fractions: tuple[float, float, float] = (0.8, 0.1, 0.1)
     split_seed: Seed = 0
     sample: Sample = Sample()
-    remove_leaks: StrictBool = False  # leave out the training pairs that occur in dev or test
+    remove_leaks: StrictBool = True  # leave out the training pairs that occur in dev or test
     premises: StrictBool = True  # False blanks every premise, for a hypothesis-only baseline
 
     @property

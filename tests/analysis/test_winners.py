@@ -81,9 +81,8 @@ def test_a_model_with_its_own_space_contends_where_the_corpus_is_the_same():
 @pytest.mark.parametrize(
     ("dataset", "stored", "leaked"),
     [
-        ("assin2", {}, 403),
-        ("assin2", {"test_pairs": 2448}, 403),
-        ("assin2", {"test_pairs": 90}, None),
+        ("assin2", {"dev_pairs": 500, "leaked_dev_pairs": 403}, 403),
+        ("assin2", {"test_pairs": 2448}, None),  # its name does not say which pairs it trained on
         ("assin2", {"dev_pairs": 500, "leaked_dev_pairs": 0}, None),
         ("mine", {"dev_pairs": 500, "leaked_dev_pairs": 60}, 60),
         ("mine", {"dev_pairs": 500, "leaked_dev_pairs": 3}, None),
@@ -92,6 +91,13 @@ def test_a_model_with_its_own_space_contends_where_the_corpus_is_the_same():
 def test_a_leaking_dev_set_is_named(dataset, stored, leaked):
     findings = findings_in(winners, tables_of(grid_trials(rising, [dataset], **stored)))
     assert findings.get("leak", {}).get("leaked") == leaked
+
+
+@pytest.mark.parametrize(("leaked", "note"), [(403, "Its dev set leaks"), (0, "Trained without")])
+def test_the_published_table_says_whether_assin2_leaked(leaked, note):
+    trials = grid_trials(rising, ["assin2"], dev_pairs=500, leaked_dev_pairs=leaked)
+    (own,) = tables_of(trials)["published"].query("source == 'this report'").note
+    assert own.startswith(note)
 
 
 def test_baselines_and_wilsons_interval():

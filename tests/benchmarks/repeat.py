@@ -7,6 +7,7 @@ It needs the recorded trials' corpora and vectors, under the configuration in $N
 """
 
 import argparse
+import tomllib
 
 import pandas as pd
 import torch
@@ -51,6 +52,8 @@ def gaps(study, hidden_size, engine="fused", config=None, nudge_seed=None):
         "study == @study and trial == @recorded.trial"
     )
     catalog = load_catalog(config)
+    for name, keys in tomllib.loads((RESULTS / "settings.toml").read_text())["datasets"].items():
+        catalog.datasets[name] = catalog.datasets[name].under(keys)
     local = resolve(draft(catalog, *read_name(catalog, study)), catalog, Home.locate())
     fingerprint = local.spec.data_fingerprint
     assert fingerprint == recorded.data_fingerprint, "these are not the recorded trials' files"

@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 import nlitune
 from nlitune.cli.data import app
 from nlitune.data.corpus import load_corpus
+from nlitune.data.given import dataset_from
+from nlitune.data.splits import read_splits
 from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.specs.loading import load_catalog
@@ -25,6 +27,7 @@ ROWS = [
     ("A cat", "Teh cat sleeps", "yes", "test"),
 ]
 CONFIG = '[datasets.mine]\nlanguage = "en"\nfile = "pairs.csv"\nsplit_column = "part"\n'
+CONFIG += "remove_leaks = false\n"
 
 
 @pytest.fixture(autouse=True)
@@ -57,8 +60,32 @@ def test_inspect_a_file():
 
 
 @pytest.mark.parametrize("arguments", [["mine"], ["pairs.csv", "--split-column", "part"]])
-def test_inspect_shows_splits_and_leaks(arguments):
+def test_inspect_shows_splits_without_their_leaks(arguments):
+    save(CONFIG.replace("remove_leaks = false", ""), "nlitune.toml")
     found = report("inspect", *arguments)
+    assert [split["pairs"] for split in found["splits"].values()] == [1, 1, 1]
+    assert found["leaks"] == []
+    assert "left out 1 of 2 training pairs" in found["warnings"][1]
+
+
+def test_split_writes_what_a_study_sees_and_replaces_nothing():
+    rows = [(f'A "cat",\n{at // 3}', f"Ação {at}", "abc"[at % 3], at // 6) for at in range(120)]
+    save(table(rows, header=(*NAMES, "story")), "pairs.csv")
+    save(CONFIG.replace('split_column = "part"', 'group_column = "story"'), "nlitune.toml")
+    assert "dev.csv: 12 pairs" in run("split", "mine", "--out", "splits")
+    run("split", "pairs.csv", "--group-column", "story", "--out", "splits")  # the same files
+    assert Path("splits/test.csv").read_text().startswith("premise,hypothesis,label\n")
+    seen, written = (dataset_from(data, load_catalog()) for data in ("mine", "splits"))
+    assert len({read_splits(each, Home.locate()).fingerprint for each in (seen, written)}) == 1
+
+    before = Path("splits/train.csv").read_bytes()
+    with pytest.raises(NlituneError, match=r"train\.csv exists, with other content"):
+        run("split", "pairs.csv", "--out", "splits")
+    assert Path("splits/train.csv").read_bytes() == before
+
+
+def test_inspect_shows_the_leaks_that_are_kept():
+    found = report("inspect", "mine")
     assert [split["pairs"] for split in found["splits"].values()] == [2, 1, 1]
     [leak] = found["leaks"]
     assert (leak["source"], leak["split"], leak["same"], leak["swapped"]) == ("train", "dev", 0, 1)
@@ -77,7 +104,7 @@ def test_the_printed_substitutions_raise_the_coverage():
 
 def test_a_dataset_too_small_to_train_on_can_be_inspected():
     save(CONFIG.replace('split_column = "part"', ""), "nlitune.toml")
-    save(table([("a", "b", label) for label in "xyz"]), "pairs.csv")
+    save(table([(label, "b", label) for label in "xyz"]), "pairs.csv")
     assert report("inspect", "mine")["labels"] == {"x": 1, "y": 1, "z": 1}
     with pytest.raises(NlituneError, match="at least two labels"):
         load_corpus(load_catalog().datasets["mine"], Home.locate())

@@ -57,12 +57,20 @@ def test_options_go_beside_the_splits():
     assert store_frames("mine", given, Home.locate()).language == "pt"
 
 
+def test_a_frames_groups_stay_whole():
+    table = frame(60).assign(story=np.arange(60) // 6)
+    story = dict(zip(table["premise"], table["story"], strict=True))
+    parts = stored({"train": table, "group_column": "story"}).values()
+    assert [len({story[pair[0]] for pair in part}) for part in parts] == [8, 1, 1]
+
+
 def test_a_hugging_face_dataset_gives_its_label_names_and_skips_the_unlabelled():
     words = [np.array(["a", "cat", str(at)]) for at in range(4)]
     table = frame(4).assign(premise=words, label=[1, 0, -1, 1])
     features = {"premise": object(), "label": SimpleNamespace(names=["entailment", "neutral"])}
     dataset = SimpleNamespace(to_pandas=table.copy, features=features)
-    found = stored({"train": dataset, "validation": dataset, "test": dataset})["dev"]
+    given = {"train": dataset, "validation": dataset, "test": dataset, "remove_leaks": False}
+    found = stored(given)["dev"]
     assert [pair[::2] for pair in found] == [
         ("a cat 0", "neutral"),
         ("a cat 1", "entailment"),

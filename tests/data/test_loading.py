@@ -39,6 +39,8 @@ language = "en"
 train = "train"
 dev = "held"
 test = "held"
+text = "letters"
+remove_leaks = false
 """
 
 
@@ -88,7 +90,7 @@ def test_warnings_are_returned_and_not_logged(caplog):
 def test_unspaced_text_gets_a_hint():
     rows = [("一只狗在街上跑", "一只动物在外面", "yes"), ("一个人在看书", "没有人在看书", "no")]
     save(table(rows), "train"), save(table(rows), "held")
-    assert any('text = "characters"' in each for each in load(CONFIG, embedding="trained").warnings)
+    assert any('text = "standard"' in each for each in load(CONFIG, embedding="trained").warnings)
 
 
 def test_normalisation_applies_to_the_corpus_and_the_first_rows():
@@ -113,7 +115,7 @@ def test_fingerprints_follow_content_and_not_files():
 def test_a_changed_file_or_setting_is_noticed(caplog):
     load(CONFIG), load(CONFIG)
     assert reads(caplog) == (1, 1)
-    assert "42" in load(CONFIG + 'text = "numbers"').words
+    assert "42" in load(CONFIG.replace("letters", "numbers")).words
     save(table(TRAIN).replace(b"zebra", b"horse"), "train")
     assert "horse" in load(CONFIG).words
 
@@ -211,9 +213,9 @@ def test_availability():
 @pytest.mark.parametrize(
     ("dataset", "embedding", "sizes", "width", "length"),
     [
-        ("assin2", "fasttext", [6500, 500, 2448], 300, 29.5),
-        ("sick", "glove", [6298, 1575, 1967], 100, 5.0),
-        ("sick2014", "word2vec", [4439, 495, 4906], 300, 1.0),
+        ("assin2", "fasttext", [6065, 500, 2448], 300, 29.5),
+        ("sick", "glove", [6318, 1564, 1958], 100, 5.0),
+        ("sick2014", "word2vec", [4401, 495, 4906], 300, 1.0),
         ("rsnli", "fasttext", [29747, 5000, 5000], 300, 6.6),
     ],
 )

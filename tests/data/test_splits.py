@@ -1,13 +1,14 @@
 import pytest
 
-from nlitune.data.corpora.pairs import Pair
 from nlitune.data.corpus import count_leaks, load_corpus
-from nlitune.data.splits import count_trained_on, read_splits
-from nlitune.errors import InputUnavailableError, NlituneError
+from nlitune.data.given import dataset_from
+from nlitune.data.splits import read_splits
+from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.specs.loading import load_catalog
 from tests.data.forms import NAMES, catalog_of, json_lines, save, table
 
+KEEP = "remove_leaks = false\n"
 ROWS = [(f"p{at}", f"h{at}", ("yes", "no")[at % 2]) for at in range(100)]
 
 
@@ -44,6 +45,30 @@ def test_swapped_pairs_stay_in_one_split():
         assert {pair.hypothesis for pair in part.pairs} == premises(found)[name]
 
 
+def test_a_group_column_keeps_its_values_apart_whichever_column_is_reported():
+    rows = [(*row, at // 5, at % 7) for at, row in enumerate(ROWS)]
+    found = splits('group_column = "story"', file=table(rows, header=(*NAMES, "story", "day")))
+    stories = [{int(name[1:]) // 5 for name in part} for part in premises(found).values()]
+    assert list(map(len, stories)) == [16, 2, 2]
+    again = read_splits(load_catalog().datasets["mine"], Home.locate(), group_column="day")
+    assert premises(again) == premises(found)
+    assert all(int(p.group) == int(p.premise[1:]) % 7 for p in again.parts["test"].pairs)
+
+
+def test_no_test_pair_of_snli_shares_a_premise_with_training(shared_data):
+    dataset = dataset_from(shared_data / "snli" / "snli_1.0_dev.jsonl.gz", load_catalog())
+    found = read_splits(dataset, Home.locate())
+    train, dev, test = premises(found).values()
+    assert not train & dev | train & test | dev & test
+    assert sizes(found) == pytest.approx([7874, 984, 984], abs=10)
+
+
+def test_assin2_trains_on_none_of_its_dev_pairs(shared_data):
+    dataset = load_catalog(shared_data / "nlitune.toml").datasets["assin2"]
+    assert count_leaks(dataset, Home.locate()) == {"dev": 0, "test": 0}
+    assert count_leaks(dataset.under({"remove_leaks": False}), Home.locate())["dev"] == 403
+
+
 def test_a_split_with_no_file_is_taken_from_train():
     found = splits(train=table(ROWS[:90]), test=table(ROWS[90:]))
     assert sizes(found) == [80, 10, 10]
@@ -64,7 +89,10 @@ def test_a_sample_prefers_pairs_that_five_people_labelled():
     rows = [(*row, ["yes"] * (5 if at < 20 else 1)) for at, row in enumerate(ROWS)]
     content = json_lines(rows, (*NAMES, "annotator_labels"))
     found = splits(
-        "sample = { train = 30, dev = 10, test = 500 }", train=content, dev=content, test=content
+        KEEP + "sample = { train = 30, dev = 10, test = 500 }",
+        train=content,
+        dev=content,
+        test=content,
     )
     best = {row[0] for row in ROWS[:20]}
     assert sizes(found) == [30, 10, 100]
@@ -73,13 +101,13 @@ def test_a_sample_prefers_pairs_that_five_people_labelled():
 
 
 def test_labels_go_by_name_and_numbers_stay_their_own():
-    found = splits(train=labelled(10, 2, "2.0", 0), dev=labelled(0, 10), test=labelled(2, 0))
+    found = splits(KEEP, train=labelled(10, 2, "2.0", 0), dev=labelled(0, 10), test=labelled(2, 0))
     assert found.label_names == ("0", "2", "10")
     assert [pair.label for pair in found.parts["train"].pairs] == ["10", "2", "2", "0"]
 
 
 def test_a_mapping_renames_merges_and_skips():
-    mapping = 'labels = { 0 = "No", 1 = "yes", -1 = "no", unsure = "-" }'
+    mapping = KEEP + 'labels = { 0 = "No", 1 = "yes", -1 = "no", unsure = "-" }'
     found = splits(
         mapping, train=labelled(0, 1, -1, "YES", "unsure"), dev=labelled(0, 1), test=labelled(1, 0)
     )
@@ -119,6 +147,13 @@ def test_a_rare_label_of_its_own_is_kept_and_reported():
         ("", {"file": labelled(*range(200))}, "200 different values"),
         ("", {"file": labelled(-1, -1)}, "each of its pairs has no label"),
         ("", {"file": labelled("a", "b")}, "too few pairs"),
+        ("", {"file": table([("a", "b", "x"), ("B!", "A", "y")] * 9)}, "too few different pairs"),
+        ('group_column = "label"', {"file": table(ROWS)}, 'too few values in the column "label"'),
+        (
+            "",
+            {"train": table(ROWS), "dev": table(ROWS), "test": table(ROWS)},
+            "remove_leaks = false",
+        ),
         (
             "columns = { premise = 1, hypothesis = 2, label = 3 }",
             {"file": table(ROWS, header=("a", "b", "verdict"))},
@@ -139,7 +174,7 @@ def test_leaked_pairs_leave_the_training_split_alone_and_are_counted():
         [("A cow.", "A dog.", "no")],
     )
     files = {"train": table(train), "dev": table(dev), "test": table(test)}
-    for keys, kept, leaks in [("", train, 1), ("remove_leaks = true", train[2:], 0)]:
+    for keys, kept, leaks in [("remove_leaks = false", train, 1), ("", train[2:], 0)]:
         found = splits(keys, **files).parts.values()
         assert [[pair[:3] for pair in part.pairs] for part in found] == [kept, dev, test]
         dataset = load_catalog().datasets["mine"]
@@ -155,16 +190,6 @@ def test_without_premises_the_splits_are_the_same_and_nothing_looks_like_a_leak(
     assert load_corpus(load_catalog().datasets["mine"], Home.locate()).warnings == ()
 
 
-def test_other_pairs_are_counted_in_training_without_a_download():
-    rows = [("A cat.", "A pet.", "yes"), ("A dog.", "A cow.", "no")]
-    splits(train=table(rows), dev=table(rows[:1]), test=table([("An owl.", "A bird.", "yes")]))
-    asked = [Pair("a pet", "a cat", "", 1), Pair("An owl.", "A bird.", "", 2)]
-    datasets = load_catalog().datasets
-    assert count_trained_on(asked, datasets["mine"], Home.locate()) == 1
-    with pytest.raises(InputUnavailableError, match="not at hand"):
-        count_trained_on(asked, datasets["sick"], Home.locate())
-
-
 def test_common_labels_that_differ_only_in_punctuation_are_announced():
     labels = ["not_entailment", "Not entailment", "entailment", "<", ">"] * 10
     (warning,) = splits(file=labelled(*labels)).warnings
@@ -175,5 +200,8 @@ def test_common_labels_that_differ_only_in_punctuation_are_announced():
 
 def test_leaks_are_counted_in_a_corpus_with_no_letters():
     rows = [("1 + 1", "2", "yes"), ("1 + 2", "2", "no")]
-    splits(train=table(rows), dev=table(rows[:1]), test=table([("2 + 2", "4", "yes")]))
+    files = {"train": table(rows), "dev": table(rows[:1]), "test": table([("2 + 2", "4", "yes")])}
+    (kept,) = splits('text = "letters"', **files).parts["train"].pairs
+    assert kept[:3] == rows[1]
+    splits(KEEP + 'text = "letters"', **files)
     assert count_leaks(load_catalog().datasets["mine"], Home.locate()) == {"dev": 1, "test": 0}

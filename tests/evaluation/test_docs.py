@@ -27,7 +27,7 @@ def test_from_optimize_to_latex(tmp_path, nlitune_cli, compiles):
     write_project(tmp_path, STAND_INS)
     follow("paper.md", nlitune_cli)
     results, classes = Path("results.tex").read_text(), Path("classes.tex").read_text()
-    assert r"model & assin2clean & sick2014 \\" in results
+    assert r"model & assin2 & sick2014 \\" in results
     for model in ("concat", "dual"):
         assert re.search(rf"\n{model}-fasttext( & [\d.]+ \$\\pm\$ [\d.]+\S*){{2}} \\\\\n", results)
     assert r"gold & both & neither & one \\" in classes

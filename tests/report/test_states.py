@@ -47,6 +47,7 @@ def test_a_confirmed_winner_has_the_scores_of_its_new_seeds(project):
 @pytest.mark.parametrize("best_epoch", [1, 2])
 def test_the_closing_summary_names_a_leak_and_a_best_last_epoch(project, capsys, best_epoch):
     Path("dev.csv").write_text(Path("train.csv").read_text())
+    project.write_text(project.read_text().replace("\ntrain =", "\nremove_leaks = false\ntrain ="))
     nlitune.optimize(STUDY, space=ONE, max_epochs=2)
     with closing(open_database(None)) as database:
         (status,) = read_status(database).studies

@@ -46,7 +46,7 @@ def test_from_a_csv_to_predictions(nlitune_cli):
 
 
 def test_a_users_own_model(nlitune_cli):
-    write_pairs(Path("pairs.csv"), 300, seed=0, header=("premise", "hypothesis", "label"))
+    write_pairs(Path("pairs.csv"), 900, seed=0, header=("premise", "hypothesis", "label"))
     write_vectors(Path("vectors.vec"))
     # Generated files stand in for the page's corpus and vectors.
     Path("nlitune.toml").write_text(

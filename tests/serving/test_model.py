@@ -23,7 +23,7 @@ def model(project):
 
 def test_there_is_a_row_for_each_pair_in_order(model, caplog):
     premises = [PAIR[0], "", "A gnu is a gnu", "Walrus!"]
-    hypotheses = [PAIR[1], "12", "A yak is dozing", "A boy is running outside"]
+    hypotheses = [PAIR[1], "?!", "A yak is dozing", "A boy is running outside"]
     table = model.predict(premises, hypotheses)
     assert table["premise"].tolist() == premises
     assert table["unknown_words"].tolist() == ["", "", "gnu yak", ""]

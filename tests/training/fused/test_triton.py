@@ -139,6 +139,7 @@ language = "en"
 train = "few.csv"
 dev = "few.csv"  # so that training improves it
 test = "other.csv"
+remove_leaks = false
 
 [embeddings.real]
 en = "few.vec"
