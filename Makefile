@@ -8,7 +8,7 @@ BIN := .venv/bin
 READY := .venv/ready
 LOWEST := .venv/lowest
 
-.PHONY: demo test lint lowest bench soak constraints
+.PHONY: demo test lint lowest bench check-gpu soak constraints
 
 demo: $(READY)
 	$(BIN)/nlitune demo
@@ -38,6 +38,9 @@ lowest: $(READY)
 # Options go in ARGS, as in: make bench ARGS="--models concat"
 bench: $(READY)
 	$(BIN)/python -m tests.benchmarks.engine $(ARGS)
+
+check-gpu: $(READY)
+	$(BIN)/python -m tests.gpu_check $(ARGS)
 
 soak: $(READY)
 	$(BIN)/python -m tests.benchmarks.soak $(ARGS)

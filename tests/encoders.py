@@ -30,7 +30,7 @@ _USUAL = {
 }
 
 
-def write_encoder(folder, architecture="bert", seed=0, labels=(), **settings):
+def write_encoder(folder, architecture="bert", seed=0, labels=(), noise=0.05, **settings):
     """Save a base model, or a classifier if there are `labels`, and its tokenizer."""
     ids = {word: n for n, word in enumerate(["[CLS]", "[PAD]", "[SEP]", "[UNK]", *WORDS, *UNSEEN])}
     backend = Tokenizer(models.WordLevel(ids, unk_token="[UNK]"))
@@ -48,18 +48,18 @@ def write_encoder(folder, architecture="bert", seed=0, labels=(), **settings):
         model_input_names=["input_ids", *segments, "attention_mask"],
     ).save_pretrained(folder)
     sizes = _SIZES | {"intermediate_size": 32, "pad_token_id": 1} | _USUAL.get(architecture, {})
+    sizes |= {"vocab_size": len(ids), "max_position_embeddings": 40, "initializer_range": 0.2}
     config = transformers.AutoConfig.for_model(
         architecture,
-        vocab_size=len(ids),
         **({"id2label": dict(enumerate(labels))} if labels else {}),
-        **(sizes | {"max_position_embeddings": 40, "initializer_range": 0.2} | settings),
+        **(sizes | settings),
     )
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)
         kind = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModel
         model = kind.from_config(config)
         for weight in model.parameters():  # or every bias would be 0, and every norm's gain 1
-            weight += 0.05 * torch.randn_like(weight)
+            weight += noise * torch.randn_like(weight)
     model.save_pretrained(folder)
     return folder
 

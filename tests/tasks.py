@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nlitune.data.encoded import EncodedData, EncodedSplit, TokenIds
+from nlitune.data.loading import load_data
+from nlitune.home import Home
 from nlitune.specs.loading import load_catalog
 from nlitune.specs.study import SEARCHABLE, StudySpec
 from nlitune.specs.trial import TrialConfig
@@ -104,6 +106,14 @@ class Task:
 def make_task(model="concat", data=None, seed=0, **fields):
     base = base_config(model, seed=seed, **{"batch_size": 16} | fields)
     return Task(data or generated_data(), base)
+
+
+def encoder_task(embedding="small", **fields):
+    """The transformer on the project that `tests.encoders.write_project` has written."""
+    catalog = load_catalog()
+    data = load_data(catalog.datasets["signs"], catalog.embeddings[embedding], Home.locate())
+    names = {"dataset": "signs", "embedding": embedding}
+    return Task(data, base_config("transformer", "finetune", **names, **fields))
 
 
 def fresh_starts(task, points):

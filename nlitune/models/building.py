@@ -26,8 +26,8 @@ WordIds = tuple[Tensor, Tensor]
 
 def word_ids(sentences: TokenIds, rows: NDArray[np.int64], device: torch.device) -> WordIds:
     """The given sentences as a `Classifier` takes them."""
-    ids, lengths = sentences.padded(rows)
-    return torch.from_numpy(ids).to(device), torch.from_numpy(lengths).to(device)
+    ids, lengths = map(torch.from_numpy, sentences.padded(rows))
+    return ids.to(device, non_blocking=True), lengths.to(device, non_blocking=True)
 
 
 class Classifier(Network):

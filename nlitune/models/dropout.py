@@ -27,7 +27,7 @@ class PortableDropout(nn.Module):
         if not self.training:
             return inputs
         keep = torch.from_numpy(draw_keep(self.generator, tuple(inputs.shape), self.rate))
-        return inputs * keep.to(inputs.device) / (1 - self.rate)
+        return inputs * keep.to(inputs.device, non_blocking=True) / (1 - self.rate)
 
 
 def rate_of(dropout: nn.Module) -> float:

@@ -40,8 +40,8 @@ class Padded:
                 hidden = np.zeros((*real.shape, outputs.shape[1]), np.float32)
                 hidden[real] = outputs
                 lower = stacks(network)[0][: known.depth]
-                stack.enter_context(self._giving(lower, torch.from_numpy(hidden).to(device)))
-            return network(**{k: torch.from_numpy(v).to(device) for k, v in inputs.items()}).logits
+                stack.enter_context(self._giving(lower, _upload(hidden, device)))
+            return network(**{k: _upload(v, device) for k, v in inputs.items()}).logits
 
     def lower(
         self, network: Any, tokens: Tokens, rows: Rows, depth: int, known: Known | None
@@ -93,3 +93,7 @@ def _real(tokens: Tokens, rows: Rows) -> NDArray[np.bool_]:
     """Where a padded batch has tokens: (rows, longest)."""
     lengths = tokens.words.offsets[rows + 1] - tokens.words.offsets[rows]
     return np.arange(lengths.max()) < lengths[:, None]
+
+
+def _upload(array: NDArray[Any], device: torch.device) -> Tensor:
+    return torch.from_numpy(array).to(device, non_blocking=True)

@@ -58,7 +58,7 @@ class Relative(Positions):
             part(table).unflatten(1, (attention.num_attention_heads, -1)).transpose(0, 1)
             for part in (query, key)
         )
-        self.rows = (rows - first).to(batch.device)
+        self.rows = (rows - first).to(batch.device, non_blocking=True)
         self.reach = (rows[0] - first).tolist(), (rows[:, 0] - first).tolist()
 
     def bias(self, query: Tensor, key: Tensor, padding: Tensor, scale: float) -> Tensor:

@@ -6,63 +6,23 @@ successor starts from the last snapshot and repeats the steps since, so a curve 
 """
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
 
 from nlitune.curves import Scores
-from nlitune.data.encoded import EncodedData, EncodedSplit
-from nlitune.training.engine import (
-    Engine,
-    Poll,
-    QueuedEngine,
-    State,
-    TrialStart,
-    Weights,
-    curve_metrics,
-)
+from nlitune.data.encoded import EncodedData
+from nlitune.training.blocking import Blocking
+from nlitune.training.engine import Poll, QueuedEngine, TrialStart
 from nlitune.training.engines import Backend
+from nlitune.training.faults import is_out_of_memory
 from nlitune.training.progress import Snapshot, TrialProgress
 
 FAILURES = (Exception, SystemExit)
 """What counts against a trial. Anything else that is raised interrupts the worker."""
 
 COPY_SECONDS = 2.0
-
-
-class _Blocking:
-    """An `Engine` as a `QueuedEngine`. It does all of its work in `finish`."""
-
-    def __init__(self, engine: Engine, starts: Mapping[int, TrialStart], dev: EncodedSplit) -> None:
-        self._engine, self._dev = engine, dev
-        self._metrics = {key: curve_metrics(start.config) for key, start in starts.items()}
-        self._best: dict[int, Weights] = {}
-
-    def ready(self, step: int) -> bool:
-        return True
-
-    def finish(self, step: int, poll: Poll) -> dict[int, Scores]:
-        losses, gold = self._engine.train(step, poll), self._dev.labels
-        return {
-            key: {"train_loss": float(losses[key])}
-            | {metric.column: metric.compute(outputs, gold) for metric in self._metrics[key]}
-            for key, outputs in self._engine.predict(self._dev, poll).items()
-        }
-
-    def keep_best(self, keys: Collection[int]) -> None:
-        for key in keys:
-            self._best[key] = self._engine.weights(key)
-
-    def best_weights(self, key: int) -> Weights:
-        return self._best.pop(key)
-
-    def state(self, key: int) -> State:
-        return self._engine.state(key)
-
-    def remove(self, key: int) -> None:
-        self._best.pop(key, None)
-        self._engine.remove(key)
 
 
 class Cohort:
@@ -97,7 +57,7 @@ class Cohort:
         with self._deferring_errors():
             if self._error is None:
                 engine = self._start()
-                if not isinstance(engine, _Blocking):
+                if not isinstance(engine, Blocking):
                     self._queued_at = self._queued_at or time.perf_counter()
                 return engine.ready(self._trained + 1)
         return True
@@ -121,17 +81,25 @@ class Cohort:
             trial.seconds += seconds_for_each_weight * self._sizes[trial.key]
         with self._deferring_errors():
             if ended - self._copied_at >= COPY_SECONDS:
-                self.copy_out()
+                self._copy_all()
             else:
                 self._keep_best()
 
     def copy_out(self) -> None:
         """Bring the trials' snapshots up to the end of their curves."""
-        if not self.is_between_steps:
+        try:
+            self._copy_all()
+        except FAILURES as error:
             self.close()
-            self._catch_up(lambda: None)
-        self._copy(self.trials)
-        self._copied_at = time.perf_counter()
+            self.backend.raise_if_at_fault(error, self.trials[0].config)
+            raise
+
+    def park(self) -> None:
+        """Free the engine, but keep the steps that it has finished."""
+        if self.is_between_steps:
+            with self._deferring_errors():
+                self._copy_all()
+        self.close()
 
     def remove(self, trial: TrialProgress) -> None:
         if self.is_between_steps:
@@ -144,7 +112,8 @@ class Cohort:
         if not self.trials:
             self.close()
         elif self._engine:
-            self._engine.remove(trial.key)
+            with self._deferring_errors():
+                self._engine.remove(trial.key)
 
     def close(self) -> None:
         """Free the engine."""
@@ -160,7 +129,7 @@ class Cohort:
             return self._engine
         starts = {t.key: TrialStart(t.config, t.snapshot.state) for t in self.trials}
         engine, dev = self.backend.start(self.data, starts), self.data.dev
-        queued = engine if isinstance(engine, QueuedEngine) else _Blocking(engine, starts, dev)
+        queued = engine if isinstance(engine, QueuedEngine) else Blocking(engine, starts, dev)
         self._engine, self._trained = queued, self.trials[0].snapshot.steps
         self._copied_at = time.perf_counter()
         return queued
@@ -179,6 +148,13 @@ class Cohort:
         self._engine, self._trained = engine, self._trained + 1
         return scores
 
+    def _copy_all(self) -> None:
+        if not self.is_between_steps:
+            self.close()
+            self._catch_up(lambda: None)
+        self._copy(self.trials)
+        self._copied_at = time.perf_counter()
+
     def _copy(self, trials: list[TrialProgress]) -> None:
         engine, taken = self._start(), {}
         for trial in (trial for trial in trials if trial.trainer is self):
@@ -196,6 +172,8 @@ class Cohort:
         try:
             yield
         except FAILURES as error:
+            if is_out_of_memory(error):  # its frames would hold the engine until it is raised
+                error.__traceback__ = error.__context__ = error.__cause__ = None
             self._error = error
             self.close()
 

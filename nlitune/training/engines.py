@@ -1,8 +1,9 @@
 """Choosing the device and the engine."""
 
+import logging
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
@@ -13,13 +14,17 @@ from threadpoolctl import threadpool_limits
 from nlitune.data.encoded import EncodedData
 from nlitune.errors import NlituneError, suggest
 from nlitune.specs.trial import TrialConfig
+from nlitune.training import devices
 from nlitune.training.engine import Engine, TrialStart
+from nlitune.training.faults import Fault, Faulted, Rung, fault_of, ladder
 from nlitune.training.fused import architectures
 from nlitune.training.fused.cuda import graphs
 from nlitune.training.fused.cuda.engine import CudaEngine
 from nlitune.training.fused.triton import support
 from nlitune.training.fused.triton.settings import Settings
 from nlitune.training.reference import ReferenceEngine
+
+logger = logging.getLogger(__name__)
 
 ENGINES = ("auto", "reference", "fused", "triton")
 
@@ -43,7 +48,14 @@ def choose_device(name: str) -> torch.device:
     index = int(name.partition(":")[2] or 0)
     if index >= gpus:
         raise NlituneError(f"--device {name}: this machine's GPUs are cuda:0 to cuda:{gpus - 1}.")
-    return torch.device("cuda", index)
+    gpu = torch.device("cuda", index)
+    if not (why := devices.why_unusable(gpu)):
+        return gpu
+    trouble = f"PyTorch {torch.__version__} cannot use {gpu} ({why})"
+    if name != "auto":
+        raise NlituneError(f"--device {name}: {trouble}. Use --device cpu or --device auto.")
+    _warn_once(f"{trouble}, so the CPU does the work.")
+    return torch.device("cpu")
 
 
 def use_threads(threads: int) -> None:
@@ -74,14 +86,18 @@ class Backend:
             "versions": _versions(),
         }
 
+    @property
+    def keeps_buffers(self) -> bool:
+        """Whether an engine holds most of its memory between steps too, in buffers and graphs."""
+        return self.engine == "triton" or (self.engine, self.device.type) == ("fused", "cuda")
+
+    def raise_if_at_fault(self, error: BaseException, config: TrialConfig) -> None:
+        """Raise `Faulted` unless the trial is to blame for an error."""
+        if fault := fault_of(error, Rung(self.engine, str(self.device)), _model(config)):
+            raise Faulted(fault) from error
+
     def activate(self) -> None:
-        """Set torch's process-wide state, which another study may have changed."""
-        if self.device.type == "cuda":
-            # Pinned memory and Triton go to the current GPU, which is otherwise GPU 0.
-            torch.cuda.set_device(self.device)
-            # TF32 keeps 10 bits of each factor, and cuDNN uses it unless told otherwise.
-            allowed = self.precision == "tf32"
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+        devices.activate(self.device, self.precision)
 
     def start(self, data: EncodedData, starts: Mapping[int, TrialStart]) -> Engine:
         self.activate()
@@ -117,31 +133,57 @@ class Backend:
 
 
 def choose_backend(
-    engine: str, device: torch.device, config: TrialConfig, data: EncodedData
+    engine: str,
+    device: torch.device,
+    config: TrialConfig,
+    data: EncodedData,
+    faults: Collection[Fault] = (),
 ) -> Backend:
-    """The backend that `--engine` names, for one trial. Each engine says what it cannot train."""
+    """The backend that `--engine` names for one trial, or the next that no fault rules out."""
+    fastest, reason = _fastest_engine(engine, device, config)
+    first, *rest = (
+        Backend(rung.engine, torch.device(rung.device), fallback_reason=reason)
+        for rung in ladder(Rung(fastest, str(device)), faults, _model(config))
+    )
+    backend = _with_precision(first, config.precision)
+    if backend.engine != "triton":
+        return backend
+    obstacle = support.find_obstacle(config, data, Settings.on(device, backend.precision))
+    if obstacle is None:
+        return backend
+    if engine == "triton":
+        raise NlituneError(f"--engine triton cannot run here: {obstacle}. Use --engine fused.")
+    backend = _with_precision(rest[0], config.precision)
+    note = f"The triton engine cannot run here, so the slower fused engine trains: {obstacle}."
+    return replace(backend, notes=(*backend.notes, note))
+
+
+def _fastest_engine(
+    engine: str, device: torch.device, config: TrialConfig
+) -> tuple[str, str | None]:
+    """And why `auto` takes none faster. Each engine says what it cannot train."""
     if engine not in ENGINES:
         raise NlituneError(f'There is no engine "{engine}". {suggest(engine, ENGINES)}')
-    plain = _with_precision(Backend("reference", device), config.precision)
     if engine == "reference" or (engine == "auto" and config.reads != "vectors"):
-        return plain
+        return "reference", None
     if obstacle := architectures.find_obstacle(config):
         if engine == "auto":
-            return replace(plain, fallback_reason=obstacle)
+            return "reference", obstacle
         raise NlituneError(
             f"--engine {engine} cannot train this study: {obstacle}. "
             "Use --engine auto or --engine reference."
         )
-    if engine == "fused" or (engine == "auto" and device.type == "cpu"):
-        return replace(plain, engine="fused")
-    plain.activate()
-    obstacle = support.find_obstacle(config, data, Settings.on(device, plain.precision))
-    if obstacle is None:
-        return replace(plain, engine="triton")
-    if engine == "triton":
-        raise NlituneError(f"--engine triton cannot run here: {obstacle}. Use --engine fused.")
-    note = f"The triton engine cannot run here, so the slower fused engine trains: {obstacle}."
-    return replace(plain, engine="fused", notes=(*plain.notes, note))
+    usual = "fused" if device.type == "cpu" else "triton"
+    return usual if engine == "auto" else engine, None
+
+
+def _model(config: TrialConfig) -> str:
+    return f"{config.dataset}-{config.model}-{config.embedding}"
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)
 
 
 @cache
@@ -153,13 +195,10 @@ def _versions() -> dict[str, str]:
 def _with_precision(backend: Backend, precision: str) -> Backend:
     """Float32 can stand in for TF32, which only permits a coarser rounding. Bfloat16 it cannot."""
     device = backend.device
-    has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    if precision == "tf32" and not has_tensor_cores:
+    if precision == "tf32" and devices.capability(device) < (8, 0):
         note = f"tf32 needs a GPU of compute capability 8.0, so {device} trains in float32."
         return replace(backend, notes=(note,))
-    if precision == "bfloat16" and not (
-        has_tensor_cores or (device.type == "cpu" and torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    ):
+    if precision == "bfloat16" and not devices.has_bfloat16(device):
         raise NlituneError(
             f"--precision bfloat16 cannot run on this machine's {device}. It needs a GPU of "
             "compute capability 8.0, or a processor with AVX-512 or bfloat16 instructions."

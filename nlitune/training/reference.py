@@ -15,6 +15,7 @@ from nlitune.models.contract import Network
 from nlitune.models.dropout import PortableDropout
 from nlitune.specs.trial import TrialConfig
 from nlitune.training.engine import Poll, State, TrialStart, Weights
+from nlitune.training.faults import is_out_of_memory
 from nlitune.training.networks import build_network
 from nlitune.training.optimizers import build_optimizer, rate_factor
 from nlitune.training.randomness import batches, seeded_torch, trial_seed
@@ -43,7 +44,7 @@ def predict_pairs(network: Network, pairs: Pairs, poll: Poll = lambda: None) -> 
         try:
             outputs.append(network.score(pairs, rows))
         except (MemoryError, RuntimeError) as error:
-            if len(rows) == 1 or not _is_out_of_memory(error):
+            if len(rows) == 1 or not is_out_of_memory(error):
                 raise
             left[:0] = np.array_split(rows, 2)
     return torch.cat(outputs).cpu().numpy()[np.argsort(by_length)]
@@ -53,11 +54,6 @@ def autocast(config: TrialConfig, device: torch.device) -> torch.autocast:
     """The trial's precision."""
     enabled = config.precision == "bfloat16"
     return torch.autocast(device.type, torch.bfloat16 if enabled else None, enabled)
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    # The CPU's allocator raises a plain RuntimeError.
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "CPUAllocator" in str(error)
 
 
 class _Learner:
@@ -123,7 +119,9 @@ class _Learner:
         split = self.split
         with autocast(self.config, self.device):
             scores = self.network.score(split.pairs, rows)
-        return functional.nll_loss(scores, torch.from_numpy(split.labels[rows]).to(self.device))
+        # A blocking copy would make the host wait for the forward pass.
+        gold = torch.from_numpy(split.labels[rows]).to(self.device, non_blocking=True)
+        return functional.nll_loss(scores, gold)
 
     def _backward(self, rows: NDArray[np.int64]) -> Tensor:
         """Leave a batch's gradient in the weights, adding it up in parts if memory is short."""
@@ -138,7 +136,7 @@ class _Learner:
             except (MemoryError, RuntimeError) as error:
                 # A word-vector model's batches are small, so its cohort is what has to shrink.
                 is_small = isinstance(self.network, Classifier) or self.parts >= len(rows)
-                if is_small or not _is_out_of_memory(error):
+                if is_small or not is_out_of_memory(error):
                     raise
             self.optimizer.zero_grad()
             self.parts *= 2

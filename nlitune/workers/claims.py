@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
@@ -17,7 +18,7 @@ from nlitune.storage import optuna_tables
 from nlitune.storage.cells import CLAIM_ATTRIBUTES, MAX_FAILURES, Cell, read_cells
 from nlitune.storage.leases import Lease, renew
 from nlitune.storage.optuna_tables import Attributes, Trial
-from nlitune.storage.studies import PLANNED, Study, lock_study
+from nlitune.storage.studies import PLANNED, Study, StudyGoneError, lock_study
 from nlitune.workers.options import RunOptions
 from nlitune.workers.sharing import Workers, share
 
@@ -124,6 +125,17 @@ def forgive_failures(connection: Connection, uuid: str) -> None:
     study = lock_study(connection, uuid)
     failed = [cell for cell in read_cells(connection, [study])[study.id] if cell.has_failed]
     optuna_tables.set_attributes(connection, {c.attempts[-1].id: {"failures": 0} for c in failed})
+
+
+def acquit(connection: Connection, uuids: Collection[str], worker: str) -> None:
+    """Give back the cells of a worker that its engine or device has ended. None is to blame."""
+    for uuid in sorted(uuids):
+        with suppress(StudyGoneError):
+            study = lock_study(connection, uuid)
+            cells = read_cells(connection, [study])[study.id]
+            for trial in (cell.attempts[-1] for cell in cells if cell.holder == worker):
+                optuna_tables.set_state(connection, trial.id, "WAITING")
+                optuna_tables.set_attributes(connection, {trial.id: {"stop_reason": "interrupted"}})
 
 
 def stop_study(connection: Connection, uuid: str) -> None:

@@ -3,6 +3,7 @@
 import logging
 import math
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,8 @@ from nlitune.storage.studies import (
     lock_study,
     read_studies,
 )
-from nlitune.training.engines import choose_backend, choose_device
+from nlitune.training.engines import Backend, choose_backend, choose_device
+from nlitune.training.faults import describe, is_device_error
 from nlitune.training.networks import cautions
 from nlitune.training.untrained import answers_untrained, untrained_scores
 from nlitune.workers.local import LocalStudy
@@ -52,6 +54,7 @@ class OpenStudy:
     # Each grid cell's count of weights, and last the most in the space, for any other cell.
     weights: list[int]
     notes: list[tuple[int, str]]  # for the user, each with its level of logging
+    engines: frozenset[str]  # those that its trials take on this machine
 
     def cost(self, cell: int) -> float:
         """Grows with a cell's time and memory, and compares across studies."""
@@ -65,7 +68,9 @@ def open_study(
     spec = local.spec
     grid = [cell.parameters for cell in grid_proposals(spec)] if spec.sampler == "grid" else []
     weights = [1 + local.size(config).saved for config in [*map(spec.config, grid)] or spec.probes]
-    notes = _notes(local, options)
+    device = choose_device(options.device)
+    backends = [choose_backend(options.engine, device, c, local.data(c)) for c in spec.probes]
+    notes = _notes(local, backends)
     study = database.read(_find, name)
     if study is None:
         planned = _planned(spec, trials) or min(spec.space.size or DEFAULT_TRIALS, MOST_CELLS)
@@ -79,7 +84,8 @@ def open_study(
     notes += [(logging.WARNING, caution) for caution in study.record.cautions]
     if trials and trials != study.planned:
         notes += [(logging.INFO, f"{name} has {study.planned} trials planned, not {trials}.")]
-    return OpenStudy(study, local, [*weights[: len(grid)], max(weights)], notes)
+    engines = frozenset(backend.engine for backend in backends)
+    return OpenStudy(study, local, [*weights[: len(grid)], max(weights)], notes, engines)
 
 
 def _require_same(study: Study, spec: StudySpec) -> None:
@@ -90,11 +96,10 @@ def _require_same(study: Study, spec: StudySpec) -> None:
         raise refusal(study.name, changes or ["its data or its model's code differs"])
 
 
-def _notes(local: LocalStudy, options: RunOptions) -> list[tuple[int, str]]:
-    notes, device = [], choose_device(options.device)
-    for config in local.spec.probes:
+def _notes(local: LocalStudy, backends: Sequence[Backend]) -> list[tuple[int, str]]:
+    notes = []
+    for config, backend in zip(local.spec.probes, backends, strict=True):
         data = local.data(config)
-        backend = choose_backend(options.engine, device, config, data)
         covered = f"; {data.coverage:.1%} of the tokens have a vector" * bool(data.vectors.size)
         sizes = f"{len(data.train):,} training, {len(data.dev):,} dev and {len(data.test):,} test"
         notes.append(
@@ -122,8 +127,16 @@ def _zero_shot(local: LocalStudy, options: RunOptions) -> dict[str, dict[str, fl
         if not spec.confirms and answers_untrained(config, data):
             logger.info("Scoring %s on %s with no training, as a baseline.", name, config.dataset)
             backend = choose_backend(options.engine, choose_device(options.device), config, data)
-            backend.activate()
-            scores[name] = untrained_scores(config, data, backend.device)
+            try:
+                backend.activate()
+                scores[name] = untrained_scores(config, data, backend.device)
+            except RuntimeError as error:
+                if not is_device_error(error):
+                    raise
+                logger.warning(
+                    "%s failed (%s). The CPU scores it.", backend.device, describe(error)
+                )
+                scores[name] = untrained_scores(config, data)
     return scores
 
 

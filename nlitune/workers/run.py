@@ -23,12 +23,13 @@ from nlitune.workers.callbacks import Callback, Callbacks
 from nlitune.workers.claims import forgive_failures
 from nlitune.workers.options import RunOptions
 from nlitune.workers.selection import Request, Selected, refusal, select_to_run
-from nlitune.workers.stopping import stop_on_signals
+from nlitune.workers.stopping import Stop, stop_on_signals
 
 # Whatever needs torch is imported late: that takes seconds, and a misspelt name should not wait.
 if TYPE_CHECKING:
     from nlitune.workers.local import LocalStudy
     from nlitune.workers.opening import OpenStudy
+    from nlitune.workers.worker import Assignment
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ class Run:
         `KeyboardInterrupt` or `SystemExit`, as the signal would have.
         """
         from nlitune.workers.processes import run_workers
-        from nlitune.workers.worker import Assignment, work
+        from nlitune.workers.worker import Assignment
 
         storage = self.database.url.render_as_string(hide_password=False)
         assignments = [
@@ -87,8 +88,8 @@ class Run:
             with stop_on_signals() as stop:
                 self.database.should_give_up = lambda: stop.signal is not None
                 if len(assignments) == 1:
-                    work(assignments[0], stop, calls.call)
-                else:
+                    assignments = _work_here(assignments[0], stop, calls.call)
+                if assignments:
                     with calls.watching(stop):
                         run_workers(self.database, assignments, stop)
             stop.resume_default()
@@ -108,6 +109,26 @@ class Run:
             return [str(device)] * self.options.workers
         gpus = torch.cuda.device_count()
         return [f"cuda:{number % gpus}" for number in range(self.options.workers)]
+
+
+def _work_here(
+    assignment: "Assignment", stop: Stop, on_trials_ended: Callable[[], None]
+) -> list["Assignment"]:
+    """Work in this process while that is safe. Returns what is left for another."""
+    from nlitune.training.devices import free_memory
+    from nlitune.training.faults import Faulted
+    from nlitune.workers.worker import work
+
+    while not assignment.needs_own_process:
+        if assignment.faults:
+            free_memory()
+        try:
+            work(assignment, stop, on_trials_ended)
+        except Faulted as faulted:
+            assignment = assignment.after(faulted.fault)
+        else:
+            return []
+    return [assignment]
 
 
 @contextmanager

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
+import torch
+
 from nlitune.curves import Curve
 from nlitune.data.encoded import EncodedData
 from nlitune.errors import NlituneError
@@ -22,7 +24,8 @@ from nlitune.storage.leases import Lease
 from nlitune.training.checkpoints import require_room
 from nlitune.training.cohort import FAILURES
 from nlitune.training.cohorts import Cohorts
-from nlitune.training.engines import Backend, choose_backend, choose_device
+from nlitune.training.engines import Backend, choose_backend
+from nlitune.training.faults import Fault, is_out_of_memory
 from nlitune.training.progress import TrialProgress
 from nlitune.training.scoring import Result, score
 from nlitune.training.sizing import weight_budget
@@ -53,21 +56,22 @@ class WorkerContext:
     options: RunOptions
     stop: Stop
     on_trials_ended: Callable[[], None]
+    faults: Collection[Fault] = ()
 
 
 class StudyRunner:
     def __init__(self, worker: WorkerContext, opened: OpenStudy, search: Search) -> None:
         self._worker, self._database, self._search = worker, worker.database, search
         self._opened, self._study, self._local = opened, opened.study, opened.local
-        self._device = choose_device(worker.options.device)
-        _, self.backend = self._place(self._local.spec.probes[0])  # that of a typical trial
+        # All are placed, so that what a fallback device refuses is no cell's failure.
+        self.backend, *_ = (self._place(config)[1] for config in self._local.spec.probes)
         independent = bool(search.grid) and not search.follows_results
         self._cohorts = Cohorts(self._place, independent=independent)
         self.writer = TrialWriter(
             worker.database, worker.home, opened.study, worker.me, self._constrained
         )
         self.held = self.writer.held
-        self._budget = weight_budget(self._device) * self._study.record.pairs["train"]
+        self._budget = weight_budget(self.backend.device) * self._study.record.pairs["train"]
         self._next_visit = 0.0
         self._errors_seen: set[str] = set()
 
@@ -227,8 +231,9 @@ class StudyRunner:
         return ClaimedTrial(claim, resumed.progress, notes, resumed.own_file)
 
     def _place(self, config: TrialConfig) -> tuple[EncodedData, Backend]:
-        data = self._local.data(config)
-        return data, choose_backend(self._worker.options.engine, self._device, config, data)
+        data, options = self._local.data(config), self._worker.options
+        device = torch.device(options.device)
+        return data, choose_backend(options.engine, device, config, data, self._worker.faults)
 
     def _go_on_from(self, resumed: Sequence[ClaimedTrial]) -> None:
         epoch = min(held.progress.epochs for held in resumed)
@@ -265,9 +270,12 @@ class StudyRunner:
         """Together where they can be, and otherwise one by one. One that still raises fails."""
         places = {self._place(trial.config) for trial in trials}
         if len(places) == 1:
+            data, backend = places.pop()
             try:
-                return score(*places.pop(), trials, self._worker.stop.poll)
+                return score(data, backend, trials, self._worker.stop.poll)
             except FAILURES as error:
+                if len(trials) == 1 or not is_out_of_memory(error):
+                    backend.raise_if_at_fault(error, trials[0].config)
                 if len(trials) == 1:
                     self._fail(self.held[trials[0].key].claim, error)
                     return {}

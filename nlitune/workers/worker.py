@@ -16,6 +16,16 @@ from nlitune.storage.leases import LEFT, Lease, depart, present
 from nlitune.storage.studies import Study, StudyGoneError
 from nlitune.training.engine import NAP_SECONDS
 from nlitune.training.engines import use_threads
+from nlitune.training.faults import (
+    FASTEST_FIRST,
+    Fault,
+    Faulted,
+    Rung,
+    describe,
+    is_device_error,
+    ladder,
+)
+from nlitune.training.fused.triton import support
 from nlitune.workers.opening import OpenStudy
 from nlitune.workers.options import RunOptions
 from nlitune.workers.runner import StudyRunner, WorkerContext
@@ -40,25 +50,55 @@ class Assignment:
     options: RunOptions
     me: Lease
     objects: SearchObjects = field(default_factory=SearchObjects)
+    faults: tuple[Fault, ...] = ()  # of its predecessors
+    self_checks: dict[str, str | None] = field(default_factory=lambda: dict(support.verdicts))
+
+    @property
+    def top_rung(self) -> Rung:
+        """The fastest that any of its studies may take."""
+        engines = {engine for opened in self.studies.values() for engine in opened.engines}
+        fastest = min(engines, key=FASTEST_FIRST.index)
+        return ladder(Rung(fastest, self.options.device), self.faults)[0]
+
+    @property
+    def needs_own_process(self) -> bool:
+        """A bad kernel can abort its process, and CUDA's errors last as long as theirs does."""
+        is_spoilt = any(not fault.too_large for fault in self.faults)
+        return self.options.device != "cpu" and (is_spoilt or self.top_rung.engine != "reference")
+
+    def after(self, fault: Fault) -> "Assignment":
+        """Tell the user of a fault, and rule its rung out."""
+        logger.warning("%s", fault)
+        successor = replace(self, faults=(*self.faults, fault))
+        return replace(successor, me=replace(self.me, device=successor.top_rung.device))
 
 
 def work(
     assignment: Assignment, stop: Stop, on_trials_ended: Callable[[], None] = lambda: None
 ) -> None:
-    """Run until the studies are settled or `stop` is set."""
+    """Run until the studies are settled or `stop` is set.
+
+    After a fault of an engine or a device, this gives the cells back and raises `Faulted`.
+    """
+    support.verdicts.update(assignment.self_checks)
     options, me = assignment.options, assignment.me
     use_threads(options.threads_each)
     database = open_database(assignment.storage, create=True, stall_seconds=options.lease_seconds)
     database.patience = OUTAGE_SECONDS
     database.should_give_up = lambda: stop.signal is not None
     stop.free_cells = lambda: database.write(depart, me.id, LEFT)
-    context = WorkerContext(database, assignment.home, me, options, stop, on_trials_ended)
+    context = WorkerContext(
+        database, assignment.home, me, options, stop, on_trials_ended, assignment.faults
+    )
     with closing(database), present(database, me, options.lease_seconds):
         worker = _Worker(context, assignment)
         try:
             worker.serve()
-        except (Interrupted, Exception) as error:
+        except (Interrupted, Faulted, Exception) as error:
             worker.release()
+            # CUDA reports a kernel's error in any later call, such as a checkpoint's copy.
+            if is_device_error(error) and assignment.top_rung.device != "cpu":
+                raise Faulted(Fault(assignment.top_rung, describe(error))) from error
             if isinstance(error, NlituneError) and stop.signal is not None:
                 logger.warning("%s The checkpoints are saved, and the next run uses them.", error)
             elif not isinstance(error, Interrupted):
@@ -105,6 +145,8 @@ class _Worker:
                 runner.writer.save(runner.held)
             except NlituneError as error:
                 logger.warning("%s", error)
+            except (Faulted, RuntimeError) as error:  # the last checkpoints have to do
+                logger.debug("Nothing more could be saved: %s", error)
         for runner in self._runners.values():
             with suppress(NlituneError):  # then the lease runs out
                 runner.writer.end(list(runner.held), stop_reason="interrupted")

@@ -25,6 +25,7 @@ from nlitune.specs.loading import load_catalog
 from nlitune.training.cohort import Cohort
 from nlitune.training.engines import choose_backend, choose_device, use_threads
 from nlitune.training.fused.architectures import ARCHITECTURES
+from nlitune.workers.worker import Assignment
 from tests.benchmarks.engine_baseline import Script
 from tests.tasks import Task, base_config
 
@@ -118,7 +119,9 @@ def time_nlitune(setting, epochs, seeds=1):
     def watched(cohort, poll):
         advance(cohort, poll)
         ends.append(CLOCKS[setting.clock]())
-        for trial in (trial for trial in cohort.trials if trial.epochs == 2):
+        for trial in (
+            trial for trial in cohort.trials if (trial.epochs, trial.config.seed) == (2, 0)
+        ):
             dev_losses[trial.key] = trial.curve["dev_loss"][-1]
 
     def run(epochs, seeds, tag):
@@ -135,6 +138,8 @@ def time_nlitune(setting, epochs, seeds=1):
         ).trials
         if set(trials["epochs"]) != {epochs} or set(trials["precision"]) != {setting.precision}:
             raise RuntimeError(f"{setting.study} did not run to its end in {setting.precision}.")
+        if setting.engine != "auto" and set(trials["engine"]) != {setting.engine}:
+            raise RuntimeError(f"{setting.study} did not stay on the {setting.engine} engine.")
 
     with tempfile.TemporaryDirectory() as home:
         # The checkpoints are thrown away with the database, but the encoded data is not.
@@ -142,7 +147,8 @@ def time_nlitune(setting, epochs, seeds=1):
         for name, folder in [("cache", usual.cache), ("downloads", usual.downloads)]:
             if folder.is_dir():
                 Path(home, name).symlink_to(folder)
-        with mock.patch.dict(os.environ, NLITUNE_HOME=home):
+        here = mock.patch.object(Assignment, "needs_own_process", False)  # where the clock is
+        with mock.patch.dict(os.environ, NLITUNE_HOME=home), here:
             if setting.engine == "triton":
                 run(1, 1, "compiling")
             with mock.patch.object(Cohort, "advance", watched):
@@ -151,7 +157,7 @@ def time_nlitune(setting, epochs, seeds=1):
     return Timing(epoch, whole, peak_memory(), tuple(map(dev_losses.get, sorted(dev_losses))))
 
 
-def write_stand_in(folder):
+def write_stand_in(folder, pairs=(6500, 500, 2448), width=300, toml=""):
     """Random pairs and vectors of about ASSIN 2's size. Returns the TOML file."""
     generator = np.random.default_rng(0)
     words = ["".join(letters) for letters in itertools.product("abcdefghijklm", repeat=3)]
@@ -159,14 +165,14 @@ def write_stand_in(folder):
     def sentence():
         return " ".join(generator.choice(words, 4 + generator.poisson(5)))
 
-    for split, size in [("train", 6500), ("dev", 500), ("test", 2448)]:
+    for split, size in zip(("train", "dev", "test"), pairs, strict=True):
         rows = [f"{sentence()},{sentence()},{generator.choice(['yes', 'no'])}" for _ in range(size)]
         Path(folder, f"{split}.csv").write_text("\n".join(["premise,hypothesis,label", *rows]))
-    vectors = generator.normal(0, 0.1, (len(words), 300)).round(4).astype(str)
+    vectors = generator.normal(0, 0.1, (len(words), width)).round(4).astype(str)
     lines = [" ".join([word, *vector]) for word, vector in zip(words, vectors, strict=True)]
     Path(folder, "random.vec").write_text("\n".join(lines))
     config = Path(folder, "nlitune.toml")
-    config.write_text(STAND_IN)
+    config.write_text(STAND_IN + toml)
     return config
 
 

@@ -1,4 +1,6 @@
+import gc
 import itertools
+import weakref
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -7,6 +9,7 @@ import pytest
 import torch
 
 from nlitune.training import cohort as cohort_module
+from nlitune.training.blocking import Blocking
 from nlitune.training.checkpoints import load_checkpoint, save_checkpoint
 from nlitune.training.cohort import Cohort
 from nlitune.training.cohorts import Cohorts
@@ -201,7 +204,7 @@ class Queued(ReferenceEngine):
 
     def __init__(self, data, starts, device):
         super().__init__(data, starts, device)
-        self._blocking = cohort_module._Blocking(self, starts, data.dev)
+        self._blocking = Blocking(self, starts, data.dev)
         self.keep_best, self.best_weights = self._blocking.keep_best, self._blocking.best_weights
         self._looks = max(start.config.arguments["hidden_size"] for start in starts.values()) ** 2
         self._results = None
@@ -235,6 +238,36 @@ def test_narrow_trials_run_ahead_only_if_nothing_compares_the_trials(clock, inde
     for _ in range(4):
         cohorts.step(carry_on)
     assert [trial.epochs for trial in trials] == epochs
+
+
+@pytest.mark.parametrize(("independent", "epochs"), [(False, [2, 2, 2]), (True, [4, 0, 0])])
+def test_engines_that_keep_their_buffers_take_turns_when_memory_is_short(
+    clock, request, independent, epochs
+):
+    class Hungry(Queued):
+        def ready(self, epoch):
+            self.itself = self  # as through a queue of its own jobs
+            alive.add(self)
+            if sum(len(engine._learners) for engine in alive) > 2:
+                raise torch.OutOfMemoryError
+            return super().ready(epoch)
+
+    class Small(Gpu):
+        def start(self, data, starts):
+            return Hungry(data, starts, self.device)
+
+        def is_narrow(self, config):
+            return False
+
+    task, alive = make_task(), weakref.WeakSet()
+    trials = overshooting(task)
+    cohorts = cohorts_of(task, Small("triton", CPU.device), trials, independent=independent)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    for _ in range(4):
+        assert not cohorts.step(carry_on).error
+    assert [trial.epochs for trial in trials] == epochs
+    assert_as_if_undisturbed(task, [trial for trial in trials if trial.steps])
 
 
 def test_nothing_of_an_epoch_in_flight_reaches_a_checkpoint_or_a_leaver(clock):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -11,7 +12,8 @@ from nlitune.errors import NlituneError
 from nlitune.models.lstm import SimpleLSTM
 from nlitune.specs.protocols import TrainingKeys
 from nlitune.specs.trial import TrialConfig
-from nlitune.training import engines
+from nlitune.training import devices, engines
+from nlitune.training.apart import NoAnswerError
 from nlitune.training.engines import Backend, choose_backend, choose_device, use_threads
 from nlitune.training.fused import architectures
 from nlitune.training.fused.triton import support
@@ -88,14 +90,17 @@ def test_a_new_training_key_is_an_obstacle_to_the_fused_engine(monkeypatch):
 
 
 @pytest.fixture
-def gpu(monkeypatch):
+def gpu(monkeypatch, tmp_path):
     """A stand-in for a card, whose `capability` and whose `check` of the kernels a test sets."""
-    gpu = SimpleNamespace(device=torch.device("cuda", 0), capability=(9, 0))
+    gpu = SimpleNamespace(device=torch.device("cuda", 0), capability=(9, 0), name="H100")
+    gpu.driver = "600.1"
     gpu.check = Mock(return_value=None)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: gpu.capability)
-    monkeypatch.setattr(Backend, "activate", lambda backend: None)
-    monkeypatch.setattr(support, "compare", gpu.check)
-    monkeypatch.setattr(support, "_verdicts", {})
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: gpu.name)
+    monkeypatch.setattr(support, "_driver", lambda: gpu.driver)
+    monkeypatch.setattr(support, "call_apart", gpu.check)
+    monkeypatch.setattr(support, "verdicts", {})
+    monkeypatch.setattr(support.platformdirs, "user_cache_path", tmp_path.joinpath)
     monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__="3.10.0"))
     return gpu
 
@@ -107,11 +112,34 @@ def test_a_gpu_checks_the_triton_engine_once_and_then_takes_it(gpu):
     assert choose("fused", gpu.device, make_task()).engine == "fused"
 
 
+@pytest.mark.parametrize("verdict", [None, "they differ"])
+def test_a_verdict_lasts_until_the_card_the_driver_or_the_code_changes(gpu, monkeypatch, verdict):
+    def checks_after_a_new_run(**fields):
+        support.verdicts.clear()
+        engine = choose("auto", gpu.device, make_task(**fields)).engine
+        assert engine == ("fused" if verdict else "triton")
+        return gpu.check.call_count
+
+    gpu.check.return_value = verdict
+    assert [checks_after_a_new_run(), checks_after_a_new_run()] == [1, 1]
+    changes = [(gpu, "name", "A100"), (gpu, "driver", "610.0"), (support, "_software", str)]
+    for count, change in enumerate([*changes, (sys.modules["triton"], "__version__", "3.11")], 2):
+        monkeypatch.setattr(*change)
+        assert checks_after_a_new_run() == count
+    assert [checks_after_a_new_run(precision="tf32"), checks_after_a_new_run(model="cnn")] == [6, 7]
+
+
+def test_a_check_that_gave_no_verdict_is_made_again_by_the_next_run(gpu):
+    gpu.check.side_effect = [NoAnswerError("out of memory"), None]
+    assert [choose("auto", gpu.device, make_task()).engine for _ in range(2)] == ["fused"] * 2
+    support.verdicts.clear()
+    assert choose("auto", gpu.device, make_task()).engine == "triton"
+
+
 @pytest.mark.parametrize(
-    "reason",
-    ["not installed", "this is 3.2.0", "has 7.5", "differ", "no kernel image", "no C compiler"],
+    "reason", ["not installed", "this is 3.2.0", "has 7.5", "NVIDIA", "differ", "no C compiler"]
 )
-def test_where_triton_cannot_run_the_fused_engine_trains_and_says_why(gpu, reason):
+def test_where_triton_cannot_run_the_fused_engine_trains_and_says_why(gpu, monkeypatch, reason):
     match reason:
         case "not installed":
             sys.modules["triton"] = None
@@ -121,10 +149,10 @@ def test_where_triton_cannot_run_the_fused_engine_trains_and_says_why(gpu, reaso
             gpu.capability = 7, 5
         case "differ":
             gpu.check.return_value = "they differ"
-        case "no kernel image":
-            gpu.check.side_effect = RuntimeError("CUDA error: no kernel image\nFor debugging, ...")
+        case "NVIDIA":
+            monkeypatch.setattr(torch.version, "hip", "7.0")
         case _:
-            gpu.check.side_effect = OSError("no C compiler")
+            gpu.check.side_effect = NoAnswerError("OSError: no C compiler")
     backend = choose("auto", gpu.device, make_task())
     assert backend.engine == "fused"
     assert reason in backend.notes[0]
@@ -183,7 +211,19 @@ def test_a_misspelt_engine_gets_a_suggestion():
 def test_devices(name, gpus, device, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(devices, "why_unusable", lambda gpu: None)
     assert choose_device(name) == torch.device(device)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_card_that_is_counted_but_cannot_compute_is_not_taken(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert [choose_device("auto"), choose_device("auto")] == [CPU, CPU]
+    (warning,) = caplog.messages
+    assert re.search(r"cannot use cuda:0 \(\w+Error: .+\), so the CPU", warning)
+    with pytest.raises(NlituneError, match=r"--device cuda: .* cannot use cuda:0"):
+        choose_device("cuda")
 
 
 @pytest.mark.parametrize(

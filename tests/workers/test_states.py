@@ -46,7 +46,7 @@ MOVES = {
     **{"start": 4, "claim": 2, "train": 16, "save": 4, "save_unreported": 2, "stop": 1},
     **{"kill": 2, "pause": 2, "damage": 2, "enqueue": 1, "delete": 0.5, "clean": 1},
 }
-OPTIONS = RunOptions(lease_seconds=3600, checkpoint_seconds=3600, threads=1)
+OPTIONS = RunOptions(device="cpu", lease_seconds=3600, checkpoint_seconds=3600, threads=1)
 
 
 def curves(name):

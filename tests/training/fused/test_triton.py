@@ -18,9 +18,10 @@ import triton.language as tl
 
 from nlitune.models.dropout import draw_keep
 from nlitune.results.loading import load_results
+from nlitune.training.blocking import Blocking
 from nlitune.training.cohort import Cohort
 from nlitune.training.engines import Backend
-from nlitune.training.fused.triton import network, support
+from nlitune.training.fused.triton import network, self_check
 from nlitune.training.fused.triton.dropout import Masks, generator_states
 from nlitune.training.fused.triton.engine import TritonEngine
 from nlitune.training.fused.triton.layer import WideLayer
@@ -125,12 +126,37 @@ def test_best_weights_stay_on_the_device_while_trials_leave(interpreter, monkeyp
 
 
 def test_the_self_check_passes_tf32_and_notices_a_missing_launch(interpreter, monkeypatch):
-    monkeypatch.setattr(support, "SAMPLE", (3, 9, 1))
     task = make_task("simple")
-    arguments = task.base, task.data, Settings(CPU, "tf32", 16)
-    assert support.compare(*arguments) is None
+    arguments = task.base, self_check.with_random_pairs(task.data, 3, 1), Settings(CPU, "tf32", 16)
+    assert self_check.compare(*arguments) is None
     monkeypatch.setattr(network.narrow, "backward", mock.MagicMock())
-    assert "at hidden size 10, its kernels and" in support.compare(*arguments)
+    assert "at hidden size 10" in self_check.compare(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "complaint"),
+    [("nan", "losses"), ("loss", "losses"), ("best", "best weights"), ("full graph", "differ")],
+)
+def test_the_self_check_notices(flaw, complaint, monkeypatch):
+    class Flawed(Blocking):
+        def __init__(self, data, starts, settings):
+            if flaw == "full graph":  # it loses what follows
+                data = replace(data, train=data.train.take(np.arange(len(data.train))[: 16 * 64]))
+            super().__init__(ReferenceEngine(data, starts, CPU), starts, data.dev)
+            self.predict = self._engine.predict
+
+        def finish(self, epoch, poll):
+            scores = super().finish(epoch, poll)
+            scores[1]["dev_loss"] *= {"nan": np.nan, "loss": 1.01}.get(flaw, 1)
+            return scores
+
+        def keep_best(self, keys):
+            super().keep_best([0, 1] if flaw == "best" else keys)
+
+    monkeypatch.setattr("nlitune.training.fused.triton.engine.TritonEngine", Flawed)
+    task = make_task("simple")
+    data = self_check.with_random_pairs(task.data, longest=1)
+    assert complaint in self_check.compare(task.base, data, NARROW)
 
 
 SMALL_STUDY = """

@@ -19,14 +19,11 @@ from nlitune.training.fused.triton.dropout import Masks, generator_states
 from nlitune.training.fused.triton.layer import WideLayer
 from nlitune.training.fused.triton.network import SplitPass
 from nlitune.training.fused.triton.plans import Plan, plan_pass
-from nlitune.training.fused.triton.settings import Settings
+from nlitune.training.fused.triton.settings import NARROW_STEPS, Settings
 from nlitune.training.fused.triton.stream import PacedStream
 from nlitune.training.randomness import trial_seed
 
 PREDICTION_BATCH = 512
-
-NARROW_STEPS = 16
-"""A narrow cohort's step is so short that a graph holds this many."""
 
 WIDE_TURN, NARROW_TURN = 32, 8
 """How many graphs are launched at a time."""

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
+NARROW_STEPS = 16
+"""A narrow cohort's step is so short that a graph holds this many."""
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -1,28 +1,32 @@
 """Whether the Triton engine can run on a device. Importing this needs no Triton."""
 
+import json
 import logging
-from dataclasses import replace
+import subprocess
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 
-import numpy as np
+import platformdirs
 import torch
 
-from nlitune.data.encoded import EncodedData, EncodedSplit, TokenIds
+from nlitune.data.encoded import EncodedData
+from nlitune.home import atomic_write
+from nlitune.specs.spec import digest
 from nlitune.specs.trial import TrialConfig
-from nlitune.training.engine import Engine, State, TrialStart, Weights
+from nlitune.training.apart import NoAnswerError, call_apart
+from nlitune.training.devices import capability
+from nlitune.training.fused.triton import self_check
 from nlitune.training.fused.triton.settings import Settings
-from nlitune.training.networks import build_network
-from nlitune.training.reference import ReferenceEngine
 
 logger = logging.getLogger(__name__)
 
-TOLERANCES = {"float32": (1e-3, 0.05), "tf32": (0.03, 0.3)}
-"""The relative errors that `compare` allows: in scores and gradients, and in the change in weights.
-The second is larger because Adam's first steps follow the sign of a gradient, however small."""
+CHECK_SECONDS = 600
+"""Most of the self-check's time goes to compiling the kernels."""
 
-SAMPLE = 40, 50, 6
-"""The pairs, the distinct words and the longest sentence that `compare` trains on."""
-
-_verdicts: dict[object, str | None] = {}
+verdicts: dict[str, str | None] = {}
+"""This run's self-checks, by a hash of all that they depend on. Its workers are given them."""
 
 
 def find_obstacle(config: TrialConfig, data: EncodedData, settings: Settings) -> str | None:
@@ -37,77 +41,45 @@ def find_obstacle(config: TrialConfig, data: EncodedData, settings: Settings) ->
     if device.type == "cpu":
         is_interpreted = triton.knobs.runtime.interpret
         return None if is_interpreted else "it needs a CUDA GPU, or TRITON_INTERPRET=1"
-    major, minor = torch.cuda.get_device_capability(device)
+    if torch.version.hip:
+        return "it needs an NVIDIA GPU"
+    major, minor = capability(device)
     if major < 8:
         return f"it needs compute capability 8.0, and this GPU has {major}.{minor}"
-    width, classes = data.vectors.shape[1], len(data.label_names)
-    kernels = settings, config.import_path, width, classes
-    if kernels not in _verdicts:
-        logger.info("Checking the Triton kernels for %s on %s.", config.model, device)
-        try:
-            _verdicts[kernels] = compare(config, data, settings)
-        except Exception as error:
-            # CUDA's errors go on with advice, and Triton's begin with the kernel's source.
-            cause = str(error).strip().split("\n")[0 if isinstance(error, RuntimeError) else -1]
-            _verdicts[kernels] = f"its kernels failed with {type(error).__name__}: {cause}"
-    return _verdicts[kernels]
+    machine = torch.cuda.get_device_name(device), _driver(), triton.__version__, _software()
+    kernels = config.import_path, data.vectors.shape[1], len(data.label_names), settings.precision
+    if (key := digest([machine, kernels], 32)) not in verdicts:
+        path = platformdirs.user_cache_path("nlitune") / "self-checks" / f"{key}.json"
+        verdicts[key] = _stored_or_checked(path, config, data, settings)
+    return verdicts[key]
 
 
-def compare(config: TrialConfig, data: EncodedData, settings: Settings) -> str | None:
-    """Say how the kernels differ from the plain modules on a CPU, or None if they agree.
-
-    A cohort for each width of the narrow kernels, which are compiled apart, and a wide cohort
-    take two steps each. The second step replays a graph.
-    """
-    from nlitune.training.fused.triton.engine import TritonEngine
-
-    data = _with_random_pairs(data)
-    config = config.but(batch_size=len(data.train), learning_rate=1e-3, l2=1e-3)
-    narrow_widths = [width for width in (16, 32, 64) if width <= settings.narrow_units]
-    for widest in (*narrow_widths, 80):
-        configs = [config.but(arguments={"hidden_size": n, "dropout": 0.3}) for n in (10, widest)]
-        starts = {
-            key: TrialStart(each, State(build_network(each, data).state_dict()))
-            for key, each in enumerate(configs)
-        }
-        found = _two_steps(data, starts, TritonEngine(data, starts, settings))
-        wanted = _two_steps(data, starts, ReferenceEngine(data, starts, torch.device("cpu")))
-        for (what, size), values in wanted.items():
-            error = float((found[what, size] - values).norm() / values.norm())
-            if not error <= TOLERANCES[settings.precision][what == "change in weights"]:
-                return (
-                    f"at hidden size {size}, its kernels and the plain modules differ by "
-                    f"{error:.2%} in the {what}"
-                )
-    return None
+def _stored_or_checked(
+    path: Path, config: TrialConfig, data: EncodedData, settings: Settings
+) -> str | None:
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_text())
+    logger.info("Checking the Triton kernels for %s on %s.", config.model, settings.device)
+    sample = self_check.with_random_pairs(data)
+    try:
+        verdict = call_apart(self_check.compare, config, sample, settings, seconds=CHECK_SECONDS)
+    except NoAnswerError as error:  # not stored: the card may be full, or a C compiler missing
+        return f"its self-check failed ({error})"
+    with suppress(OSError), atomic_write(path) as scratch:
+        scratch.write_text(json.dumps(verdict))
+    return verdict
 
 
-def _with_random_pairs(data: EncodedData) -> EncodedData:
-    generator, (pairs, words, longest) = np.random.default_rng(0), SAMPLE
-    premises, hypotheses = (
-        TokenIds.from_lists([generator.integers(1, words, length).tolist() for length in lengths])
-        for lengths in generator.integers(1, longest + 1, (2, pairs))
-    )
-    labels = generator.integers(0, len(data.label_names), pairs)
-    split, width = EncodedSplit(premises, hypotheses, labels), data.vectors.shape[1]
-    vectors = generator.normal(size=(words, width)).astype(np.float32)
-    vectors[0] = 0
-    return replace(data, train=split, dev=split, vectors=vectors)
+@cache
+def _driver() -> str:
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        return subprocess.run(query, capture_output=True, text=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
 
 
-def _two_steps(
-    data: EncodedData, starts: dict[int, TrialStart], engine: Engine
-) -> dict[tuple[str, object], torch.Tensor]:
-    def flat(weights: Weights) -> torch.Tensor:
-        return torch.cat([weights[name].cpu().flatten() for name in sorted(weights)])
-
-    for epoch in (1, 2):
-        engine.train(epoch, lambda: None)
-    results: dict[tuple[str, object], torch.Tensor] = {}
-    for key, scores in engine.predict(data.dev, lambda: None).items():
-        state, size = engine.state(key), starts[key].config.arguments["hidden_size"]
-        results["scores", size] = torch.from_numpy(scores)
-        for name, moment in state.first_moments.items():
-            results[f"gradient of {name}", size] = moment.cpu()
-        results["change in weights", size] = flat(state.weights) - flat(starts[key].state.weights)
-    return results
+@cache
+def _software() -> str:
+    sources = [file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    return digest([version("nlitune"), torch.__version__, torch.version.cuda, sources], 32)
