@@ -1,11 +1,11 @@
-"""One grid of MiniLM on SICK, by nlitune and by Hugging Face's `Trainer.hyperparameter_search`.
+"""One grid on SICK, by nlitune and by Hugging Face's `Trainer.hyperparameter_search`.
 
-    python -m tests.benchmarks.transformer [--share 0.25] [--precision bfloat16] [--threads 1]
+    python -m tests.benchmarks.transformer [--encoder ID] [--layers all 2] [--share 0.25]
 
 The rivals take turns in one process, on the same pairs, and are timed in CPU seconds from the
 encoder's name to their last trial's end. Both evaluate on dev three times an epoch. The Trainer
 pads dynamically and saves nothing. nlitune also tests each trial, and writes its checkpoints and
-its database.
+its database. Its cache of frozen layers begins empty.
 """
 
 import argparse
@@ -15,21 +15,27 @@ import os
 import tempfile
 import time
 from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import optuna
 import pandas as pd
 import torch
 import transformers
+from transformers import trainer_pt_utils
 
 import nlitune
 from nlitune.data.splits import read_splits
 from nlitune.home import Home
+from nlitune.models import stack
 from nlitune.models.pretrained import load_once
 from nlitune.specs.loading import load_catalog
 
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-CASES = {"every layer": (None, 1.8), "the top third": (2, 3.5)}  # trained layers, least speed-up
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+DEBERTA = "cross-encoder/nli-deberta-v3-xsmall"
+LEAST = {(MINILM, "all"): 1.8, (MINILM, "2"): 3.5, (DEBERTA, "all"): 1.6, (DEBERTA, "2"): 5}
+"""The speed-ups below which the benchmark fails."""
 
 
 def sample_of_sick(share):
@@ -47,8 +53,11 @@ def with_nlitune(frames, trained_layers, options):
     frozen = {} if trained_layers is None else {"trained_layers": trained_layers}
     with tempfile.TemporaryDirectory() as home:
         os.environ["NLITUNE_HOME"] = home
+        config = Path(home, "nlitune.toml")
+        config.write_text(f'[embeddings.timed]\nencoder = "{options.encoder}"')
         run = nlitune.optimize(
-            "sample-transformer-minilm",
+            "sample-transformer-timed",
+            config=config,
             datasets={"sample": frames},
             space={"learning_rate": options.rates, **frozen},
             precision=options.precision,
@@ -59,7 +68,7 @@ def with_nlitune(frames, trained_layers, options):
 
 
 def with_trainer(frames, trained_layers, options, sampling="random"):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(ENCODER)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(options.encoder)
     labels = sorted(set(frames["train"]["label"]))
     train, dev = (
         [
@@ -71,13 +80,16 @@ def with_trainer(frames, trained_layers, options, sampling="random"):
 
     def new_model():
         model = transformers.AutoModelForSequenceClassification.from_pretrained(
-            ENCODER, num_labels=len(labels)
+            options.encoder, num_labels=len(labels), dtype=torch.float32
         )
         if trained_layers is not None:
-            for frozen in (model.bert.embeddings, *model.bert.encoder.layer[:-trained_layers]):
-                for module in frozen.requires_grad_(False).modules():
-                    if isinstance(module, torch.nn.Dropout):
-                        module.p = 0.0
+            frozen_layers = stack.count_frozen(model, trained_layers)
+            for weight in stack.frozen_weights(model, frozen_layers):
+                weight.requires_grad_(False)
+            lower = [model.base_model.embeddings, *stack.layers(model)[:frozen_layers]]
+            for module in torch.nn.ModuleList(lower).modules():
+                if isinstance(module, torch.nn.Dropout):
+                    module.p = 0.0
         return model
 
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(None):
@@ -126,6 +138,8 @@ RIVALS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--encoder", default=MINILM, help=f"a hub id, such as {DEBERTA}")
+    parser.add_argument("--layers", nargs="+", default=["all", "2"], help="how many train")
     parser.add_argument("--share", type=float, default=0.25, help="of each of SICK's splits")
     parser.add_argument("--rates", type=float, nargs="+", default=[2e-5, 5e-5, 1e-4])
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
@@ -136,11 +150,16 @@ def main():
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     logging.disable(logging.WARNING)
-    frames, few, missed = sample_of_sick(options.share), sample_of_sick(0.004), False
+    # The Trainer sorts fewer batches together the smaller the data is, and none below 256 pairs.
+    as_on_all_of_sick = partial(trainer_pt_utils.get_length_grouped_indices, mega_batch_mult=35)
+    trainer_pt_utils.get_length_grouped_indices = as_on_all_of_sick
+    frames, few, missed = sample_of_sick(options.share), sample_of_sick(0.002), False
+    one_rate = argparse.Namespace(**vars(options) | {"rates": options.rates[:1]})
     for rival in (with_nlitune, with_trainer):  # so that neither is timed on its imports
-        rival(few, 1, options)
+        rival(few, 1, one_rate)
     print(options, {name: len(frame) for name, frame in frames.items()}, flush=True)
-    for case, (trained_layers, least) in CASES.items():
+    for layers in options.layers:
+        case, trained_layers = f"{layers} layers", None if layers == "all" else int(layers)
         seconds = {name: [] for name in RIVALS}
         for name in [*RIVALS] * options.rounds:
             started = time.process_time()
@@ -149,7 +168,7 @@ def main():
             print(f"{case}: {name}: {seconds[name][-1]:.1f} s, dev loss {loss:.3f}", flush=True)
         ours, shuffled, grouped = map(np.median, seconds.values())
         print(f"{case}: {shuffled / ours:.2f}× the Trainer, {grouped / ours:.2f}× it grouped")
-        missed |= shuffled / ours < least
+        missed |= shuffled / ours < LEAST.get((options.encoder, layers), 0)
     raise SystemExit(int(missed))
 
 
