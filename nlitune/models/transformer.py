@@ -143,8 +143,8 @@ class Transformer(Network):
     def prepare(self, pairs: Texts, poll: Callable[[], None]) -> None:
         """Have the frozen layers' outputs for these pairs in the cache."""
         tokens = self.tokens(pairs)
-        if (key := (tokens, self._is_autocast)) not in self._kept:
-            entry = self._entry(tokens)
+        if self.cache and (key := (tokens, self._is_autocast)) not in self._kept:
+            entry = self._entry(self.cache, tokens)
             is_kept = entry and entry.fill(partial(self._lower, tokens), poll)
             self._kept[key] = entry if is_kept else None
 
@@ -200,10 +200,10 @@ class Transformer(Network):
     def _lower(self, tokens: Tokens, rows: Rows, depth: int, known: Known | None) -> Outputs:
         return self.path.lower(self.network, tokens, rows, depth, known)
 
-    def _entry(self, tokens: Tokens) -> FrozenOutputs | None:
+    def _entry(self, kept_in: FrozenCache, tokens: Tokens) -> FrozenOutputs | None:
         """Where these tokens' outputs belong, if there are any to keep."""
         network, frozen_layers = self.network, self.frozen_layers
-        if not (self.cache and self.packed and frozen_layers):
+        if not (self.packed and frozen_layers):
             return None
         if any(weight.requires_grad for weight in stack.frozen_weights(network, frozen_layers)):
             return None
@@ -216,12 +216,12 @@ class Transformer(Network):
                 _warn_of_no_cache(network.config.model_type)
             return None
         key = digest(
-            *(self.cache.revision, self.cache.precision, self._is_autocast),
+            *(kept_in.revision, kept_in.precision, self._is_autocast),
             *(tokens.words.ids, tokens.words.offsets, tokens.segments and tokens.segments.ids),
             _arithmetic(network.device),
         )
         width = network.config.get_text_config().hidden_size
-        return FrozenOutputs(self.cache.root, key, depth, tokens.words.lengths, width)
+        return FrozenOutputs(kept_in.root, key, depth, tokens.words.lengths, width)
 
 
 def _arithmetic(device: torch.device) -> list[object]:

@@ -170,6 +170,18 @@ def test_frozen_layers_run_once_for_all_trials_and_without_dropout(monkeypatch):
     assert train(task, point, 3)[1] == pytest.approx(first, rel=1e-5)
 
 
+def test_training_can_be_interrupted_while_the_frozen_layers_run():
+    engine = train(make_task(), {"trained_layers": 1}, 0)[0]
+
+    def poll():
+        if list(Home.locate().frozen.glob("*/*.f32")):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        engine.train(1, poll)
+    assert len(list(Home.locate().frozen.glob("*/*.f32"))) == 1
+
+
 def test_dropout_drops_its_share_and_keeps_the_mean():
     dropped = drop(torch.ones(1001, 999), 0.1)
     assert (dropped == 0).float().mean() == pytest.approx(0.1, abs=0.002)

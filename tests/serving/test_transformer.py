@@ -70,6 +70,25 @@ def test_it_learns_from_signs_and_its_folder_alone_serves_two_libraries(project)
     assert model.predict([], []).empty
 
 
+def test_studies_share_the_frozen_layers_and_a_saved_model_keeps_none(project, nlitune_cli):
+    def blocks():
+        return {file: file.stat().st_mtime_ns for file in Path().rglob("*.f32")}
+
+    def run(tag):
+        space = {"trained_layers": 1}
+        return nlitune.optimize("signs-transformer-small", space=space, max_epochs=1, tag=tag)
+
+    cold, written = run("cold").trials, blocks()
+    assert len(written) == 3 + 1 + 1  # of train, dev and test
+    assert run("warm").trials["dev_loss"].tolist() == cold["dev_loss"].tolist()
+    assert blocks() == written
+    nlitune.export(cold["study"][0], out="model")
+    nlitune_cli("clean", "--yes")
+    assert not blocks()
+    assert len(nlitune.load_model("model").predict_file("dev.csv")) == 30
+    assert not blocks()
+
+
 def test_retraining_repeats_the_winner_and_a_higher_cap_starts_afresh(project):
     nlitune.optimize(STUDY, max_epochs=1)
     longer, fresh = (nlitune.optimize(STUDY, max_epochs=2, tag=tag).trials for tag in (None, "new"))
