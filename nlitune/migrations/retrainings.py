@@ -34,7 +34,7 @@ def adopt_checkpoint(
 
 def _stem(spec: StudySpec, model: ModelSpec, code: bytes | None) -> str:
     config, base = spec.only_trial, spec.base
-    chosen = base.model_dump(exclude_defaults=True).keys() | {*_ALWAYS_HASHED}
+    chosen = base.model_dump(exclude={"head"}, exclude_defaults=True).keys() | {*_ALWAYS_HASHED}
     protocol = {key: value for key, value in base.training_keys.items() if key in chosen}
     if base.continuable:
         del protocol["max_epochs"]

@@ -120,8 +120,8 @@ def _config(model: Json, protocol: Json, origin: Json) -> Json:
         "model": model["name"],
         "import_path": model["class"],
         "reads": model.get("reads", "vectors"),
-        # A checkpoint's own head was never kept.
-        "arguments": model["options"] | ({"head": "new"} if model.get("reads") == "tokens" else {}),
+        "arguments": dict(model["options"]),
+        "head": "new" if model.get("reads") == "tokens" else None,  # none was ever kept
     }
 
 

@@ -11,8 +11,6 @@ from nlitune.data.meanings import Groups, match
 from nlitune.errors import NlituneError
 from nlitune.models.pretrained import Pretrained
 
-HEADS = ("keep", "new")
-
 
 def start_head(network: Any, encoder: Pretrained, labels: Sequence[str], head: str | None) -> None:
     """Give a copy of the encoder's network an output for each label. None keeps it if it can."""

@@ -28,6 +28,15 @@ class Padded:
         self._tuple_size = 0  # of what a layer returns, or 0 for a bare tensor
 
     def logits(self, network: Any, tokens: Tokens, rows: Rows, known: Known | None) -> Tensor:
+        if not network.config.is_encoder_decoder:
+            return self._logits(network, tokens, rows, known)
+        # BART and T5 refuse a batch whose pairs differ in their count of `</s>`, as text can.
+        ends = (tokens.words.padded(rows)[0] == network.config.eos_token_id) & _real(tokens, rows)
+        parts = [np.flatnonzero(ends.sum(1) == count) for count in np.unique(ends.sum(1))]
+        logits = torch.cat([self._logits(network, tokens, rows[part], known) for part in parts])
+        return logits[np.argsort(np.concatenate(parts))]
+
+    def _logits(self, network: Any, tokens: Tokens, rows: Rows, known: Known | None) -> Tensor:
         ids, real = tokens.words.padded(rows)[0], _real(tokens, rows)
         ids[~real] = self.padding_id
         inputs = {"input_ids": ids, "attention_mask": real.astype(np.int64)}
@@ -55,7 +64,7 @@ class Padded:
             raise _ReachedError
 
         with stacks(network)[0][depth - 1].register_forward_hook(stop), suppress(_ReachedError):
-            self.logits(network, tokens, rows, known)
+            self._logits(network, tokens, rows, known)
         return found[0].float().cpu().numpy()[_real(tokens, rows)]
 
     def depth_to_keep(self, network: Any, tokens: Tokens, frozen_layers: int) -> int:
@@ -68,10 +77,10 @@ class Padded:
         lengths = tokens.words.lengths
         rows = np.array([lengths.argmin(), np.abs(lengths - lengths.min() - 8).argmin()])
         with torch.autocast(network.device.type, enabled=False):
-            expected = self.logits(network, tokens, rows, None)
+            expected = self._logits(network, tokens, rows, None)
             try:
                 outputs = self.lower(network, tokens, rows, depth, None)
-                found = self.logits(network, tokens, rows, Known(depth, lambda _: outputs))
+                found = self._logits(network, tokens, rows, Known(depth, lambda _: outputs))
             except (LookupError, TypeError, ValueError, AttributeError, RuntimeError):
                 return 0
         is_as_wide = outputs.shape[1:] == (network.config.get_text_config().hidden_size,)

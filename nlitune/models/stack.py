@@ -45,13 +45,17 @@ def count_frozen(network: Any, trained_layers: int | None) -> int | None:
 
 
 def trained_parts(network: Any, frozen_layers: int | None) -> list[nn.Module]:
-    """The top layers and the head, of which a pooler is a part. All of it, for None."""
+    """The top layers and the head. All of it, for None."""
     if frozen_layers is None:
         return [network]
+    return [*layers(network)[frozen_layers:], *head_parts(network)]
+
+
+def head_parts(network: Any) -> list[nn.Module]:
+    """What lies above the layers. A pooler is a part of it."""
     base = network.base_model
     poolers = [module for name, module in base.named_children() if "pooler" in name]
-    head = [module for module in network.children() if module is not base]
-    return [*layers(network)[frozen_layers:], *poolers, *head]
+    return [*poolers, *(module for module in network.children() if module is not base)]
 
 
 def frozen_weights(network: Any, frozen_layers: int | None) -> list[nn.Parameter]:

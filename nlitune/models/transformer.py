@@ -19,14 +19,16 @@ from nlitune.data.encoded import Texts
 from nlitune.data.frozen import FrozenOutputs, Known, Outputs, Rows
 from nlitune.errors import NlituneError
 from nlitune.models import stack
-from nlitune.models.checks import check_choice, check_counts, check_rates, check_switches
+from nlitune.models.checks import check_counts, check_rates, check_switches
 from nlitune.models.contract import Network
-from nlitune.models.heads import HEADS, start_head
+from nlitune.models.heads import start_head
 from nlitune.models.layouts import layout_of
+from nlitune.models.lora import add_adapters, merge_adapters
 from nlitune.models.packed import Packed
 from nlitune.models.padded import Padded
 from nlitune.models.pretrained import Pretrained
 from nlitune.models.tokenizing import Tokens
+from nlitune.specs.protocols import TrainingKeys
 
 logger = logging.getLogger(__name__)
 
@@ -83,16 +85,13 @@ class Transformer(Network):
         self,
         *,
         encoder: Pretrained,
-        head: str | None = None,
         dropout: float | None = None,
         max_length: int | None = None,
         trained_layers: int | None = None,
         packed: bool = True,
     ) -> None:
         super().__init__()
-        if head is not None:
-            check_choice("head", head, HEADS)
-        self.encoder, self.head = encoder, head
+        self.encoder = encoder
         self.output_layer = f"network.{encoder.output_layer}"  # the name of its last `nn.Linear`
         self.max_length = encoder.longest if max_length is None else max_length
         check_counts(max_length=self.max_length)
@@ -114,25 +113,39 @@ class Transformer(Network):
         self.cache: FrozenCache | None = None
         self._kept: dict[tuple[Tokens, bool], FrozenOutputs | None] = {}
 
-    def start_training(
-        self, train: Texts, labels: Sequence[str], *, train_embeddings: bool, all_rows: bool
-    ) -> None:
+    def start_training(self, train: Texts, labels: Sequence[str], keys: TrainingKeys) -> None:
         """Fit the head to the labels. The word embeddings train if the layers above them do."""
         if self.ignores_dropout:
             raise NlituneError(
                 f"dropout has no effect here: what trains of this {self.network.config.model_type} "
                 "has none. Leave it out, or raise trained_layers."
             )
-        start_head(self.network, self.encoder, labels, self.head)
-        if not train_embeddings or self.frozen_layers is not None:
+        start_head(self.network, self.encoder, labels, keys.head)
+        if keys.lora_rank:
+            add_adapters(self.network, self.frozen_layers, keys.lora_rank)
+        if keys.lora_rank or not keys.train_embeddings or self.frozen_layers is not None:
             return
         table = self.network.get_input_embeddings().weight
-        if self.is_known and not all_rows:
+        if self.is_known and not keys.l2:  # through which every row has a gradient
             seen = torch.from_numpy(np.unique(self.tokens(train).words.ids)).long()
             self.network.set_input_embeddings(SeenRows(table.data, seen))
         else:
             table.data = table.data.clone()
             table.requires_grad_()
+
+    def rate_shares(self, decay: float) -> dict[Tensor, float]:
+        """Each weight's share of the learning rate: 1 in the head, times `decay` for each layer."""
+        layers = stack.layers(self.network)
+        if not layers[self.frozen_layers or 0 :]:
+            raise NlituneError(
+                "layer_decay has no effect here: it needs an encoder whose layers are separate, "
+                "and at least one of them to train. Leave it out."
+            )
+        levels = [nn.ModuleList(stack.head_parts(self.network)), *reversed(layers)]
+        shares: dict[Tensor, float] = dict.fromkeys(self.parameters(), decay ** len(levels))
+        for depth, level in enumerate(levels):
+            shares |= dict.fromkeys(level.parameters(), decay**depth)
+        return shares
 
     def tokens(self, pairs: Texts) -> Tokens:
         return self.encoder.tokens(pairs, self.max_length)
@@ -182,6 +195,7 @@ class Transformer(Network):
     def standalone(self) -> Any:
         """The plain Hugging Face model with these weights. This module is spent afterwards."""
         self._join_rows()
+        merge_adapters(self.network)
         return self.network
 
     def _join_rows(self) -> None:

@@ -31,6 +31,7 @@ def save_untrained(
         raise NlituneError(f"{config.encoder} does not answer in {', '.join(labels)} untrained.")
     names = {at: label for label, group in zip(labels, groups, strict=True) for at in group}
     select_outputs(network, encoder, [[at] for at in names])
+    origin.setdefault("study_uuid", destination.study_uuid)
     command, study, _ = destination.origin
     origin |= {"command": command, "study": study}
     contents = untrained_contents(config, labels, local.dataset.settings, **origin)

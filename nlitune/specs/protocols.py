@@ -10,6 +10,8 @@ from nlitune.specs.spec import Count, Spec
 
 Amount = Annotated[float, Field(strict=True, ge=0)]
 
+TRANSFORMER_KEYS = ("head", "layer_decay", "lora_rank")
+
 
 class TrainingKeys(Spec):
     """The defaults are the thesis's. They never change, since a trial key leaves them out."""
@@ -34,6 +36,13 @@ class TrainingKeys(Spec):
     warmup_ratio: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0
     max_grad_norm: Annotated[float, Field(strict=True, gt=0)] | None = None
     evaluations: Annotated[int, Field(strict=True, ge=1, le=100)] = 1  # a curve's steps an epoch
+    label_smoothing: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0
+    class_weights: Literal["none", "balanced"] = "none"
+
+    head: Literal["keep", "new"] | None = None  # None keeps a checkpoint's if its labels allow
+    # Each layer's learning rate is this share of that of the layer above.
+    layer_decay: Annotated[float, Field(strict=True, gt=0, le=1)] = 1.0
+    lora_rank: Annotated[int, Field(strict=True, ge=0, le=1024)] = 0  # 0 trains the whole matrices
 
     @field_validator("select")
     @classmethod

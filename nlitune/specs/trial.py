@@ -3,10 +3,11 @@
 import math
 from typing import Any, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from nlitune.errors import NlituneError
 from nlitune.metrics import BY_COLUMN, Metric
-from nlitune.specs.protocols import TrainingKeys
+from nlitune.specs.protocols import TRANSFORMER_KEYS, TrainingKeys
 from nlitune.specs.spec import Parameters, digest
 
 Precision = Literal["float32", "tf32", "bfloat16"]
@@ -42,6 +43,15 @@ class TrialConfig(TrainingKeys):
     seed: int = 0
     precision: Precision = "float32"
     tag: str = ""
+
+    @model_validator(mode="after")
+    def _check_family(self) -> Self:
+        for key in TRANSFORMER_KEYS if self.reads != "tokens" else ():
+            if getattr(self, key) != TrainingKeys.model_fields[key].default:
+                raise NlituneError(
+                    f'{key} is for the built-in transformer, and has no effect on "{self.model}".'
+                )
+        return self
 
     def but(self, **changes: Any) -> Self:
         """The same with some fields changed, and checked again."""

@@ -11,6 +11,7 @@ from nlitune.models.contract import Network
 from nlitune.models.pretrained import load_once
 from nlitune.models.transformer import FrozenCache, Transformer
 from nlitune.specs.trial import TrialConfig
+from nlitune.training.optimizers import rate_shares
 from nlitune.training.randomness import seeded_torch, trial_seed
 
 
@@ -49,13 +50,8 @@ def untrained_transformer(config: TrialConfig, data: EncodedData) -> Transformer
 def _transformer(config: TrialConfig, data: EncodedData) -> Transformer:
     assert data.train.text
     network = untrained_transformer(config, data)
-    # Through `l2`, every row of the word embeddings has a gradient.
-    network.start_training(
-        data.train.text,
-        data.label_names,
-        train_embeddings=config.train_embeddings,
-        all_rows=bool(config.l2),
-    )
+    network.start_training(data.train.text, data.label_names, config)
+    rate_shares(network, config)  # refuses what would have no effect
     return network
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from nlitune.data.encoded import EncodedData, EncodedSplit, Pairs
 from nlitune.models.building import Classifier
@@ -16,6 +15,7 @@ from nlitune.models.dropout import PortableDropout
 from nlitune.specs.trial import TrialConfig
 from nlitune.training.engine import Poll, State, TrialStart, Weights
 from nlitune.training.faults import is_out_of_memory
+from nlitune.training.losses import TrainingLoss
 from nlitune.training.networks import build_network
 from nlitune.training.optimizers import build_optimizer, rate_factor
 from nlitune.training.randomness import batches, seeded_torch, trial_seed
@@ -67,7 +67,8 @@ class _Learner:
         self.network = build_network(self.config, data, vectors).to(self.device)
         self.network.load_state_dict(state.weights)
         self.trained = {n: w for n, w in self.network.named_parameters() if w.requires_grad}
-        self.optimizer = build_optimizer(self.trained.values(), self.config)
+        self.optimizer = build_optimizer(self.network, self.config)
+        self.criterion = TrainingLoss(self.config, data, self.device)
         for name in state.first_moments:
             self.optimizer.state[self.trained[name]] = {
                 "step": torch.tensor(float(state.updates), device=self.device),
@@ -121,7 +122,7 @@ class _Learner:
             scores = self.network.score(split.pairs, rows)
         # A blocking copy would make the host wait for the forward pass.
         gold = torch.from_numpy(split.labels[rows]).to(self.device, non_blocking=True)
-        return functional.nll_loss(scores, gold)
+        return self.criterion(scores, gold)
 
     def _backward(self, rows: NDArray[np.int64]) -> Tensor:
         """Leave a batch's gradient in the weights, adding it up in parts if memory is short."""
@@ -150,7 +151,7 @@ class _Learner:
         if self.config.max_grad_norm:
             torch.nn.utils.clip_grad_norm_(self.trained.values(), self.config.max_grad_norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.config.learning_rate * factor
+            group["lr"] = self.config.learning_rate * factor * group["share"]
         self.optimizer.step()
         self.optimizer.zero_grad()
         self.updates += 1

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from nlitune.data.encoded import EncodedData
+from nlitune.specs.protocols import TRANSFORMER_KEYS
 from nlitune.specs.trial import TrialConfig
 from nlitune.training.networks import build_network
 
@@ -23,8 +24,9 @@ class Size(NamedTuple):
 
 
 def shape_of(config: TrialConfig) -> str:
-    """Equal for two trials whose networks are of one size."""
-    return repr((config.vectors, config.arguments, config.train_embeddings, bool(config.l2)))
+    """Equal for two trials whose networks are of one size, and pass the same checks."""
+    keys = [getattr(config, key) for key in ("train_embeddings", *TRANSFORMER_KEYS)]
+    return repr((config.vectors, config.arguments, keys, bool(config.l2)))
 
 
 def measure(config: TrialConfig, data: EncodedData) -> Size:

@@ -65,8 +65,8 @@ def test_a_kept_head_starts_with_the_checkpoints_answers_under_the_datas_names(a
     project(FEVER, architecture)
     _, config, data = trial()
 
-    def start(**arguments):
-        network = build_network(config.but(arguments=arguments), data)
+    def start(head=None, **arguments):
+        network = build_network(config.but(head=head, arguments=arguments), data)
         assert network.get_submodule(network.output_layer).out_features == 3
         return np.exp(predict_pairs(network, data.dev.pairs))
 
@@ -79,13 +79,11 @@ def test_a_kept_head_starts_with_the_checkpoints_answers_under_the_datas_names(a
 def test_unknown_labels_get_a_new_head_and_cannot_keep_the_old():
     project(UNKNOWN)
     _, config, data = trial()
-    usual, new = (build_network(config.but(arguments=a), data) for a in ({}, {"head": "new"}))
+    usual, new = (build_network(config.but(head=head), data) for head in (None, "new"))
     assert usual.network.classifier.weight.equal(new.network.classifier.weight)
     assert untrained_outputs(config, data, data.dev) is None
     with pytest.raises(NlituneError, match=r"has the labels NEUTRAL.*data has blue, green, red"):
-        build_network(config.but(arguments={"head": "keep"}), data)
-    with pytest.raises(NlituneError, match="head must be one of keep, new"):
-        build_network(config.but(arguments={"head": "old"}), data)
+        build_network(config.but(head="keep"), data)
 
 
 @pytest.mark.parametrize("names", [FEVER, TWO], ids=["renamed", "folded"])
@@ -151,6 +149,9 @@ def test_a_model_is_found_by_id_and_by_name_in_the_datasets_language(monkeypatch
     expected = pipeline(str(model.folder), "test")
     answers = model.predict_file("test.csv")
     np.testing.assert_allclose(answers[[f"p_{x}" for x in expected]], expected, atol=1e-4)
+    odd = ["a cat", "a [SEP] dog", "the cat sits"]  # BART's own end of a sequence
+    alone = pd.concat([model.predict(premise, "a") for premise in odd], ignore_index=True)
+    pd.testing.assert_frame_equal(model.predict(odd, ["a"] * 3), alone, atol=1e-4)
     assert nlitune.evaluate("mine", "signs", language="pt").accuracy == accuracy(expected, "test")
     with pytest.raises(NlituneError, match="bare has no trained head"):
         nlitune.evaluate("mine", "test.csv", language="pt")
