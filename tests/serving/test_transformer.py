@@ -70,6 +70,13 @@ def test_it_learns_from_signs_and_its_folder_alone_serves_two_libraries(project)
     assert model.predict([], []).empty
 
 
+def test_none_trains_every_layer_beside_a_trial_that_trains_none(project):
+    space = {"trained_layers": [None, 0]}
+    trials = nlitune.optimize("signs-transformer-small", space=space, max_epochs=1).trials
+    whole, head = trials.sort_values("trained_layers", na_position="first")["weights"]
+    assert whole > 10 * head
+
+
 def test_studies_share_the_frozen_layers_and_a_saved_model_keeps_none(project, nlitune_cli):
     def blocks():
         return {file: file.stat().st_mtime_ns for file in Path().rglob("*.f32")}
