@@ -18,7 +18,8 @@ def dashboard(
         bool | None,
         typer.Option(
             "--allow-writes/--read-only",
-            help="May visitors edit, rename and delete studies? Default: on localhost only.",
+            help="May those who have the printed token edit, rename and delete studies? "
+            "Default: on localhost only.",
             show_default=False,
         ),
     ] = None,
@@ -38,9 +39,8 @@ def dashboard(
         open_dashboard(storage, host=host, port=port, writable=writable, config=config) as server,
     ):
         if not is_local(host):
-            rights = "read, change and delete" if writable else "read, but not change,"
-            logger.warning("There is no login: whoever can reach %s can %s studies.", host, rights)
-        console.out.print(f"Studies and report: {server.url}{ROOT}")
-        console.out.print(f"Optuna dashboard:   {server.url}/")
+            logger.warning("Nothing is encrypted, and whoever can reach %s can read studies.", host)
+        console.out.print(f"Studies and report: {server.address(ROOT)}")
+        console.out.print(f"Optuna dashboard:   {server.address('/')}")
         logger.info("Press Ctrl-C to stop.")
         server.serve_forever()

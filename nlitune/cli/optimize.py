@@ -103,10 +103,11 @@ def optimize(
 
     def reporting(run: "Run") -> AbstractContextManager[None]:
         from nlitune.cli.progress import showing_progress_and_summary
+        from nlitune.storage.url import in_command
 
-        where = f" --storage {shlex.quote(run.database.label)}" if storage else ""
+        where = f" --storage {in_command(run.database.url)}" if storage else ""
         err.print(f"Results go to {run.database.label}. Watch them with: nlitune dashboard{where}")
-        _mention_quick(run, {"--config": config, "--storage": storage and run.database.label})
+        _mention_quick(run, (f" --config {shlex.quote(str(config))}" if config else "") + where)
         return showing_progress_and_summary(run)
 
     optimization = nlitune.optimize(
@@ -139,13 +140,13 @@ def optimize(
         raise typer.Exit(1)
 
 
-def _mention_quick(run: "Run", places: dict[str, object]) -> None:
+def _mention_quick(run: "Run", places: str) -> None:
     specs = (opened.study.spec for opened in run.studies.values())
     longest = max(specs, key=lambda spec: spec.base.least_epochs)
     if (epochs := longest.base.least_epochs) >= LONG_PROTOCOL:
         command = ["nlitune", "optimize", "--study", longest.base_name, "--protocol", "quick"]
-        command += [str(word) for option in places.items() if option[1] for word in option]
         err.print(
             f'Under protocol "{longest.protocol}" an unpruned trial runs at least {epochs} '
-            f"epochs, which can take hours on a CPU. For a first look:\n  {shlex.join(command)}"
+            f"epochs, which can take hours on a CPU. For a first look:\n"
+            f"  {shlex.join(command)}{places}"
         )

@@ -76,7 +76,7 @@ def print_failures(studies: Sequence[StudyStatus]) -> None:
     for error, cells in failed.items():
         out.print("\n  ".join([f"\nFailed: {error}", *cells]))
     if failed:
-        out.print("Each was tried three times. `nlitune optimize --retry-failed` tries them again.")
+        out.print("`nlitune optimize --retry-failed` tries them again.")
 
 
 def _print_study(study: StudyStatus) -> None:

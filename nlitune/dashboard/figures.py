@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nlitune.results.ranking import standing
 from nlitune.results.rows import TrialRow
 from nlitune.results.status import StudyStatus
 from nlitune.specs.spaces import Range, ordered
+from nlitune.specs.study import ENCODER
 
 MOST_CURVES = 60
 LONGEST_LINEAR = 1000
@@ -26,6 +28,8 @@ def study_heatmap(status: StudyStatus) -> Heatmap | None:
     if not (status.varied and status.best):
         return None
     across, down, *_ = *(_axis(status, name) for name in status.varied[:2]), Axis()
+    if across.name == ENCODER:  # its names need the room of rows
+        across, down = down, across
     best: dict[Place, TrialRow] = {}
     for cell in sorted((cell for cell in status.cells if cell.parameters), key=standing):
         best.setdefault(place_of(across, down, cell.parameters), cell)
@@ -35,26 +39,45 @@ def study_heatmap(status: StudyStatus) -> Heatmap | None:
         hint = point_text({k: v for k, v in cell.parameters.items() if k in status.varied})
         value = cell.value
         if value is None or cell.dev_score == math.inf:
-            text = {"failed": "failed", "done": "diverged"}.get(cell.state, "")
+            text = "" if cell.state in ("running", "waiting") else cell.outcome
             return Square(None, text if cell.is_feasible else "infeasible", hint, "empty")
         text = status.metric.text(value) if value < 100 else f"{value:.2g}"
-        return Square(1 - ranks.index(cell.dev_score) / len(ranks), text, hint, cell.state)
+        return Square(1 - ranks.index(cell.dev_score) / len(ranks), text, hint, cell.outcome)
 
     squares = {place: square(cell) for place, cell in best.items()}
     return Heatmap(across, down, squares, place_of(across, down, status.best.parameters))
 
 
 def _axis(status: StudyStatus, name: str) -> Axis:
+    """An enqueued value beyond the space's own gets a place, or a band, of its own."""
     axis = status.study.spec.space.axes[name]
+    cells = [cell for cell in status.cells if name in cell.parameters]
+    tried: set[Any] = {cell.parameters[name] for cell in cells}
     if isinstance(axis, Range):
         spacing = np.geomspace if axis.log else np.linspace
-        starts = spacing(axis.low, axis.high, BANDS, endpoint=False)
-        starts = np.unique(starts.round()) if axis.is_whole else starts
-        return Axis(name, starts.tolist(), is_banded=True)
-    tried = {cell.parameters[name] for cell in status.cells if name in cell.parameters}
-    # A grid may have enqueued points, and a sampler may take listed numbers as a range.
-    values = ordered({*axis, *tried} if status.study.spec.sampler == "grid" else axis)
-    return Axis.over(name, values, MOST_LEVELS if tried <= set(values) else 0)
+        spaced = spacing(axis.low, axis.high, BANDS, endpoint=False)
+        starts = np.unique(spaced.round()).tolist() if axis.is_whole else _shortened(spaced)
+        low, high = axis.low, axis.high
+    else:
+        # A sampler may take listed numbers as a range.
+        drawn = (c.parameters[name] for c in cells if name not in c.get("enqueued", {}))
+        values: Any = ordered(axis)
+        listed = Axis.over(name, values, MOST_LEVELS if set(drawn) <= set(axis) else 0)
+        if not listed.is_banded:
+            return Axis(name, ordered({*axis, *tried}))
+        starts, low, high = listed.starts, values[0], values[-1]
+    beyond = ([x for x in tried if x < low], [x for x in tried if x > high])
+    return Axis(name, sorted({*starts, *map(min, filter(None, beyond))}), is_banded=True)
+
+
+def _shortened(starts: np.ndarray) -> list[float]:
+    """The bands' starts in as few digits as keep them near their places, so that labels fit."""
+    gaps = np.gradient(starts)
+    for digits in range(1, 4):
+        short = [float(f"{start:.{digits}g}") for start in starts]
+        if (abs(short - starts) < gaps / 3).all() and short[0] <= starts[0]:
+            return short
+    return list(starts)
 
 
 @dataclass(frozen=True)
@@ -111,11 +134,12 @@ class CurvePlot:
         hues = [colours.place(cell.parameters) for cell in cells]
         across = 10.0 ** np.arange(int(math.log10(last)) + 1) if is_log else _ticks(1, last, 1)
         up = _ticks(bottom, top)
+        unit, factor = ("%", 100) if status.metric.form.endswith("%") else ("", 1)
         return cls(
             list(zip(cells, hues, paths, strict=True)),
             colours,
             list(zip(x(across), map("{:,.0f}".format, across), strict=True)),
-            list(zip(y(up), map("{:.4g}".format, up), strict=True)),
+            list(zip(y(up), (f"{factor * tick:.4g}{unit}" for tick in up), strict=True)),
             is_log,
             len(scored) - len(cells),
         )

@@ -1,4 +1,4 @@
-"""optuna-dashboard, with its answers put right on their way out. The database is not touched."""
+"""optuna-dashboard, with its answers and its changes put right."""
 
 import functools
 import gzip
@@ -6,20 +6,23 @@ import json
 import logging
 import re
 from collections.abc import Callable
+from importlib.metadata import version
 from importlib.resources import files
 from typing import Any
 
 import bottle
 import optuna_dashboard
 from optuna.storages import RDBStorage
+from optuna_dashboard._importance import param_importance_cache
 
 from nlitune.dashboard.figures import study_heatmap
-from nlitune.dashboard.pages import ROOT, study_at, with_bar
+from nlitune.dashboard.pages import ROOT, bar_values, study_at, with_bar
 from nlitune.errors import NlituneError
 from nlitune.report.figures import style
 from nlitune.report.heatmap import Heatmap
 from nlitune.results.status import Status, StudyStatus
 from nlitune.results.watching import Watcher
+from nlitune.storage import by_hand
 from nlitune.storage.database import Database
 from nlitune.storage.polling import skip_packed_values
 
@@ -30,7 +33,7 @@ View = Callable[..., Any]
 
 NOTE = f"[All studies, and the report across them]({ROOT})"
 FIGURE_ID = "nlitune-heatmap"  # it replaces any figure that a study has stored under this id
-_SCRIPT = f"/static/mended-{optuna_dashboard.__version__}.js"
+_SCRIPT = f"/static/mended-{optuna_dashboard.__version__}-{version('nlitune')}.js"
 _BOOKKEEPING = {
     *("study_uuid", "trial_key", "worker", "cost", "pace", "checkpoint", "saved_on"),
     *(
@@ -41,6 +44,7 @@ _BOOKKEEPING = {
         "faults",
         "ended_after",
         "enqueued",
+        "withdrawn",
         "versions",
     ),
 }
@@ -51,6 +55,8 @@ _CONTOUR = re.compile(
     r"const (?P<all>\w+)=\w+\?\w+\.trials:\[\],(?P<complete>\w+)=(?P=all)\.filter\(.{0,300}?"
     r"(?P<calls>const \w+=\w+\((?P=all),\w+\),\w+=\w+\((?P=all),\w+\))"
 )
+# The Intermediate Values plot leaves out waiting trials, but ours may have trained for a while.
+_DRAWN = re.compile(r'(?<=\.values\.length>0\|\|)"Running"===(?P<trial>\w+)\.state')
 
 
 def optuna_pages(database: Database, storage: RDBStorage, watcher: Watcher) -> bottle.Bottle:
@@ -58,9 +64,21 @@ def optuna_pages(database: Database, storage: RDBStorage, watcher: Watcher) -> b
     # A renaming copies the trials, and so needs them whole.
     skip_packed_values(storage, when=lambda: bottle.request.method == "GET")
 
+    owners: dict[int, str] = {}
+
+    def read_status() -> Status:
+        found = database.read(watcher.read)
+        now = {each.study.id: each.study.uuid for each in found.studies}
+        # Its caches go by id, and SQLite gives a deleted study's id to the next one.
+        if any(owners.get(id_, uuid) != uuid for id_, uuid in now.items()):
+            app._inmemory_cache.clear()
+            param_importance_cache.clear()
+        owners.update(now)
+        return found
+
     def status() -> Status:
         try:
-            return database.read(watcher.read)
+            return read_status()
         except NlituneError:  # the bar says why, and optuna-dashboard shows what it can
             return Status([], [])
 
@@ -71,7 +89,11 @@ def optuna_pages(database: Database, storage: RDBStorage, watcher: Watcher) -> b
         policy = view().get_header("Content-Security-Policy")
         bottle.response.set_header("Content-Security-Policy", policy)
         text = (files("optuna_dashboard") / "index.html").read_text("utf-8")
-        return with_bar(text.replace("/static/bundle.js", _SCRIPT), found=asked_for())
+        text = text.replace("/static/bundle.js", _SCRIPT)
+        try:
+            return with_bar(text, **bar_values(read_status(), bottle.request.path))
+        except NlituneError as error:
+            return with_bar(text, away=str(error))
 
     def study_list(view: View) -> Json | str:
         if isinstance(answer := view(), dict):  # else it is a refusal
@@ -82,11 +104,38 @@ def optuna_pages(database: Database, storage: RDBStorage, watcher: Watcher) -> b
         return answer
 
     def study(view: View) -> Json | str:
-        if isinstance(answer := view(), dict) and (found := asked_for()):
+        found = asked_for()
+        if isinstance(answer := view(), dict) and found:
             _mend_study(answer, found)
         return answer
 
-    menders = {"dashboard": page, "list_studies": study_list, "get_study_detail": study}
+    def naming(view: View) -> Json | str:
+        name = (bottle.request.json or {}).get("study_name")
+        return (
+            view() if isinstance(name, str) and name.strip() else _refused("A study needs a name.")
+        )
+
+    def tell(view: View) -> Json | str:
+        trial_id = bottle.request.url_args["trial_id"]
+        try:
+            rows = (row for each in read_status().studies for row in each.cells)
+            if not (row := next((r for r in rows if r.attempt and r.attempt.id == trial_id), None)):
+                return view()
+            if str((bottle.request.json or {}).get("state")).lower() != "fail":
+                return _refused("Only its worker can give this trial a result.")
+            database.write(by_hand.fail, row.study.uuid, trial_id)
+        except NlituneError as error:
+            return _refused(str(error))
+        return {}
+
+    menders = {
+        "dashboard": page,
+        "list_studies": study_list,
+        "get_study_detail": study,
+        "create_study": naming,
+        "rename_study": naming,
+        "tell_trial": tell,
+    }
 
     def mending(view: View) -> View:
         if not (mend := menders.get(view.__name__)):
@@ -102,6 +151,11 @@ def optuna_pages(database: Database, storage: RDBStorage, watcher: Watcher) -> b
     return app
 
 
+def _refused(reason: str) -> Json:
+    bottle.response.status = 400
+    return {"reason": reason}
+
+
 @functools.cache
 def _mended_script() -> bytes:
     text = (files("optuna_dashboard") / "public" / "bundle.js").read_text("utf-8")
@@ -112,6 +166,9 @@ def _mended_script() -> bytes:
         logger.warning(
             "optuna-dashboard's Contour plot may be wrong where a trial is not complete."
         )
+    text = _DRAWN.sub(
+        r"\g<0>||'Waiting'===\g<trial>.state&&\g<trial>.intermediate_values.length", text
+    )
     return gzip.compress(text.encode(), compresslevel=1)
 
 

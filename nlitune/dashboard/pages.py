@@ -4,19 +4,22 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import wraps
+from pathlib import Path
 from typing import Any, get_args
 
 import bottle
 import jinja2
-from optuna.storages import BaseStorage
 from sqlalchemy import Connection
 
 from nlitune import phrases
 from nlitune.analysis.points import value_text
 from nlitune.analysis.setups import describe_setup
+from nlitune.dashboard.access import refusal
+from nlitune.dashboard.confirmed import Confirmed
 from nlitune.dashboard.enqueuing import enqueue
 from nlitune.dashboard.figures import CurvePlot, study_heatmap
 from nlitune.errors import NlituneError
+from nlitune.evaluation.display import mean_and_sd
 from nlitune.report.heatmap import Heatmap
 from nlitune.report.report import PAGE, Report, templates
 from nlitune.results.loading import results_of
@@ -24,8 +27,10 @@ from nlitune.results.ranking import standing
 from nlitune.results.status import Status, StudyState, StudyStatus
 from nlitune.results.tables import Results
 from nlitune.results.watching import Watcher
+from nlitune.storage import by_hand
 from nlitune.storage.database import Database
 from nlitune.storage.polling import read_outlines
+from nlitune.storage.studies import Study
 
 ROOT = "/nlitune"
 STATES = get_args(StudyState)
@@ -42,8 +47,19 @@ _templates = templates.overlay(
 
 def render(template: str, **values: Any) -> str:
     return _templates.get_template(template).render(
-        values, phrases=phrases, value_text=value_text, states=STATES
+        values,
+        phrases=phrases,
+        value_text=value_text,
+        mean_and_sd=mean_and_sd,
+        states=STATES,
+        address_of=address_of,
+        refusal=refusal(),
     )
+
+
+def address_of(study: Study) -> str:
+    """With its UUID, because SQLite gives a deleted study's id to the next one."""
+    return f"{ROOT}/studies/{study.id}?study={study.uuid}"
 
 
 def with_bar(page: str, **values: Any) -> str:
@@ -96,6 +112,12 @@ def study_at(status: Status, path: str) -> StudyStatus | None:
     return next((each for each in status.studies if str(each.study.id) == number), None)
 
 
+def bar_values(status: Status, path: str) -> dict[str, Any]:
+    """For the bar under optuna-dashboard's page at this address."""
+    owners = {each.study.id: each.study.uuid for each in status.studies}
+    return {"status": status, "found": study_at(status, path), "owners": owners}
+
+
 def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
     """The studies that ran alike. Running setups come first, and finished ones last."""
     setups = defaultdict(list)
@@ -118,8 +140,8 @@ def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
     }
 
 
-def pages(database: Database, storage: BaseStorage, watcher: Watcher) -> bottle.Bottle:
-    app, latest = bottle.Bottle(), LatestReport(database, watcher)
+def pages(database: Database, watcher: Watcher, config: Path | None) -> bottle.Bottle:
+    app, latest, confirmed = bottle.Bottle(), LatestReport(database, watcher), Confirmed()
     app.install(_answering_plainly)
 
     def overview(connection: Connection) -> dict[str, Any]:
@@ -130,17 +152,24 @@ def pages(database: Database, storage: BaseStorage, watcher: Watcher) -> bottle.
         asked = bottle.request.query.getall
         shown = {*map(str, first), *asked("open")} - {*asked("closed")}
         figures = {s.study.id: _figures(connection, s) for s in listed if str(s.study.id) in shown}
-        return {"status": status, "setups": setups, "figures": figures, "database": database.label}
-
-    def find(connection: Connection, study_id: int) -> StudyStatus:
-        if not (found := study_at(watcher.read(connection), f"/studies/{study_id}")):
-            raise _plain(404, "There is no such study. It may have been renamed or deleted.")
-        return found
+        return {
+            "status": status,
+            "setups": setups,
+            "figures": figures,
+            "confirmed": confirmed.read(connection, status),
+            "database": database.label,
+        }
 
     def one_study(connection: Connection, study_id: int) -> dict[str, Any]:
-        found = find(connection, study_id)
-        cells = sorted((cell for cell in found.cells if cell.parameters), key=standing)
-        return {"found": found, "figures": _figures(connection, found), "cells": cells}
+        status = watcher.read(connection)
+        found = _find(status, study_id)
+        return {
+            "found": found,
+            "figures": _figures(connection, found),
+            "confirmed": confirmed.read(connection, status),
+            "cells": sorted((cell for cell in found.cells if cell.parameters), key=standing),
+            "enqueued": by_hand.read_enqueued(connection, found.study),
+        }
 
     @app.get([ROOT, f"{ROOT}/"])
     def home() -> str:
@@ -156,14 +185,24 @@ def pages(database: Database, storage: BaseStorage, watcher: Watcher) -> bottle.
 
     @app.post(f"{ROOT}/studies/<study_id:int>/enqueue")
     def try_point(study_id: int) -> dict[str, str]:
-        found = database.read(find, study_id)
+        found = _find(database.read(watcher.read), study_id)
         try:
             # JSON, because a form on another site cannot send it.
-            enqueue(storage, found.study, bottle.request.json)
+            enqueue(database, found.study, bottle.request.json, config)
         except NlituneError as error:
             bottle.response.status = 400
-            return {"reason": f"This point cannot run: {error}"}
+            return {"reason": f"It was not enqueued: {error}"}
         return {"reason": "It is enqueued. The study's next free worker trains it."}
+
+    @app.post(f"{ROOT}/studies/<study_id:int>/withdraw/<trial:int>")
+    def withdraw(study_id: int, trial: int) -> dict[str, str]:
+        found = _find(database.read(watcher.read), study_id)
+        try:
+            database.write(by_hand.withdraw, found.study.uuid, trial)
+        except NlituneError as error:
+            bottle.response.status = 400
+            return {"reason": f"It was not withdrawn: {error}"}
+        return {"reason": "It is withdrawn."}
 
     @app.get(f"{ROOT}/bar")
     def bar() -> str:
@@ -172,7 +211,7 @@ def pages(database: Database, storage: BaseStorage, watcher: Watcher) -> bottle.
             return render(
                 "bar.html", edition=query.edition, is_stale=query.edition != edition(status)
             )
-        return render("bar.html", found=study_at(status, query.at))
+        return render("bar.html", **bar_values(status, query.at))
 
     @app.get(f"{ROOT}/live.js")
     def script() -> str:
@@ -200,6 +239,18 @@ def pages(database: Database, storage: BaseStorage, watcher: Watcher) -> bottle.
     return app
 
 
+def _find(status: Status, study_id: int) -> StudyStatus:
+    """The study that a request names. A UUID outranks the id, and so follows a renaming."""
+    uuid = bottle.request.query.study
+    named = [
+        s for s in status.studies if (s.study.uuid == uuid if uuid else s.study.id == study_id)
+    ]
+    if not named:
+        reason = "This study was deleted." if uuid else "It may have been renamed or deleted."
+        raise _excuse(404, "gone.html", reason)
+    return min(named, key=lambda each: each.study.id != study_id)  # a copy has its original's UUID
+
+
 def _figures(
     connection: Connection, status: StudyStatus
 ) -> tuple[CurvePlot | None, Heatmap | None]:
@@ -217,9 +268,16 @@ def _answering_plainly(route: Callable[..., object]) -> Callable[..., object]:
         try:
             return route(**arguments)
         except NlituneError as error:
-            return _plain(503, str(error))
+            return _excuse(503, "away.html", str(error))
 
     return answer
+
+
+def _excuse(status: int, template: str, reason: str) -> bottle.HTTPResponse:
+    """A page for a browser that navigates here, and only the reason for a script."""
+    if "text/html" in bottle.request.get_header("Accept", ""):
+        return bottle.HTTPResponse(render(template, reason=reason), status)
+    return _plain(status, reason)
 
 
 def _plain(status: int, text: str) -> bottle.HTTPResponse:

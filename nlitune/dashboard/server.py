@@ -1,6 +1,7 @@
 """One server for optuna-dashboard and our pages."""
 
 import errno
+import secrets
 import socket
 import sys
 import time
@@ -14,7 +15,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from optuna.storages import RDBStorage
 
-from nlitune.dashboard.access import guarded
+from nlitune.dashboard.access import guarded, is_local
 from nlitune.dashboard.optuna_pages import optuna_pages
 from nlitune.dashboard.pages import ROOT, pages
 from nlitune.errors import NlituneError
@@ -29,6 +30,7 @@ LINGER_SECONDS = 10  # how long a client may go on sending after its answer
 class Server(ThreadingMixIn, WSGIServer):
     daemon_threads = True
     request_queue_size = 64
+    token: str | None = None  # which a change needs; None if it takes none
 
     def __init__(self, host: str, port: int) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -40,6 +42,10 @@ class Server(ThreadingMixIn, WSGIServer):
         if host in ("0.0.0.0", "::"):
             host = socket.gethostname()
         return f"http://{f'[{host}]' if ':' in host else host}:{self.server_port}"
+
+    def address(self, path: str) -> str:
+        """A page's address for whoever started the server."""
+        return f"{self.url}{path}?token={self.token}" if self.token else f"{self.url}{path}"
 
     def server_bind(self) -> None:
         # The base class looks the address up in the DNS, which can stall with no network.
@@ -66,9 +72,12 @@ class _QuietHandler(WSGIRequestHandler):
         """The pages poll, so a line for each request would drown everything else."""
 
 
-def application(database: Database, storage: RDBStorage, watcher: Watcher) -> WSGIApplication:
+def application(database: Database, storage: RDBStorage, config: Path | None) -> WSGIApplication:
     """Our pages under `/nlitune`. optuna-dashboard has the rest: it works only at the root."""
-    ours, theirs = pages(database, storage, watcher), optuna_pages(database, storage, watcher)
+    watcher = Watcher(config)
+    with suppress(NlituneError):  # the pages will say what is wrong
+        database.read(watcher.read)  # now, so that the first page is as quick as the rest
+    ours, theirs = pages(database, watcher, config), optuna_pages(database, storage, watcher)
 
     def route(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         is_ours = f"{environ['PATH_INFO']}/".startswith(f"{ROOT}/")
@@ -94,11 +103,9 @@ def open_dashboard(
         database.patience = OUTAGE_SECONDS
         optuna_storage = database.optuna_storage(pooled=True)
         stack.callback(optuna_storage.engine.dispose)
-        watcher = Watcher(config)
-        with suppress(NlituneError):  # the pages will say what is wrong
-            database.read(watcher.read)  # now, so that the first page is as quick as the rest
-        app = application(database, optuna_storage, watcher)
-        server.set_app(guarded(app, host=host, writable=writable))
+        if is_local(host) if writable is None else writable:
+            server.token = secrets.token_hex(24)
+        server.set_app(guarded(application(database, optuna_storage, config), server.token))
         yield server
 
 

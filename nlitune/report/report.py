@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from nlitune.analysis.curves import Curves
@@ -56,8 +55,7 @@ class Report:
         surface: Sequence[str] | None = None,
         attention: Figure | None = None,
     ) -> None:
-        """`status` says which trials really run. Without it, their recorded states are believed."""
-        trials = results.trials if status is None else _with_live_states(results.trials, status)
+        trials = results.trials
         if trials.empty:
             raise NlituneError("There are no trials to analyse yet. Run `nlitune optimize` first.")
         setups, curves = split_setups(trials), Curves(results.curves)
@@ -165,19 +163,6 @@ class Report:
             version=version("nlitune"),
             plotly=get_plotlyjs(),
         )
-
-
-def _with_live_states(trials: pd.DataFrame, status: Status) -> pd.DataFrame:
-    """A trial that no live worker holds is waiting, whatever its row says."""
-    running = {
-        (found.study.name, cell.trial)
-        for found in status.studies
-        for cell in found.cells
-        if cell.state == "running"
-    }
-    is_held = pd.MultiIndex.from_frame(trials[["study", "trial"]]).isin(running)
-    state = trials["state"]
-    return trials.assign(state=state.mask((state == "RUNNING") & ~is_held, "WAITING"))
 
 
 def _distinguishing(names: Sequence[str]) -> list[str]:

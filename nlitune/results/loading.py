@@ -28,6 +28,7 @@ from nlitune.specs.patterns import Patterns, names_of
 from nlitune.storage import optuna_tables
 from nlitune.storage.connecting import open_database
 from nlitune.storage.curves import read_curves
+from nlitune.storage.leases import live_workers
 from nlitune.storage.packing import PREDICTIONS, unpack_labels
 from nlitune.storage.studies import ANSWERS, CLUSTERS, Study, read_studies, select
 
@@ -101,7 +102,7 @@ def results_of(
     all_attempts: bool = False,
 ) -> Results:
     """The results of some studies, on one snapshot of the database."""
-    by_study = read_rows(connection, studies, all_attempts=all_attempts)
+    by_study = read_rows(connection, studies, live_workers(connection), all_attempts=all_attempts)
     rows = [row for study in studies for row in _started(by_study[study.id], all_attempts)]
     return Results(
         _trials(studies, rows),
@@ -124,7 +125,7 @@ def _trials(studies: Sequence[Study], rows: Sequence[TrialRow]) -> pd.DataFrame:
         | about[row.study.id]
         | {"seen_nli": row.embedding in row.study.record.seen_nli}
         | {f"zero_shot_{name}": score for name, score in row.zero_shot.items()}
-        | {"trial": row.trial, "state": row.attempt.state, "feasible": row.is_feasible}
+        | {"trial": row.trial, "state": row.trial_state, "feasible": row.is_feasible}
         | {column_of(name): value for name, value in row.parameters.items()}
         for row in rows
         if row.attempt

@@ -36,6 +36,18 @@ class TrialRow:
         return self.attempt.number if self.attempt else None
 
     @property
+    def trial_state(self) -> str:
+        """Optuna's, but a trial that no live worker holds is WAITING."""
+        stored = self.attempt.state if self.attempt else "WAITING"
+        return "WAITING" if stored == "RUNNING" and self.state != "running" else stored
+
+    @property
+    def outcome(self) -> str:
+        """Its cell's state, and for one that is done without a full result, why."""
+        is_cut_short = self.state == "done" and self.stop_reason in ("pruned", "diverged")
+        return str(self.stop_reason) if is_cut_short else self.state
+
+    @property
     def config(self) -> TrialConfig:
         return self.study.spec.config(self.parameters)
 

@@ -15,9 +15,11 @@ from nlitune.results.ranking import best
 from nlitune.results.rows import TrialRow
 from nlitune.specs.axes import by_thesis_order
 from nlitune.specs.protocols import TrainingKeys
+from nlitune.specs.study import ENCODER
 from nlitune.storage.cells import CellState, is_complete
 from nlitune.storage.leases import Worker
 from nlitune.storage.studies import Study
+from nlitune.storage.url import FROM_VARIABLE
 
 StudyState = Literal["running", "stalled", "failed", "stopped", "done", "queued"]
 """In the order in which the live page lists them."""
@@ -35,7 +37,7 @@ class StudyStatus:
     study: Study
     cells: list[TrialRow]
     crew: Sequence[Worker] = ()  # those that were asked to run it, the last heard from first
-    options: Sequence[str] = ()  # by which a command finds this database and configuration
+    options: Sequence[str] = ()  # quoted; by them a command finds this database and configuration
     guess: float | None = None  # of `work_left`, from a like study, until this one is timed
 
     @cached_property
@@ -73,6 +75,8 @@ class StudyStatus:
         if self._can_go_on and self.study.spec.needs_python:
             retry = ", with retry_failed=True" if self.state == "failed" else ""
             return f"{self._cause} To go on, make the same call of nlitune.optimize again{retry}."
+        if self._can_go_on and FROM_VARIABLE in self.options:
+            return f"{self._cause} Set $NLITUNE_STORAGE to the database's URL, with its password."
         return self._cause
 
     @property
@@ -147,10 +151,12 @@ class StudyStatus:
 
     @cached_property
     def varied(self) -> list[str]:
-        """The parameters that its space does not fix, learning rate and hidden size first."""
+        """The parameters that its space does not fix, encoder, learning rate and size first."""
         axes = self.study.spec.space.axes
         fixed = {name for name, axis in axes.items() if isinstance(axis, tuple) and len(axis) == 1}
-        return sorted(axes.keys() - fixed, key=by_thesis_order)
+        return sorted(
+            axes.keys() - fixed, key=lambda name: (name != ENCODER, by_thesis_order(name))
+        )
 
     @property
     def epoch(self) -> float:
@@ -278,7 +284,7 @@ class Status:
 def _command(studies: Sequence[StudyStatus]) -> str:
     names = [word for each in studies for word in ("--study", each.study.name)]
     retry = ["--retry-failed"] if studies[0].state == "failed" else []
-    return shlex.join(["nlitune", "optimize", *names, *retry, *studies[0].options])
+    return " ".join([shlex.join(["nlitune", "optimize", *names, *retry]), *studies[0].options])
 
 
 def _named(worker: Worker) -> str:

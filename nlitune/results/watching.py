@@ -1,6 +1,7 @@
 """Reading each study's status from the database, once or again and again."""
 
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from nlitune.storage.database import Database
 from nlitune.storage.leases import Worker, read_workers
 from nlitune.storage.polling import read_marks
 from nlitune.storage.studies import Study, read_by_uuid, read_studies
-from nlitune.storage.url import label, storage_url
+from nlitune.storage.url import in_command, label, storage_url
 
 _ATTRIBUTES = (
     *CLAIM_ATTRIBUTES,
@@ -33,7 +34,7 @@ class Watcher:
 
     def __init__(self, config: str | os.PathLike[str] | None = None) -> None:
         """`config` is the file that the user named, for the commands that go on."""
-        self._options = ["--config", os.fspath(config)] if config else []
+        self._options = ["--config", shlex.quote(os.fspath(config))] if config else []
         self._known: dict[int, tuple[object, list[TrialRow]]] = {}
 
     def read(self, connection: Connection, uuids: Collection[str] | None = None) -> Status:
@@ -68,8 +69,8 @@ class Watcher:
             for uuid in worker.lease.studies:
                 crews[uuid].append(worker)
         options = self._options
-        if (database := connection.get_execution_options()["label"]) != label(storage_url(None)):
-            options = [*options, "--storage", database]
+        if label(url := connection.get_execution_options()["url"]) != label(storage_url(None)):
+            options = [*options, "--storage", in_command(url)]
 
         trials = read_marks(connection, [study.id for study in studies])
         marks = {

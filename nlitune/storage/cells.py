@@ -20,7 +20,7 @@ from nlitune.storage.studies import Study
 MAX_FAILURES = 3
 
 CLAIM_ATTRIBUTES = (
-    *("study_uuid", "cell", "enqueued", "worker", "host", "cost"),
+    *("study_uuid", "cell", "enqueued", "withdrawn", "worker", "host", "cost"),
     *("steps", "checkpoint", "saved_on", "stop_reason", "failures", "faults", "error"),
 )
 """The trial attributes that decide a cell's state, and who may take it."""
@@ -125,9 +125,13 @@ def is_complete(study: Study, cells: Sequence[Cell]) -> bool:
 def _lay_out(study: Study, trials: Sequence[Trial]) -> list[Cell]:
     """The started cells, one for each enqueued trial, and as many more as the study plans."""
     cells: dict[int, Cell] = {}
+    withdrawn = set()  # their numbers are not given again, since a worker may remember them
     for trial in (trial for trial in trials if _is_own(study, trial)):
         index = trial.attributes["cell"]
-        if not cells.setdefault(index, Cell(index)).is_done:
+        if trial.attributes.get("withdrawn"):
+            cells.pop(index, None)
+            withdrawn.add(index)
+        elif not cells.setdefault(index, Cell(index)).is_done:
             cells[index].attempts.append(trial)
     size, grid_size = study.planned, 0
     if study.spec.sampler == "grid":
@@ -136,12 +140,13 @@ def _lay_out(study: Study, trials: Sequence[Trial]) -> list[Cell]:
         size += min(size, sum(cell.has_ended and not cell.has_score for cell in cells.values()))
 
     # A grid's own cells keep their numbers, so enqueued ones come after them.
-    free = (index for index in itertools.count(grid_size) if index not in cells)
+    taken = cells.keys() | withdrawn
+    free = (index for index in itertools.count(grid_size) if index not in taken)
     enqueued = [t for t in trials if t.state == "WAITING" and "cell" not in t.attributes]
     for trial, index in zip(enqueued, free, strict=False):
         cells[index] = Cell(index, enqueued=trial)
     missing = grid_size if size == grid_size else max(0, size - len(cells))
-    unstarted = [index for index in range(grid_size or size) if index not in cells]
+    unstarted = sorted({*range(grid_size or size + len(withdrawn))} - cells.keys() - withdrawn)
     cells |= {index: Cell(index) for index in unstarted[:missing]}
     return [cells[index] for index in sorted(cells)]
 

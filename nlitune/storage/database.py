@@ -116,7 +116,7 @@ class Database:
         return max(BRIEF_SILENCE, usual)
 
     def _transact(self, options: dict[str, Any], work: Callable[[Connection], T]) -> T:
-        conflicts, options = 0, options | {"label": self.label}
+        conflicts, options = 0, options | {"url": self.url}
         started = time.monotonic()
         while self._final_failure is None:
             try:

@@ -122,14 +122,15 @@ def delete_study(connection: Connection, study_id: int) -> None:
             connection.execute(table.delete().where(table.c.trial_id.in_(trials)))
 
 
-def create_trial(connection: Connection, study_id: int) -> Trial:
-    """Add a RUNNING trial to a study that this transaction has locked."""
+def create_trial(connection: Connection, study_id: int, state: str = "RUNNING") -> Trial:
+    """Add a RUNNING or WAITING trial to a study that this transaction has locked."""
     number = connection.scalar(sql.select(sql.func.count()).where(_trials.c.study_id == study_id))
-    row = {"study_id": study_id, "number": number, "state": "RUNNING", "datetime_start": _utc()}
+    started = _utc() if state == "RUNNING" else None
+    row = {"study_id": study_id, "number": number, "state": state, "datetime_start": started}
     trial_id = _insert_one(connection, _trials, row)
     children = (_parameters, _values, _reports, _attributes, _hidden)
     _clear_leftovers(connection, "trial_id", trial_id, *children)
-    return Trial(trial_id, study_id, number or 0, "RUNNING")
+    return Trial(trial_id, study_id, number or 0, state)
 
 
 def set_parameters(

@@ -16,7 +16,7 @@ _Trial, _Report = models.TrialModel, models.TrialIntermediateValueModel
 def read_marks(connection: Connection, study_ids: Collection[int]) -> dict[int, set[object]]:
     """For each study, a value that changes when a trial is added, claimed, trained on or ended."""
     attribute = models.TrialUserAttributeModel
-    telling = attribute.key.in_(["worker", "steps", "failures"])
+    telling = attribute.key.in_(["worker", "steps", "failures", "withdrawn"])
     query = (
         sql.select(_Trial.study_id, _Trial.state, sql.func.count())
         .add_columns(sql.func.aggregate_strings(attribute.value_json, " "))

@@ -1,6 +1,7 @@
 """Which database the user means, and how to name it without its password."""
 
 import os
+import shlex
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,8 @@ NETWORK_FILE_SYSTEMS = (
     "9p", "afs", "beegfs", "ceph", "cifs", "fuse.glusterfs", "fuse.sshfs", "gpfs", "lustre",
     "nfs", "panfs", "smb",
 )  # fmt: skip
+FROM_VARIABLE = '"${NLITUNE_STORAGE:?}"'
+"""A shell stops at this if the variable is not set, where nlitune would take the default file."""
 _EXAMPLES = "It looks like sqlite:///studies.db or postgresql://user:password@host/database."
 
 
@@ -54,6 +57,12 @@ def label(url: URL) -> str:
         return sqlite_url(str(url.database))
     secrets = [key for key in url.query if "password" in key]
     return url.difference_update_query(secrets).render_as_string(hide_password=True)
+
+
+def in_command(url: URL) -> str:
+    """The URL as a word of a command to paste. One with a password is left to the variable."""
+    has_password = url.password or any("password" in key for key in url.query)
+    return FROM_VARIABLE if has_password else shlex.quote(label(url))
 
 
 def network_file_system(path: Path) -> str | None:

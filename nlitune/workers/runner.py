@@ -294,4 +294,6 @@ class StudyRunner:
             self.writer.end([claim.cell], **ending)
         else:  # its model refused the values, and would again
             last_try = {"failures": MAX_FAILURES} if not isinstance(error, MemoryError) else {}
+            if isinstance(error, NlituneError) and 0 < len(self._search.grid) <= claim.cell:
+                last_try["withdrawn"] = True  # an enqueued point, which the grid can do without
             self.writer.send([Update(claim, Curve(), {**ending, **last_try})])

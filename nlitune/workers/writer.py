@@ -120,8 +120,8 @@ class TrialWriter:
                 self.held[cell].sent_steps, self.held[cell].unsent = len(update.curve), {}
         if lost:
             logger.warning(
-                "%s: lost the claim on %d cells, which other workers now train. Nothing more is "
-                "written for them here.",
+                "%s: lost the claim on %d cells, which other workers now train, or which were "
+                "ended in the dashboard. Nothing more is written for them here.",
                 *(self._study.name, len(lost)),
             )
         keep = self._study.spec.keep_weights

@@ -22,9 +22,13 @@ def serving(*storage, **options):
             server.shutdown()
 
 
-def ask(server, path, method="GET", body="{}"):
+def ask(server, path, method="GET", body="{}", token=None):
+    """A change carries the server's token, unless another is given."""
+    headers = {"Content-Type": "application/json"}
+    if method != "GET":
+        headers["Authorization"] = f"token {server.token if token is None else token}"
     with closing(HTTPConnection("127.0.0.1", server.server_port)) as connection:
-        connection.request(method, path, body, {"Content-Type": "application/json"})
+        connection.request(method, path, body, headers)
         answer = connection.getresponse()
         return answer.status, answer.read().decode()
 

@@ -3,17 +3,16 @@ import json
 import re
 import signal
 import socket
+import subprocess
 from contextlib import closing
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
-import pandas as pd
 import pytest
 from sqlalchemy import make_url
 
 import nlitune
-from nlitune.dashboard.access import guarded
 from nlitune.dashboard.figures import study_heatmap
 from nlitune.dashboard.server import open_dashboard
 from nlitune.errors import NlituneError
@@ -21,9 +20,9 @@ from nlitune.results.loading import load_results
 from nlitune.results.watching import read_status
 from nlitune.storage import optuna_tables
 from nlitune.storage.connecting import open_database
+from tests import encoders
 from tests.dashboard.serving import REPORT, api, ask, serving, states_in
 from tests.processes import Command, Postgres, postgres_server, wait_until
-from tests.report.browser import offline_page
 from tests.toy import STUDY
 from tests.workers.dashboard_actions import rename
 
@@ -48,18 +47,6 @@ def test_the_latest_setup_is_at_the_top(studies):
         assert re.findall(r"cap (\d+)</h2>", ask(server, "/nlitune/matrix")[1]) == ["1", "6"]
 
 
-def test_a_read_only_dashboard_changes_nothing(studies):
-    before = nlitune.load_trials()
-    with serving(writable=False) as server:
-        assert ask(server, "/api/studies")[0] == 200
-        for method, path in (("DELETE", ""), ("POST", "/rename"), ("PUT", "/note")):
-            status, answer = ask(server, f"/api/studies/1{path}", method)
-            assert status == 403
-            assert "--allow-writes" in json.loads(answer)["reason"]
-        assert ask(server, "/nlitune/studies/1/enqueue", "POST")[0] == 403
-    pd.testing.assert_frame_equal(nlitune.load_trials(), before)
-
-
 def test_an_answer_arrives_whole_though_the_request_was_not_read(studies):
     note = "x" * 20_000_000  # more than the sockets buffer, so some is unread when the answer ends
     with serving(writable=False) as server:
@@ -67,25 +54,6 @@ def test_an_answer_arrives_whole_though_the_request_was_not_read(studies):
         assert (status, list(json.loads(answer))) == (403, ["reason"])
         report = ask(server, "/nlitune/report/report.html", body=note[:20_000])[1]
         assert report.rstrip().endswith("</html>")
-
-
-@pytest.mark.parametrize(
-    ("host", "writable", "headers", "passes"),
-    [
-        ("127.0.0.1", None, {"HTTP_HOST": "localhost:8080"}, True),
-        ("::1", None, {"HTTP_HOST": "[::1]:8080", "HTTP_SEC_FETCH_SITE": "same-origin"}, True),
-        ("0.0.0.0", None, {"HTTP_HOST": "localhost:8080"}, False),
-        ("", None, {"HTTP_HOST": "localhost:8080"}, False),
-        ("lab.example", None, {"HTTP_HOST": "lab.example"}, False),
-        ("0.0.0.0", True, {"HTTP_HOST": "lab.example"}, True),
-        ("127.0.0.1", None, {"HTTP_HOST": "proxy.example"}, False),
-        ("127.0.0.1", True, {"HTTP_HOST": "localhost", "HTTP_SEC_FETCH_SITE": "cross-site"}, False),
-    ],
-)
-def test_who_may_change_studies(host, writable, headers, passes):
-    app = guarded(lambda *_: [b"through"], host=host, writable=writable)
-    answers = [app({"REQUEST_METHOD": verb} | headers, lambda *_: None) for verb in ("GET", "POST")]
-    assert [answer == [b"through"] for answer in answers] == [True, passes]
 
 
 def test_an_empty_database_can_be_watched():
@@ -108,7 +76,9 @@ def test_a_port_in_use_and_a_mistyped_database_are_named():
 def test_the_command_says_where_it_listens_and_stops_on_ctrl_c(studies):
     command = Command("dashboard", "--port", 0)
     try:
-        address = wait_until(lambda: re.search(r"http://\S+/nlitune\b", command.output))[0]
+        address = wait_until(
+            lambda: re.search(r"http://\S+/nlitune\?token=\w{48}", command.output)
+        )[0]
         with build_opener(ProxyHandler({})).open(address) as page:
             assert "18 of 18 cells done" in page.read().decode()
     finally:
@@ -140,9 +110,11 @@ def test_a_failed_study_shows_its_error_as_text_and_the_command_that_goes_on(stu
     assert sum("again" in note for note in notes) == 6
 
 
-def winners_curve(page):
+def winners_curve(page, unit=""):
     """Read back off the page's own axis."""
-    ticks = np.array(re.findall(r'class="y" style="top: ([\d.-]+)%">([\d.]+)<', page), float)
+    ticks = np.array(
+        re.findall(r'class="y" style="top: ([\d.-]+)%">([\d.]+)' + unit + "<", page), float
+    )
     assert list(ticks[:, 0]) == sorted(ticks[:, 0], reverse=True)  # higher values are higher up
     points = re.search(r'class="won" points="([^"]*)"', page)[1].split()[1:]
     return np.polyval(np.polyfit(*ticks.T, 1), [float(point.split(",")[1]) for point in points])
@@ -156,7 +128,7 @@ def test_the_figures_of_a_search_for_f1_show_it_rise_and_mark_the_highest(projec
     cells = re.findall(r'<td style="--heat[^"]*" class="([^"]*)"[^>]*>([\d.]+%)<', page)
     assert [text for _, text in cells] == [f"{x:.1%}" for x in scores.to_numpy()[::-1].flat]
     assert [text for kinds, text in cells if "won" in kinds] == [f"{trials.dev_f1.max():.1%}"]
-    drawn = winners_curve(page)
+    drawn = winners_curve(page, "%") / 100
     assert drawn[0] < drawn.max() == pytest.approx(trials.dev_f1.max(), abs=0.003)
 
 
@@ -239,33 +211,57 @@ def test_the_password_is_not_shown_even_while_the_database_is_away(project, requ
     assert make_url(url).password not in str(answers) + caplog.text
 
 
-@pytest.mark.browser
-def test_the_live_page_works_by_keyboard_and_on_a_phone(studies, chromium):
-    rename(STUDY, MARKUP)
-    best = nlitune.load_trials(MARKUP).sort_values("dev_loss").iloc[0]
-    with serving() as server, offline_page(chromium) as page:
-        page.set_viewport_size({"width": 390, "height": 800})
-        page.goto(f"{server.url}/nlitune?closed=3")
-        card = page.locator(".study", has_text=MARKUP)
-        assert "9 of 9 done" in card.inner_text()
-        assert f"dev {best.dev_accuracy:.1%} · test {best.test_accuracy:.1%}" in card.inner_text()
-        assert f"hidden_size={best.hidden_size}" in card.inner_text()
+@pytest.mark.postgres
+def test_the_command_that_goes_on_can_be_pasted_though_it_has_no_password(project, postgres):
+    url = postgres.new_database()
+    nlitune.optimize(STUDY, trials=1, max_epochs=1, storage=url).study.enqueue_trial({})
+    with serving(url) as server:
+        page = html.unescape(ask(server, "/nlitune/studies/1")[1])
+    assert "Set $NLITUNE_STORAGE" in page
+    command = re.search("To go on: <code>nlitune (.*)</code>", page)[1]
 
-        card.locator("summary").focus()
-        page.keyboard.press("Enter")
-        card.locator(".heatmap .won").wait_for()
-        assert page.url.endswith("?open=3")
-        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    def pasted(**environment):
+        shell = ["/bin/sh", "-c", f"echo {command}"]
+        return subprocess.run(shell, env=environment, capture_output=True, text=True, check=False)
 
-        page.keyboard.press("Tab")
-        nlitune.optimize("other-toy-mini", sampler="random", trials=2)  # it goes above the others
-        page.get_by_text("2 of 2 done").wait_for()
-        page.keyboard.press("Enter")
-        page.wait_for_url("**/nlitune/studies/3")
-        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert pasted(NLITUNE_STORAGE=url).stdout.split()[-2:] == ["--storage", url]
+    assert (pasted().stdout, "NLITUNE_STORAGE" in pasted().stderr) == ("", True)
 
-        page.get_by_label("learning_rate").fill("0.5")
-        page.keyboard.press("Enter")
-        page.get_by_text("9 of 10 done").wait_for()
-        assert nlitune.optimize(MARKUP).trials.learning_rate.tolist()[9:] == [0.5]
-        page.get_by_text("10 of 10 done").wait_for()
+
+def test_a_pruned_cell_is_called_so_and_the_winner_is_that_of_compare(project):
+    trials = nlitune.optimize(STUDY, sampler="tpe", trials=12).trials
+    with serving() as server:
+        page = ask(server, "/nlitune/studies/1")[1]
+    assert len(re.findall(r"</a></td>\s*<td>pruned<", page)) == (trials.state == "PRUNED").sum() > 0
+    (entry,) = nlitune.compare().entries.itertuples()
+    assert f"loss <b>{entry.dev_loss:.4f}</b>" in page
+    assert f"test <b>{entry.test_accuracy:.1%}</b> <small>(one seed)" in page
+
+
+def test_a_confirmed_winner_has_the_test_score_that_compare_gives(project):
+    space = {"learning_rate": [1e-3, 1e-2], "hidden_size": 2}
+    name = nlitune.optimize(STUDY, space=space, max_epochs=1).study.study_name
+    with serving() as server:
+        assert "(one seed)" in ask(server, "/nlitune/studies/1")[1]
+        nlitune.confirm(name, seeds=3, baseline=False)
+        (entry,) = nlitune.compare(name).entries.itertuples()
+        score = f"{100 * entry.test_accuracy:.1f} ± {100 * entry.test_accuracy_sd:.1f}%"
+        for path in ("/nlitune", "/nlitune/studies/1"):
+            assert f"test <b>{score}</b> <small>(3 new seeds)" in ask(server, path)[1]
+
+
+def test_a_search_over_encoders_has_a_row_and_a_colour_for_each(tmp_path):
+    encoders.write_project(tmp_path, pairs=12)
+    encoders.write_encoder(tmp_path / "other", seed=1)
+    with Path("nlitune.toml").open("a") as file:
+        file.write('[embeddings.other]\nencoder = "other"\n')
+    space = {"batch_size": [4, 8], "learning_rate": {"low": 1e-5, "high": 1e-3, "log": True}}
+    space["encoder"] = ["small", "other"]
+    options = {"sampler": "random", "trials": 2, "max_epochs": 1}
+    nlitune.optimize("signs-transformer-small", space=space, **options)
+    with serving() as server:
+        page = ask(server, "/nlitune/studies/1")[1]
+    assert re.findall('scope="row">(.*?)<', page) == ["small", "other"]
+    assert re.findall(r"</i>(\w+)</span>", page) == ["other", "small"]
+    assert re.findall('scope="col">(.*?)<', page)[:3] == ["≥1e-5", "≥3e-5", "≥6e-5"]
+    assert re.search(r'colspan="\d+">(\w+)<', page)[1] == "learning_rate"

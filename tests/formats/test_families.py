@@ -110,7 +110,8 @@ def assert_continued(listed, study):
 
 def test_everything_opens_whole(database, listed):
     for found, name in zip(listed("--all"), ("trials", "curves", "predictions"), strict=True):
-        assert_same(found, expected(name))
+        # The trials that were RUNNING have lost their workers.
+        assert_same(found, expected(name).replace({"state": {"RUNNING": "WAITING"}}))
 
 
 def test_finished_trials_are_not_trained_again(database, listed):
