@@ -33,7 +33,8 @@ lowest: $(READY)
 	$(on_lowest)/nlitune analyze --from-csv studies/results --study '*.e50*' \
 		--replay-seeds 1 --out $(LOWEST)/report
 	$(on_lowest)/pytest --quiet tests/analysis/test_spread.py tests/storage/test_database.py \
-		tests/cli/test_data.py tests/serving/test_transformer.py tests/data/test_encoders.py
+		tests/cli/test_data.py tests/serving/test_transformer.py tests/data/test_encoders.py \
+		tests/models/test_tuning_keys.py::test_a_protocol_sets_the_keys_and_the_export_is_a_plain_classifier
 
 # Options go in ARGS, as in: make bench ARGS="--models concat"
 bench: $(READY)
