@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from nlitune.serving.exporting import export
     from nlitune.serving.model import TrainedModel, load_model
     from nlitune.serving.retraining import retrain
+    from nlitune.tuning.outcome import Tuning
+    from nlitune.tuning.plan import Plan
+    from nlitune.tuning.tune import tune
 
 __all__ = [
     "Analysis",
@@ -28,8 +31,10 @@ __all__ = [
     "Evaluation",
     "NlituneError",
     "Optimization",
+    "Plan",
     "Sentences",
     "TrainedModel",
+    "Tuning",
     "analyze",
     "compare",
     "confirm",
@@ -39,6 +44,7 @@ __all__ = [
     "load_trials",
     "optimize",
     "retrain",
+    "tune",
 ]
 
 _MODULES = {
@@ -48,8 +54,10 @@ _MODULES = {
     "Evaluation": "evaluation.scoring",
     "NlituneError": "errors",
     "Optimization": "api",
+    "Plan": "tuning.plan",
     "Sentences": "models.contract",
     "TrainedModel": "serving.model",
+    "Tuning": "tuning.outcome",
     "analyze": "report.analyzing",
     "compare": "evaluation.leaderboard",
     "confirm": "evaluation.confirmation",
@@ -59,6 +67,7 @@ _MODULES = {
     "load_trials": "results.loading",
     "optimize": "api",
     "retrain": "serving.retraining",
+    "tune": "tuning.tune",
 }
 
 

@@ -39,6 +39,10 @@ class Home:
         return self.root / "checkpoints"
 
     @property
+    def models(self) -> Path:
+        return self.root / "models"
+
+    @property
     def cache(self) -> Path:
         return self.root / "cache"
 

@@ -56,6 +56,12 @@ class Metric:
         return "" if value is None else format(value, self.form)
 
 
+def scaled(outputs: LogProbabilities, temperature: float) -> LogProbabilities:
+    """The same answers, less sure of themselves as the temperature rises above 1."""
+    logits = outputs / temperature
+    return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+
 def loss(outputs: LogProbabilities, gold: Labels) -> float:
     """The mean negative log-likelihood."""
     return -float(outputs[np.arange(len(gold)), gold].mean(dtype=np.float64))

@@ -9,18 +9,9 @@ import pytest
 import nlitune
 
 SOURCE = Path(nlitune.__file__).parent
-FLOW = [
-    "specs",
-    "migrations",
-    "data",
-    "models",
-    "training",
-    "storage",
-    "search",
-    "results",
-    "workers",
-]
-FLOW += ["housekeeping", "serving", "analysis", "evaluation", "report", "dashboard", "cli"]
+FLOW = ["specs", "migrations", "data", "models", "training", "storage", "search", "results"]
+FLOW += ["workers", "housekeeping", "serving", "analysis", "evaluation", "tuning", "report"]
+FLOW += ["dashboard", "cli"]
 FORBIDDEN = {
     "specs": {"torch", "optuna"},
     "migrations": {"optuna"},

@@ -23,11 +23,13 @@ from nlitune.cli import (
     predict,
     status,
     trials,
+    tune,
 )
 from nlitune.cli.console import err, out, set_output_encoding
 from nlitune.errors import NlituneError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(tune.tune)
 app.command()(optimize.optimize)
 app.command("list")(listing.list_catalog)
 app.command()(status.status)

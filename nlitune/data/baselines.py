@@ -32,9 +32,17 @@ def hypothesis_only(data: EncodedData) -> Predictions:
         for split in (data.train, data.dev, data.test)
     )
     prior = np.bincount(data.train.labels, minlength=len(data.label_names)) + 1
-    model = MultinomialNB(class_prior=prior / prior.sum())
-    model.partial_fit(train, data.train.labels, classes=range(len(prior)))  # one may have no pair
-    return Predictions(model.predict(dev), model.predict(test))
+
+    def fitted(rows: NDArray[np.bool_]) -> MultinomialNB:
+        model = MultinomialNB(class_prior=prior / prior.sum())
+        classes = range(len(prior))  # one may have no pair
+        return model.partial_fit(train[rows], data.train.labels[rows], classes=classes)
+
+    whole = fitted(np.ones(len(data.train), bool))
+    on_dev = whole.predict(dev)
+    for fold in () if data.folds is None else np.unique(data.folds):
+        on_dev[data.folds == fold] = fitted(data.folds != fold).predict(dev[data.folds == fold])
+    return Predictions(on_dev, whole.predict(test))
 
 
 BASELINES = {"majority": majority, "hypothesis_only": hypothesis_only}

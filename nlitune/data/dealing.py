@@ -57,8 +57,8 @@ def deal_splits(pairs: Sequence[Pair], shares: Mapping[str, float], seed: int = 
     return Deal(parts, f"{_describe(pairs, tried[0][0])} {whole}")
 
 
-def deal_folds(pairs: Sequence[Pair], count: int, seed: int = 0) -> list[list[Pair]]:
-    """`count` folds of about one size, for cross-validation. A fold keeps the pairs' order."""
+def deal_folds(pairs: Sequence[Pair], count: int, seed: int = 0) -> Ids:
+    """Each pair's fold, among `count` of about one size."""
     require_whole(2, "folds", count)
     if len(pairs) >= count:
         labels, (full, loose) = _labels(pairs), groupings(pairs, seed)
@@ -66,8 +66,8 @@ def deal_folds(pairs: Sequence[Pair], count: int, seed: int = 0) -> list[list[Pa
         if not _serves(labels, folds, np.full(count, len(pairs) / count)) and (full != loose).any():
             logger.warning("%s", _loosened(pairs, full))
             folds = _folds(labels, loose, count)
-        if all(parts := _parts(pairs, folds, count)):
-            return parts
+        if len(np.unique(folds)) == count:
+            return folds
     raise NlituneError(f"{len(pairs):,} pairs make too few groups for {count} folds.")
 
 

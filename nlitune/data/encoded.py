@@ -31,6 +31,10 @@ class TokenIds:
     def lengths(self) -> NDArray[np.int64]:
         return np.diff(self.offsets)
 
+    def joined(self, other: "TokenIds") -> "TokenIds":
+        offsets = np.concatenate([self.offsets, other.offsets[1:] + len(self.ids)])
+        return TokenIds(np.concatenate([self.ids, other.ids]), offsets)
+
     def padded(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The given sentences as (ids, lengths), of shapes (rows, longest) and (rows,)."""
         starts = self.offsets[rows]
@@ -80,6 +84,20 @@ class EncodedSplit:
     def pairs(self) -> Pairs:
         return self.text or (self.premises, self.hypotheses)
 
+    def joined(self, other: "EncodedSplit") -> "EncodedSplit":
+        """Its pairs and then the other's."""
+        text = None
+        if self.text and other.text:
+            text = Texts(
+                *([*a, *b] for a, b in zip(self.text.sides, other.text.sides, strict=True))
+            )
+        return EncodedSplit(
+            self.premises.joined(other.premises),
+            self.hypotheses.joined(other.hypotheses),
+            np.concatenate([self.labels, other.labels]),
+            text,
+        )
+
     def take(self, rows: NDArray[np.int64]) -> "EncodedSplit":
         premises, hypotheses = (
             TokenIds.from_lists(
@@ -109,3 +127,4 @@ class EncodedData:
     warnings: tuple[str, ...] = ()  # leaks, low coverage, skipped rows, a short sample
     encoder: Encoder | None = None
     frozen_cache: Path | None = None  # where the outputs of its frozen layers are kept
+    folds: NDArray[np.int64] | None = None  # each pair's, where `train` and `dev` are one split

@@ -95,6 +95,23 @@ def encoder_availability(embedding: EmbeddingSpec, language: str, home: Home) ->
     return "downloaded" if _cached(source) else "download"
 
 
+def download_size(source: str) -> str:
+    """In words, as the hub gives it."""
+    from huggingface_hub import model_info
+
+    name, _, revision = source.partition("@")
+    with suppress(Exception):  # the hub's client passes on those of its HTTP library
+        about = model_info(
+            name, revision=revision or None, timeout=HUB_SECONDS, files_metadata=True
+        )
+        sizes = {file.rfilename: file.size or 0 for file in about.siblings or ()}
+        if total := sum(
+            sizes[file] for file in _wanted([file for file in sizes if "/" not in file])
+        ):
+            return f"{total / 1e6:,.0f} MB"
+    return "of unknown size"
+
+
 def _source(embedding: EmbeddingSpec, language: str, home: Home) -> Path | str | None:
     """A hub id without a revision gets the one that this home first used."""
     source = embedding.encoder_for(language)

@@ -222,8 +222,9 @@ def _predictions(
     for study in studies:
         if "gold" in systems[study.id]:  # it is not while the dashboard is copying the study
             gold = unpack_labels(systems[study.id].pop("gold")["test"])
-            for system, by_split in systems[study.id].items():
-                right = pack_flags(unpack_labels(by_split["test"]) == gold)
+            tested = {name: x["test"] for name, x in systems[study.id].items() if "test" in x}
+            for system, predicted in tested.items():
+                right = pack_flags(unpack_labels(predicted) == gold)
                 clusters = answers[study.id].get(CLUSTERS, "") if system == "majority" else ""
                 flags.append((study.name, system, right, clusters))
     return pd.DataFrame(flags, columns=PREDICTION_COLUMNS)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -21,22 +21,26 @@ from nlitune.storage.database import Database
 MOST_SHOWN = 8
 """Studies at a time, so that the display fits a screen."""
 
+View = Callable[[Status], RenderableType]
+
 
 @contextmanager
-def showing_progress(database: Database, uuids: Collection[str]) -> Iterator[None]:
+def showing_progress(
+    database: Database, uuids: Collection[str], view: View | None = None
+) -> Iterator[None]:
     """Show these studies' progress while the block lasts, in a notebook or on a terminal."""
-    console = Console(stderr=True)
+    console, view = Console(stderr=True), view or table
     if console.is_jupyter:
         # Rich's own live display would need ipywidgets, which a kernel may lack.
         from IPython.display import display  # type: ignore[import-not-found, unused-ignore]
 
         output = display(Text("Starting."), display_id=True)
-        with following(database, uuids, lambda status: output.update(table(status))):
+        with following(database, uuids, lambda status: output.update(view(status))):
             yield
         with suppress(NlituneError):
             output.update(Text(overall(read_status(database, uuids))))
     elif console.is_interactive:
-        with live_table(console) as show, following(database, uuids, show):
+        with live_table(console, view) as show, following(database, uuids, show):
             yield
     else:
         yield
@@ -69,14 +73,14 @@ def following(
 
 
 @contextmanager
-def live_table(console: Console) -> Iterator[Callable[[Status], None]]:
+def live_table(console: Console, view: View | None = None) -> Iterator[Callable[[Status], None]]:
     """A viewer that redraws its table on a terminal, and leaves nothing behind."""
     # Printing to a terminal must go above the table, but output to a file must stay there.
     shares_screen = Console().is_terminal
     with Live(
         console=console, transient=True, auto_refresh=False, redirect_stdout=shares_screen
     ) as live:
-        yield lambda status: live.update(table(status), refresh=True)
+        yield lambda status: live.update((view or table)(status), refresh=True)
 
 
 def table(status: Status) -> Table:

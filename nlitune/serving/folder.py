@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +26,9 @@ CODE = "model.py"
 PAIRS = "pairs.safetensors"
 ENCODER = "encoder"
 """The one subfolder: the untuned encoder that a user's class is built from."""
+CARD, ERRORS = "README.md", "dev-errors.csv"
+NOTES = {CARD, ERRORS}
+"""For people, who may edit or remove them."""
 _SCRATCH = ".nlitune-partial-"
 
 
@@ -72,12 +75,21 @@ class Destination:
         if all(entry.name.startswith(_SCRATCH) for entry in self.folder.glob("*")):
             return
         try:
-            earlier = read_manifest(self.folder).provenance
+            manifest = read_manifest(self.folder)
         except NlituneError:
             raise NlituneError(
                 f"{self.folder} is not empty, and holds no model that this nlitune can read. "
                 "Nothing was changed. Choose a new or an empty folder with --out."
             ) from None
+        earlier = manifest.provenance
+        for name in sorted(NOTES & manifest.sha256.keys()):
+            if (note := self.folder / name).is_file() and file_sha256(note) != manifest.sha256[
+                name
+            ]:
+                raise NlituneError(
+                    f"{note} has been edited, and would be lost with its model. Nothing was "
+                    "changed. Move it, or choose another folder."
+                )
         command, study, dataset = self.origin
         is_of_study = (
             earlier.study_uuid == self.study_uuid if self.study_uuid else earlier.study == study
@@ -91,13 +103,20 @@ class Destination:
                 "to replace it."
             )
 
-    def write(self, contents: Contents, add_files: Callable[[Path], object]) -> None:
+    def write(
+        self,
+        contents: Contents,
+        add_files: Callable[[Path], object],
+        notes: Mapping[str, str] | None = None,
+    ) -> None:
         """Write every file aside, and move them into place only once all are on the disk."""
         self.check()
         scratch = _nearest_existing(self.folder) / f"{_SCRATCH}{uuid.uuid4().hex[:8]}"
         try:
             scratch.mkdir()
             add_files(scratch)
+            for name, text in (notes or {}).items():
+                (scratch / name).write_text(text, "utf-8", newline="")
             names = _write_files(scratch, contents)
             if self.folder.exists():
                 self._replace_earlier(scratch, names)
@@ -132,7 +151,7 @@ def read_folder(folder: Path) -> Contents:
 
     needed = {"vectors": {WORDS, VECTORS, WEIGHTS}, "tokens": {"config.json"}, "text": {WEIGHTS}}
     try:
-        for name in sorted(needed[manifest.config.reads].union(manifest.sha256)):
+        for name in sorted(needed[manifest.config.reads].union(manifest.sha256) - NOTES):
             path = folder / (ENCODER * name.startswith(f"{ENCODER}/")) / Path(name).name
             if not path.is_file():
                 raise NlituneError(f"{path} is missing. Copy the whole model folder again.")

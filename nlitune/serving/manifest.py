@@ -50,6 +50,8 @@ class Manifest(BaseModel):
     config: TrialConfig
     parameters: Parameters
     label_names: tuple[str, ...]  # in the order of the model's outputs
+    # It divides an untrained checkpoint's log-probabilities. A trained model's weights hold theirs.
+    temperature: float = 1.0
     # How the training data was read, so that more files like it are read the same way.
     dataset_settings: Table
     provenance: Provenance

@@ -11,6 +11,7 @@ import torch
 
 from nlitune.data.encoded import Texts
 from nlitune.errors import NlituneError
+from nlitune.metrics import scaled
 from nlitune.serving.classifiers import classifier_contents, find_classifier
 from nlitune.serving.folder import Contents, read_folder
 from nlitune.serving.pair_files import gold_labels, label_meanings, read_new_pairs
@@ -97,7 +98,10 @@ class TrainedModel:
 
     def _label(self, premises: list[str], hypotheses: list[str], places: list[str]) -> pd.DataFrame:
         scores, remarks = self._predictor.predict(self._texts(premises, hypotheses, places), places)
-        probabilities = np.exp(scores).astype(float).reshape(-1, len(self.labels))
+        scores = scores.reshape(-1, len(self.labels))
+        if (temperature := self.manifest.temperature) != 1:
+            scores = scaled(scores, temperature)
+        probabilities = np.exp(scores).astype(float)
         return pd.DataFrame(
             {
                 "premise": premises,

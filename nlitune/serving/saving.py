@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -27,6 +28,7 @@ from nlitune.serving.model import TrainedModel
 from nlitune.serving.trust import source_of
 from nlitune.serving.vocabulary import Vocabulary
 from nlitune.training.engine import Weights
+from nlitune.training.folds import FoldedNetwork
 from nlitune.training.networks import build_network
 from nlitune.workers.local import LocalStudy
 
@@ -39,10 +41,11 @@ DEFAULT_VOCABULARY = 100_000
 class Trained:
     """Weights, and how they came about."""
 
-    command: Literal["export", "retrain"]
+    command: Literal["export", "retrain", "tune"]
     row: TrialRow  # the trial that trained them
     local: LocalStudy
     weights: Weights  # a `Network`'s
+    temperature: float = 1.0  # by which a transformer's logits are to be divided
 
     @property
     def data(self) -> EncodedData:
@@ -67,7 +70,11 @@ def first_vectors(local: LocalStudy, count: int | None) -> Vectors | None:
 
 
 def save_model(
-    destination: Destination, winner: TrialRow, trained: Trained, rows: Vectors | None
+    destination: Destination,
+    winner: TrialRow,
+    trained: Trained,
+    rows: Vectors | None,
+    notes: Mapping[str, str] | None = None,
 ) -> TrainedModel:
     """Write the folder. `winner` is the trial whose parameters the weights were trained with."""
     row, dataset, data = trained.row, trained.local.dataset, trained.data
@@ -109,7 +116,7 @@ def save_model(
     vocabulary = _vocabulary(trained, rows) if config.reads == "vectors" else None
     pairs = known_pairs(dataset, trained.local.home)
     contents = Contents(manifest, weights, vocabulary, source_of(config), pairs)
-    destination.write(contents, lambda folder: _write_encoder(trained, folder))
+    destination.write(contents, lambda folder: _write_encoder(trained, folder), notes)
     return TrainedModel(destination.folder, contents, config, torch.device("cpu"))
 
 
@@ -129,8 +136,12 @@ def _write_encoder(trained: Trained, folder: Path) -> None:
     config, data = trained.row.config, trained.data
     if config.reads == "tokens":
         network = build_network(config, data)
-        assert isinstance(network, Transformer)
         network.load_state_dict(trained.weights)
+        if isinstance(network, FoldedNetwork):
+            network = network.merged()
+        assert isinstance(network, Transformer)
+        for weight in network.get_submodule(network.output_layer).parameters():
+            weight.data /= trained.temperature
         network.encoder.save(network.standalone(), folder, data.label_names, network.max_length)
     elif data.encoder:
         (folder / ENCODER).mkdir()  # at the top, `transformers` would take it for the tuned model

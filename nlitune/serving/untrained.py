@@ -1,5 +1,7 @@
 """A checkpoint with no training, as a model folder that answers in a dataset's labels."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,7 +18,12 @@ from nlitune.workers.local import LocalStudy
 
 
 def save_untrained(
-    destination: Destination, local: LocalStudy, config: TrialConfig, **origin: Any
+    destination: Destination,
+    local: LocalStudy,
+    config: TrialConfig,
+    temperature: float = 1.0,
+    notes: Mapping[str, str] | None = None,
+    **origin: Any,
 ) -> TrainedModel:
     """Write the model whose answers are `untrained_outputs`. `origin` goes to its `Provenance`.
 
@@ -35,8 +42,11 @@ def save_untrained(
     command, study, _ = destination.origin
     origin |= {"command": command, "study": study}
     contents = untrained_contents(config, labels, local.dataset.settings, **origin)
+    calibrated = contents.manifest.model_copy(update={"temperature": temperature})
+    contents = replace(contents, manifest=calibrated)
     destination.write(
         contents,
         lambda folder: encoder.save(network, folder, [*names.values()], transformer.max_length),
+        notes,
     )
     return TrainedModel(destination.folder, contents, config, torch.device("cpu"))

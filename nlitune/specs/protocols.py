@@ -19,6 +19,7 @@ class TrainingKeys(Spec):
     learning_rate: Amount = 1e-3
     l2: Amount = 0.0  # so much of each weight is added to its gradient
     batch_size: Count = 64
+    train_share: Annotated[float, Field(gt=0, le=1)] = 1.0  # of the training pairs
     batching: Literal["shuffled", "buckets"] = "shuffled"
     train_embeddings: StrictBool = False
     select: str = "dev_loss"  # the column of the curve whose best value chooses the epoch

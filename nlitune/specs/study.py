@@ -7,6 +7,7 @@ from pydantic import Field
 
 from nlitune.metrics import METRICS, Metric
 from nlitune.specs.datasets import DatasetSpec
+from nlitune.specs.embeddings import EmbeddingSpec
 from nlitune.specs.protocols import TrainingKeys
 from nlitune.specs.spaces import Space
 from nlitune.specs.spec import Count, Parameters, Spec, Table, digest
@@ -52,9 +53,11 @@ class StudySpec(Spec):
 
     dataset_settings: Table  # the dataset's keys, except for those that say where its files are
     frames: DatasetSpec | None = None  # pairs that were given in Python; paths are in the home
+    given_embeddings: dict[str, EmbeddingSpec] = Field(default_factory=dict)  # that no TOML names
     own_keys: tuple[str, ...] = ()  # the `settings` that the user set, and no default
 
     keep_weights: Count | None = None  # of this many of its best trials; None keeps all
+    tests_trials: bool = True  # False leaves the test split to `tune`, for its winner alone
     confirms: str = ""  # the study whose winner this one repeats
     warm_start: str = ""  # a hash of the names of the studies that `first_points` come from
     first_points: tuple[Parameters, ...] = ()
@@ -73,7 +76,7 @@ class StudySpec(Spec):
     def at(self, point: Parameters) -> Self:
         """The study of just the trial at this point."""
         search = {"sampler": "grid", "pruner": "none", "warm_start": "", "first_points": ()}
-        return self.but(space=Space.from_python(point), **search)
+        return self.but(space=Space.from_python(point), tests_trials=True, **search)
 
     def training_keys(self, point: Parameters) -> TrainingKeys:
         """Those of `config`, quickly and unchecked, for an estimate of a trial's length."""

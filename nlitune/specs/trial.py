@@ -33,6 +33,7 @@ class TrialConfig(TrainingKeys):
     vectors: str = ""  # a hash of those words' vectors, or of the encoder and the text as written
     encoder: str = ""  # a pretrained one, as name@revision
     premises: bool = True  # False trains on the hypotheses alone
+    folds: int = 1  # above 1, the training and dev pairs together are cross-validated
 
     import_path: str  # the model's class
     source: str = ""  # a hash of its code, if it is a user's

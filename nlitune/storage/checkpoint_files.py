@@ -32,17 +32,23 @@ def is_final(name: str) -> bool:
     return name.endswith(".final.safetensors")
 
 
+def study_folder(home: Home, study_uuid: str) -> Path:
+    """Names come from the database, which others can write to, so they are checked."""
+    if not study_uuid.isalnum():
+        raise NlituneError(f'The database names a checkpoint folder "{study_uuid}", which is none.')
+    return home.checkpoints / study_uuid
+
+
 def checkpoint_path(home: Home, study_uuid: str, name: str) -> Path:
-    """Both parts come from the database, which others can write to, so they are checked."""
-    if not (_NAME.fullmatch(name) and study_uuid.isalnum()):
+    if not _NAME.fullmatch(name):
         raise NlituneError(f'The database names a checkpoint "{study_uuid}/{name}", which is none.')
-    return home.checkpoints / study_uuid / name
+    return study_folder(home, study_uuid) / name
 
 
 def saved_checkpoints(home: Home, study_uuid: str, cell: int) -> list[Path]:
     """A cell's whole files on this machine, furthest first. Each says inside whose it is."""
-    folder = checkpoint_path(home, study_uuid, checkpoint_name(cell, "0", 0)).parent
-    whole = (file for file in folder.glob(f"{cell}.*") if _NAME.fullmatch(file.name))
+    files = study_folder(home, study_uuid).glob(f"{cell}.*")
+    whole = (file for file in files if _NAME.fullmatch(file.name))
     return sorted(whole, key=lambda file: (_step(file), file.name), reverse=True)
 
 

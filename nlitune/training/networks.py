@@ -1,6 +1,7 @@
 """The network that an engine trains, for each family of models."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import torch
 
@@ -11,6 +12,7 @@ from nlitune.models.contract import Network
 from nlitune.models.pretrained import load_once
 from nlitune.models.transformer import FrozenCache, Transformer
 from nlitune.specs.trial import TrialConfig
+from nlitune.training.folds import FoldedNetwork
 from nlitune.training.optimizers import rate_shares
 from nlitune.training.randomness import seeded_torch, trial_seed
 
@@ -19,6 +21,10 @@ def build_network(
     config: TrialConfig, data: EncodedData, vectors: torch.Tensor | None = None
 ) -> Network:
     """A trial's network at its initial weights, drawn on the CPU whatever it trains on."""
+    if config.folds > 1:
+        assert data.folds is not None
+        member = partial(build_network, config.but(folds=1), data, vectors)
+        return FoldedNetwork(member, data.train.pairs, data.folds)
     classes = len(data.label_names)
     with seeded_torch(trial_seed(config, 0), torch.device("cpu")):
         if config.reads == "vectors":
@@ -63,7 +69,7 @@ def cautions(configs: Iterable[TrialConfig], data: EncodedData) -> list[str]:
     by_length = {c.arguments.get("max_length"): c for c in configs if c.reads == "tokens"}
     splits = {"train": data.train, "dev": data.dev, "test": data.test}
     for config in by_length.values():
-        network = build_network(config, data)
+        network = build_network(config.but(folds=1), data)
         assert isinstance(network, Transformer)
         cut = {name: network.tokens(s.text).truncated for name, s in splits.items() if s.text}
         if any(map(any, cut.values())):

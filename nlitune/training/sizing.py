@@ -31,10 +31,11 @@ def shape_of(config: TrialConfig) -> str:
 
 def measure(config: TrialConfig, data: EncodedData) -> Size:
     """Building the network also validates it."""
-    network = build_network(config, data)
+    network = build_network(config.but(folds=1), data)
+    trained = (weight for weight in network.parameters() if weight.requires_grad)
     return Size(
-        saved=sum(weight.numel() for weight in network.state_dict().values()),
-        trained=sum(weight.numel() for weight in network.parameters() if weight.requires_grad),
+        saved=config.folds * sum(weight.numel() for weight in network.state_dict().values()),
+        trained=config.folds * sum(weight.numel() for weight in trained),
     )
 
 

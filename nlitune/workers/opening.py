@@ -101,7 +101,10 @@ def _notes(local: LocalStudy, backends: Sequence[Backend]) -> list[tuple[int, st
     for config, backend in zip(local.spec.probes, backends, strict=True):
         data = local.data(config)
         covered = f"; {data.coverage:.1%} of the tokens have a vector" * bool(data.vectors.size)
-        sizes = f"{len(data.train):,} training, {len(data.dev):,} dev and {len(data.test):,} test"
+        whole = local.load(config.embedding)
+        sizes = (
+            f"{len(whole.train):,} training, {len(whole.dev):,} dev and {len(whole.test):,} test"
+        )
         notes.append(
             (logging.INFO, f"{config.dataset} with {config.embedding}: {sizes} pairs{covered}.")
         )
@@ -124,7 +127,7 @@ def _zero_shot(local: LocalStudy, options: RunOptions) -> dict[str, dict[str, fl
     by_length = sorted(spec.probes, key=lambda c: c.arguments.get("max_length") or math.inf)
     for name, config in {config.embedding: config for config in by_length}.items():
         data = local.data(config)
-        if not spec.confirms and answers_untrained(config, data):
+        if spec.tests_trials and not spec.confirms and answers_untrained(config, data):
             logger.info("Scoring %s on %s with no training, as a baseline.", name, config.dataset)
             backend = choose_backend(options.engine, choose_device(options.device), config, data)
             try:
@@ -142,7 +145,7 @@ def _zero_shot(local: LocalStudy, options: RunOptions) -> dict[str, dict[str, fl
 
 def _describe(local: LocalStudy, options: RunOptions) -> dict[str, Any]:
     spec, probes = local.spec, local.spec.probes
-    data = local.data(probes[0])
+    data = local.data(probes[0].but(train_share=1.0))
     gold = {"dev": data.dev.labels, "test": data.test.labels}
     guesses = {name: vars(baseline(data)) for name, baseline in BASELINES.items()}
     encoders = {name: local.load(name).encoder for name in local.embeddings}

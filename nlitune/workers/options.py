@@ -1,5 +1,6 @@
 """How a run is carried out. None of this is part of a study's identity."""
 
+import math
 import os
 from dataclasses import dataclass
 
@@ -16,6 +17,9 @@ class RunOptions:
     lease_seconds: float = 60
     checkpoint_seconds: float = 60
     retry_failed: bool = False
+    deadline: float = (
+        math.inf
+    )  # on `time.time`; a trial is pruned where its next step would pass it
 
     def __post_init__(self) -> None:
         require_whole(1, "workers", self.workers, most=1024)

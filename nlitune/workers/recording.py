@@ -7,13 +7,15 @@ from typing import Any
 from sqlalchemy import Connection
 
 from nlitune.curves import Curve
+from nlitune.results.rows import TrialRow
 from nlitune.storage import optuna_tables
 from nlitune.storage.cells import CLAIM_ATTRIBUTES, Cell, read_cells
 from nlitune.storage.curves import CurveUpdate, clear_curve, write_curves
 from nlitune.storage.leases import Lease
 from nlitune.storage.optuna_tables import Attributes
-from nlitune.storage.packing import PREDICTIONS
+from nlitune.storage.packing import PREDICTIONS, pack_labels
 from nlitune.storage.studies import lock_study
+from nlitune.training.scoring import Result
 from nlitune.workers.claims import Claim
 
 
@@ -65,6 +67,16 @@ def record(connection: Connection, uuid: str, me: Lease, updates: Sequence[Updat
     optuna_tables.set_attributes(connection, shown)
     optuna_tables.set_hidden(connection, hidden)
     return lost
+
+
+def record_test(connection: Connection, row: TrialRow, result: Result) -> None:
+    """Add its test results to a trial that ended without them."""
+    assert row.attempt
+    trial = row.attempt.id
+    known = optuna_tables.read_hidden_of(connection, trial, keys=[PREDICTIONS]).get(PREDICTIONS, {})
+    packed = {split: pack_labels(each) for split, each in result.predictions.items()}
+    optuna_tables.set_attributes(connection, {trial: result.scores})
+    optuna_tables.set_hidden(connection, {trial: {PREDICTIONS: known | packed}})
 
 
 def _attributes(cell: Cell, update: Update, me: Lease) -> dict[str, Any]:

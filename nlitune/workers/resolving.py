@@ -120,7 +120,8 @@ def _local(spec: StudySpec, dataset: DatasetSpec, catalog: Catalog, home: Home) 
     if not spec.base.premises:
         dataset = dataset.under({"premises": False})
     names = dict.fromkeys(config.embedding for config in spec.probes)
-    return LocalStudy(spec, dataset, {name: catalog.embeddings[name] for name in names}, home)
+    found = {name: spec.given_embeddings.get(name) or catalog.embeddings[name] for name in names}
+    return LocalStudy(spec, dataset, found, home)
 
 
 def _model_axes(draft: StudySpec, catalog: Catalog) -> tuple[str, ...]:

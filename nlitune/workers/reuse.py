@@ -148,6 +148,8 @@ def _is_result_for(row: TrialRow, study: Study, config: TrialConfig) -> bool:
     cap = config.max_steps
     if not row.cell.is_done or row.get("steps") > cap:
         return False
+    if study.spec.tests_trials and row.cell.has_score and row.get("test_accuracy") is None:
+        return False  # its weights may be here, and then only the testing is left
     if row.stop_reason == "pruned":
         return row.study.uuid == study.uuid
     return row.stop_reason != "max_epochs" or row.get("steps") == cap

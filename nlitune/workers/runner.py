@@ -74,6 +74,7 @@ class StudyRunner:
         self._budget = weight_budget(self.backend.device) * self._study.record.pairs["train"]
         self._next_visit = 0.0
         self._errors_seen: set[str] = set()
+        self._seconds: dict[int, float] = {}  # each trial's, at its last step
 
     def claim(self, open_studies: int = 1) -> None:
         """Take what more this worker may, until some of it needs training or nothing is left."""
@@ -216,7 +217,7 @@ class StudyRunner:
             )
         if started:
             finals = min(len(started), study.spec.keep_weights or len(started))
-            largest = max(self._opened.weights)
+            largest = max(self._local.size(held.claim.config).saved for held in started)
             require_room(home.checkpoints, weights=largest, resumable=1, final=finals)
         self._cohorts.add(held.progress for held in started)
         if under_way := [held for held in started if held.progress.steps]:
@@ -250,7 +251,12 @@ class StudyRunner:
         """Tell the pruner of a step, and finish the trials that it or their protocol stops."""
         column = self._study.spec.objective.column
         pruned = self._search.report({t.key: (t.steps, t.curve[column][-1]) for t in trials})
-        self._finish(trials, pruned)
+        self._finish(trials, {*pruned, *(t.key for t in trials if self._is_out_of_time(t))})
+
+    def _is_out_of_time(self, trial: TrialProgress) -> bool:
+        """A first step says nothing of the next, since it may have filled a cache."""
+        last, self._seconds[trial.key] = self._seconds.get(trial.key, trial.seconds), trial.seconds
+        return time.time() + trial.seconds - last > self._worker.options.deadline
 
     def _finish(self, trials: Sequence[TrialProgress], pruned: Collection[int]) -> None:
         verdicts = {t: t.stop_reason() or ("pruned" if t.key in pruned else "") for t in trials}
@@ -269,10 +275,11 @@ class StudyRunner:
     def _test(self, trials: Sequence[TrialProgress]) -> dict[int, Result]:
         """Together where they can be, and otherwise one by one. One that still raises fails."""
         places = {self._place(trial.config) for trial in trials}
+        poll, test = self._worker.stop.poll, self._study.spec.tests_trials
         if len(places) == 1:
             data, backend = places.pop()
             try:
-                return score(data, backend, trials, self._worker.stop.poll)
+                return score(data, backend, trials, poll, test=test)
             except FAILURES as error:
                 if len(trials) == 1 or not is_out_of_memory(error):
                     backend.raise_if_at_fault(error, trials[0].config)

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -174,7 +175,7 @@ class _Worker:
         self._next_look = time.monotonic() + min(15.0, max(0.2, pause))
         if self._runners:
             return True
-        if workload.is_settled():
+        if workload.is_settled() or context.options.deadline < math.inf:
             return False
         if not self._has_said_waiting and context.options.workers == 1:
             logger.info("Other workers hold the cells left. Waiting to share or take over.")

@@ -1,3 +1,4 @@
+import itertools
 import random
 from itertools import combinations
 
@@ -109,15 +110,19 @@ def test_a_small_file_fills_every_split_and_loses_no_pair(groups, rare):
 
 
 def test_folds(caplog):
+    def dealt(pairs, count, seed=0):
+        folds = deal_folds(pairs, count, seed)
+        return [list(itertools.compress(pairs, folds == fold)) for fold in range(count)]
+
     pairs = pairs_of([3] * 100)
-    folds = deal_folds(pairs, 5)
+    folds = dealt(pairs, 5)
     assert are_apart(folds)
     assert sorted(pair for fold in folds for pair in fold) == sorted(pairs)
     assert list(map(len, folds)) == pytest.approx([60] * 5, abs=3)
     assert list(map(rare_share, folds)) == pytest.approx([rare_share(pairs)] * 5, abs=0.02)
-    assert deal_folds(pairs, 5, seed=1) != folds
+    assert dealt(pairs, 5, seed=1) != folds
 
-    assert list(map(len, deal_folds(pairs_of([15, 15], rare=0), 3))) == [10] * 3
+    assert list(map(len, dealt(pairs_of([15, 15], rare=0), 3))) == [10] * 3
     assert "too large to split by premise" in caplog.text
     with pytest.raises(NlituneError, match="too few groups for 5 folds"):
         deal_folds(pairs[:4], 5)

@@ -20,7 +20,7 @@ from nlitune.training.engine import TrialStart
 from nlitune.training.randomness import batch_order, batches
 
 SUPPORTED_KEYS = {
-    *("learning_rate", "l2", "batch_size", "batching"),
+    *("learning_rate", "l2", "batch_size", "batching", "train_share"),
     *("select", "stop", "patience", "min_gain", "min_epochs", "max_epochs"),
 }
 """Any other training key must have its default, so a new one is the reference engine's alone."""

@@ -1,0 +1,127 @@
+"""Spending the time: the strategy enqueues a point, and the ordinary workers' loop trains it."""
+
+import logging
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
+import optuna
+import torch
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from nlitune import phrases
+from nlitune.metrics import describe
+from nlitune.results.progress import showing_progress
+from nlitune.results.rows import TrialRow
+from nlitune.results.status import Status
+from nlitune.results.watching import read_status
+from nlitune.specs.spec import Parameters
+from nlitune.specs.study import ENCODER
+from nlitune.storage.studies import StudyGoneError
+from nlitune.tuning import probing
+from nlitune.tuning.budget import Budget
+from nlitune.tuning.strategy import Strategy
+from nlitune.workers.run import Run
+
+logger = logging.getLogger(__name__)
+
+PROBING_SHARE = 0.06
+"""Of the time that is left."""
+TIMED_SECONDS = 5
+"""A shorter trial says nothing of the machine's pace: it may have been reused."""
+
+
+def search(
+    run: Run, strategy: Strategy, budget: Budget, device: torch.device, progress: bool
+) -> None:
+    """Run trials until no further one fits beside the winner's test and export."""
+    view = partial(_progress, budget)
+    with showing_progress(run.database, run.studies, view) if progress else nullcontext():
+        if not any(row.cell.has_score for row in tried(run)):
+            _rank(run, strategy, budget, device)
+        while point := _next_point(run, strategy, budget):
+            before, began = tried(run), budget.spent
+            expected = strategy.trial_seconds(point, before)
+            closing = strategy.seconds_for(point, before) - strategy.slowness * expected
+            run.options = replace(run.options, deadline=time.time() + budget.left - closing)
+            run.execute()
+            if (seconds := budget.spent - began) > TIMED_SECONDS:
+                strategy.slowness = (strategy.slowness + 2 * max(seconds / expected, 0.5)) / 3
+            if not _report(tried(run), before):
+                return
+
+
+def tried(run: Run) -> list[TrialRow]:
+    """The study's trials that have started, under any worker."""
+    studies = read_status(run.database, run.studies).studies
+    if not studies:
+        raise StudyGoneError("The study was deleted from the database during the run.")
+    return [row for row in studies[0].cells if row.parameters]
+
+
+def _rank(run: Run, strategy: Strategy, budget: Budget, device: torch.device) -> None:
+    """Put the encoders whose first trial fits in the order of their probes."""
+    (opened,) = run.studies.values()
+    seconds = budget.left * (1 - PROBING_SHARE)
+    fitting = [
+        c for c in strategy.candidates if strategy.seconds_for(strategy.opening(c), []) <= seconds
+    ]
+    if len(fitting) < 2:
+        return
+    affordable = int(PROBING_SHARE * budget.left / sum(each.reading(1) for each in fitting))
+    if (
+        pairs := min(affordable, probing.MOST_PAIRS, fitting[0].pairs["train"])
+    ) < probing.FEWEST_PAIRS:
+        return
+    scores = {}
+    for candidate in fitting:
+        data = opened.local.data(strategy.config(strategy.opening(candidate)))
+        scores[candidate.name] = probing.probe(data, pairs, device)
+    strategy.candidates.sort(key=lambda each: (not each.answers, -scores.get(each.name, 0)))
+    found = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
+    logger.info("A linear probe on %d training pairs: %s.", pairs, found)
+
+
+def _next_point(run: Run, strategy: Strategy, budget: Budget) -> Parameters | None:
+    """That of a trial that was interrupted, or else of a new one, which is enqueued."""
+    rows = tried(run)
+    for row in (row for row in rows if row.state == "waiting"):
+        has_winner = any(other.cell.has_score for other in rows)
+        fits = strategy.seconds_for(row.parameters, rows) <= budget.left
+        return row.parameters if fits or not has_winner else None
+    if point := strategy.next_point(rows, budget.left):
+        (opened,) = run.studies.values()
+        storage = run.database.optuna_storage()
+        optuna.load_study(study_name=opened.study.name, storage=storage).enqueue_trial(point)
+    return point
+
+
+def _report(rows: list[TrialRow], before: list[TrialRow]) -> bool:
+    """Say how the new trials ended. False if none has, or all failed."""
+    known = {row.trial for row in before if row.cell.has_ended}
+    ended = [row for row in rows if row.cell.is_done and row.trial not in known]
+    for row in ended:
+        scores = describe(row.study.spec.objective, row.get) if row.cell.has_score else "diverged"
+        logger.info(
+            "Trial %d: %s: %s", row.trial, phrases.point(settings_of(row.parameters)), scores
+        )
+    return bool(ended)
+
+
+def settings_of(point: Parameters) -> Parameters:
+    """A point, as a reader sees it: the encoder first, and all the pairs going without saying."""
+    shown = sorted(point.items(), key=lambda item: (item[0] != ENCODER, item[0]))
+    return {name: value for name, value in shown if (name, value) != ("train_share", 1)}
+
+
+def _progress(budget: Budget, status: Status) -> Table:
+    line = Table.grid(padding=(0, 2))
+    news = [f"{phrases.duration(max(0, budget.left))} left"]
+    for study in status.studies:
+        news.append(f"{phrases.count(study.counts['done'], 'trial')} done")
+        if leader := study.best:
+            news.append(f"best {study.metric.title} {study.metric.text(leader.value)}")
+    line.add_row(ProgressBar(budget.seconds, budget.spent, width=20), " · ".join(news))
+    return line

@@ -1,0 +1,156 @@
+"""Which trial to run next in the time that is left.
+
+The best encoder that fits opens at settings that are known to be good. The leader then gets all the
+pairs, more layers, its rivals, and other learning rates and lengths, for as long as each fits.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from nlitune.results.ranking import best
+from nlitune.results.rows import TrialRow
+from nlitune.specs.study import StudySpec
+from nlitune.specs.trial import TrialConfig
+from nlitune.tuning.costs import Candidate
+from nlitune.tuning.study import LEAST_RATE, MOST_EPOCHS, MOST_RATE
+
+Point = dict[str, Any]
+
+RATES = {2: 1e-4, 4: 7e-5, 6: 5e-5, 12: 3e-5, 24: 1.5e-5}
+"""The learning rate to begin with, for up to so many trained layers."""
+OPENING_UPDATES = 250
+FEWEST_PAIRS = 200
+"""Where not all the training pairs fit, fewer than these are not worth a trial."""
+MOST_TRIALS = 30
+IN_VAIN = 3
+GRACE = 3  # seconds
+
+
+@dataclass
+class Strategy:
+    spec: StudySpec
+    candidates: list[Candidate]  # the most promising first
+    most_weights: int  # that a trial may train
+    slowness: float = 1.0  # of this machine in the last trial, against the estimate
+
+    def next_point(self, tried: Sequence[TrialRow], seconds: float) -> Point | None:
+        """The first idea that fits, with its test and export. A sampler fills in what it lacks."""
+        ideas = self.ideas(tried)
+        if not any(row.cell.has_score for row in tried) and self.untrained_within(seconds):
+            # An NLI checkpoint, even untrained, promises more than a short start on a new head.
+            ideas = (point for point in ideas if self.candidate(point).answers)
+        return next((point for point in ideas if self.seconds_for(point, tried) <= seconds), None)
+
+    def untrained_within(self, seconds: float) -> Candidate | None:
+        """The best checkpoint that can be scored and saved in time. The quickest may run over."""
+        answering = [each for each in self.candidates if each.answers]
+        quickest = min(answering, key=Candidate.untrained, default=None)
+        fitting = (c for c in answering if c.untrained() <= seconds + GRACE * (c is quickest))
+        return next(fitting, None)
+
+    def least_seconds(self) -> float:
+        """For any model at all."""
+        untrained = [each.untrained() for each in self.candidates if each.answers]
+        return min([*untrained, *(self.seconds_for(point, []) for point in self._openings())])
+
+    def promising_point(self, tried: Sequence[TrialRow]) -> Point | None:
+        """The next idea, unless so many trials in a row have not beaten the leader."""
+        leader = best(row for row in tried if row.cell.has_score)
+        if leader and sum((row.trial or 0) > (leader.trial or 0) for row in tried) >= IN_VAIN:
+            return None
+        return next(self.ideas(tried), None)
+
+    def ideas(self, tried: Sequence[TrialRow]) -> Iterator[Point]:
+        """The points that have not been tried, the most promising first."""
+        leader = best(row for row in tried if row.cell.has_score)
+        ideas = self._follow_ups(leader, tried) if leader else self._openings()
+        known = [row.parameters for row in tried]
+        new = (point for point in ideas if point not in known and len(tried) < MOST_TRIALS)
+        return filter(self._fits_memory, new) if leader else new
+
+    def seconds_for(self, point: Point, tried: Sequence[TrialRow]) -> float:
+        """For the trial, and for closing with either it or the leader as the winner."""
+        leader = best(row for row in tried if row.cell.has_score)
+        endings = [point, leader.parameters] if leader else [point]
+        return self.slowness * self.trial_seconds(point, tried) + max(
+            map(self.closing_seconds, endings)
+        )
+
+    def trial_seconds(self, point: Point, tried: Sequence[TrialRow]) -> float:
+        frozen = ("encoder", "trained_layers", "train_share")
+        is_cached = any(
+            all(row.parameters[k] == point[k] for k in frozen) for row in tried if row.epochs
+        )
+        return self.candidate(point).trial(self.config(point), is_cached=is_cached)
+
+    def closing_seconds(self, point: Point) -> float:
+        return self.slowness * self.candidate(point).closing(point["trained_layers"])
+
+    def candidate(self, point: Point) -> Candidate:
+        return next(each for each in self.candidates if each.name == point["encoder"])
+
+    def config(self, point: Point) -> TrialConfig:
+        return self.spec.config(point)
+
+    def opening(self, candidate: Candidate) -> Point:
+        """The top two layers, for enough epochs to make some hundreds of updates."""
+        pairs = candidate.pairs["train"]
+        batch_size = 32 if pairs >= 2000 else 16
+        epochs = math.ceil(OPENING_UPDATES * batch_size / pairs)
+        return {
+            "encoder": candidate.name,
+            **_depth(min(2, *(each.layers for each in self.candidates))),
+            "train_epochs": min(max(epochs, 2), 6),
+            "batch_size": batch_size,
+            "train_share": 1.0,
+        }
+
+    def _fits_memory(self, point: Point) -> bool:
+        return self.candidate(point).weights(self.config(point)) <= self.most_weights
+
+    def _openings(self) -> Iterator[Point]:
+        for _, alike in groupby(self.candidates, lambda each: each.answers):
+            yield from self._ever_shorter(list(map(self.opening, alike)))
+
+    def _ever_shorter(self, whole: list[Point]) -> Iterator[Point]:
+        yield from whole
+        for epochs in range(whole[0]["train_epochs"] - 1, 0, -1):
+            yield from (point | {"train_epochs": epochs} for point in whole)
+        share = 0.5
+        while (
+            share * self.candidates[0].pairs["train"] >= FEWEST_PAIRS and self.spec.base.folds == 1
+        ):
+            yield from (point | {"train_epochs": 1, "train_share": share} for point in whole)
+            share /= 2
+
+    def _follow_ups(self, leader: TrialRow, tried: Sequence[TrialRow]) -> Iterator[Point]:
+        point: Point = leader.parameters
+        candidate = self.candidate(point)
+        share, layers, epochs = (
+            point[k] for k in ("train_share", "trained_layers", "train_epochs")
+        )
+        full = self.opening(candidate)
+        if share < 1 or epochs < full["train_epochs"]:
+            yield point | {key: full[key] for key in ("train_share", "train_epochs")}
+            yield from (point | {"train_share": min(1.0, share * n)} for n in (8, 4, 2))
+        raced = {row.parameters["encoder"] for row in tried}
+        rivals = [each for each in self.candidates if each.name not in raced]
+        rank = self.candidates.index
+        yield from (self.opening(each) for each in rivals if rank(each) < rank(candidate))
+        most = min(each.layers for each in self.candidates)  # all share one space
+        if layers < most:
+            yield point | _depth(min([most, *(n for n in RATES if n > layers)]))
+        for factor in (2, 0.5):
+            if LEAST_RATE <= (rate := point["learning_rate"] * factor) <= MOST_RATE:
+                yield point | {"learning_rate": rate}
+        yield point | {"train_epochs": min(2 * epochs, MOST_EPOCHS)}
+        yield from map(self.opening, rivals)
+        yield {name: value for name, value in point.items() if name != "learning_rate"}
+
+
+def _depth(layers: int) -> Point:
+    rate = next((rate for most, rate in RATES.items() if layers <= most), min(RATES.values()))
+    return {"trained_layers": layers, "learning_rate": rate}

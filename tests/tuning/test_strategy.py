@@ -1,0 +1,100 @@
+"""Which trial comes next, for encoders whose speed is given."""
+
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from nlitune import NlituneError
+from nlitune.specs.spaces import Space
+from nlitune.specs.study import Embedded, StudySpec
+from nlitune.specs.trial import TrialConfig
+from nlitune.tuning.budget import seconds_of
+from nlitune.tuning.costs import Candidate
+from nlitune.tuning.strategy import Strategy
+
+
+def candidate(name, layers, answers=True):
+    pairs = {"train": 4000, "dev": 500, "test": 1000}
+    return Candidate(name, layers, 768, 0.3, answers, pairs, 25, layer_seconds=1e-4)
+
+
+def strategy(*candidates, most_weights=10**9):
+    base = TrialConfig(dataset="d", model="transformer", embedding="e", import_path="a:B")
+    spec = StudySpec(
+        name="d",
+        base_name="d",
+        base=base,
+        protocol="finetune",
+        space=Space.from_python({"batch_size": 32}),
+        model_axes=("trained_layers",),
+        encoders={c.name: Embedded(embedding=c.name, vectors="", encoder="") for c in candidates},
+        dataset_settings={},
+    )
+    return Strategy(spec, list(candidates), most_weights)
+
+
+def finished(number, point, f1):
+    cell = SimpleNamespace(has_score=True)
+    return SimpleNamespace(trial=number, parameters=point, dev_score=-f1, epochs=1, cell=cell)
+
+
+def test_less_time_gives_a_smaller_encoder_then_fewer_epochs_then_fewer_pairs():
+    plan = strategy(candidate("large", 24), candidate("small", 6))
+    points = [plan.next_point([], seconds) for seconds in (1000, 250, 150, 60)]
+    assert [(p["encoder"], p["train_epochs"], p["train_share"]) for p in points] == [
+        ("large", 2, 1),
+        ("small", 2, 1),
+        ("small", 1, 1),
+        ("small", 1, 0.25),
+    ]
+    assert plan.next_point([], 35) is None
+    assert plan.untrained_within(35).name == "small"
+    assert plan.untrained_within(10) is None
+
+
+def test_an_nli_checkpoint_on_few_pairs_goes_before_a_new_head_on_all():
+    plan = strategy(candidate("nli", 24), candidate("plain", 6, answers=False))
+    assert plan.next_point([], 250)["encoder"] == "nli"
+    assert plan.next_point([], 110) is None  # the untrained checkpoint fits
+    assert plan.next_point([], 70)["encoder"] == "plain"
+
+
+def test_the_leader_gets_all_pairs_then_more_layers_and_no_point_comes_twice():
+    plan = strategy(candidate("small", 6))
+    tried = [finished(0, plan.next_point([], 60), 0.5)]
+    for number in range(1, 7):
+        tried.append(finished(number, plan.next_point(tried, 1e4), 0.5 + number / 100))
+    points = [row.parameters for row in tried]
+    assert [(p["train_share"], p["trained_layers"]) for p in points[1:4]] == [
+        (1, 2),
+        (1, 4),
+        (1, 6),
+    ]
+    assert len({str(point) for point in points}) == 7
+
+
+def test_no_more_layers_train_than_memory_holds():
+    plan = strategy(candidate("small", 6), most_weights=20 * 10**6)
+    tried = [finished(0, plan.next_point([], 1e4), 0.5)]
+    assert {point["trained_layers"] for point in plan.ideas(tried)} == {2}
+
+
+def test_more_time_looks_useful_only_while_trials_bring_gains():
+    plan = strategy(candidate("small", 6))
+    tried = [finished(0, plan.next_point([], 1e4), 0.9)]
+    for number in (1, 2, 3):
+        assert plan.promising_point(tried)
+        tried.append(finished(number, plan.next_point(tried, 1e4), 0.8))
+    assert plan.promising_point(tried) is None
+
+
+@pytest.mark.parametrize("given", ["90s", "1m30s", "1.5 MIN", "1,5m", 90, timedelta(seconds=90)])
+def test_a_time_may_be_spelt_in_many_ways(given):
+    assert seconds_of(given) == 90
+
+
+@pytest.mark.parametrize("given", ["10", "soon", "0s", -1, "31d", float("nan")])
+def test_a_time_without_a_unit_or_out_of_range_is_refused(given):
+    with pytest.raises(NlituneError, match="--time"):
+        seconds_of(given)
