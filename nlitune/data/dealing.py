@@ -8,6 +8,7 @@ import logging
 import warnings
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -144,7 +145,7 @@ def _labels(pairs: Sequence[Pair]) -> Ids:
 
 
 def _parts(pairs: Sequence[Pair], places: Ids, count: int) -> list[list[Pair]]:
-    return [[pairs[at] for at in np.flatnonzero(places == part)] for part in range(count)]
+    return [list(compress(pairs, (places == part).tolist())) for part in range(count)]
 
 
 def _largest(groups: Ids) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from nlitune.data.cache import digest
 from nlitune.data.corpora.conventions import EDITION, SPLIT_NAMES
 from nlitune.data.corpora.pairs import Pair, PairFile, read_pairs
 from nlitune.data.corpora.saved import splits_in, unused_splits
-from nlitune.data.dealing import Deal, deal_splits
+from nlitune.data.dealing import deal_splits
 from nlitune.data.labels import NO_LABELS, in_order, is_unlabelled, keep_labelled, stray_label
 from nlitune.data.sources import corpus_files, corpus_inputs
 from nlitune.data.text import Tokenizer
@@ -147,8 +147,9 @@ def _carved(parts: dict[str, PairFile], dataset: DatasetSpec) -> dict[str, PairF
     if len(pairs) < len(shares):
         raise NlituneError(f"{reading.file} has too few pairs to split: {len(pairs)}.")
     if dataset.split_by == "pair" and not dataset.group_column:
-        deal = Deal(_cut(pairs, shares, dataset.split_seed), "")
-    elif not (deal := deal_splits(pairs, shares, dataset.split_seed)):
+        cut = _cut(pairs, shares, dataset.split_seed)
+        return {name: PairFile(part, reading) for name, part in cut.items()}
+    if not (deal := deal_splits(pairs, shares, dataset.split_seed)):
         column = dataset.group_column
         what = f'values in the column "{column}"' if column else "different pairs"
         raise NlituneError(f"{reading.file} has too few {what} to make {len(shares)} splits.")

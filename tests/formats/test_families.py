@@ -51,6 +51,7 @@ def rows_in_postgresql(postgres, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def sample(tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "own_mean", raising=False)  # other tests have one too
     extract(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     yield
@@ -128,6 +129,22 @@ def test_an_interrupted_study_goes_on_to_the_same_result(database, listed, caplo
     assert nlitune.optimize(f"{twin}.interrupted", engine="reference").complete
     assert ("after epoch 1.3" if "transformer" in twin else "after epoch 4") in caplog.text
     assert_continued(listed, f"{twin}.interrupted")
+
+
+@pytest.mark.parametrize(
+    ("dataset", "keys"),
+    [("single", 'split_by = "pair"\ntext = "letters"\n'), ("leaky", "")],
+)
+def test_a_new_study_has_the_old_data_only_with_the_changelogs_keys(dataset, keys):
+    def data_of(tag):
+        run = nlitune.optimize(f"{dataset}-concat-mini.two.short.{tag}", engine="reference")
+        assert run.trials["dev_top_share"].between(1 / 3, 1).all()  # also where it was migrated
+        return set(run.trials["data_fingerprint"])
+
+    old = data_of("finished")
+    assert data_of("new") != old
+    edit(Path("nlitune.toml"), f"{dataset}]\n", f"{dataset}]\n{keys}remove_leaks = false\n")
+    assert data_of("as_before") == old
 
 
 def test_a_study_keeps_the_labels_that_it_began_with(listed):
