@@ -52,7 +52,7 @@ class Table:
 
     def to_text(self) -> str:
         lines = unfolded_lines(self.headings, self.rows)
-        return "\n".join([printable(self.title), *lines, printable(self.caption)])
+        return "\n".join([printable(self.title), *lines, *map(printable, self.caption.split("\n"))])
 
     def to_html(self, most_rows: int | None = None) -> str:
         """The `table` element, without the title and the caption."""

@@ -7,6 +7,7 @@ import optuna
 import torch
 
 from nlitune import phrases
+from nlitune.metrics import METRICS, top_share
 from nlitune.results.learning import warning
 from nlitune.results.loading import results_of
 from nlitune.results.rows import TrialRow
@@ -17,7 +18,7 @@ from nlitune.serving.saving import Trained, save_model
 from nlitune.serving.untrained import save_untrained
 from nlitune.specs.study import ENCODER
 from nlitune.spreadsheet import write_csv
-from nlitune.storage.studies import read_by_uuid
+from nlitune.storage.studies import Record, read_by_uuid
 from nlitune.training.scoring import tested
 from nlitune.tuning.assessing import assess, wrong_pairs
 from nlitune.tuning.budget import Budget
@@ -55,7 +56,7 @@ def close(
         folds=config.folds,
         temperature=choice.temperature,
         more_time=_more_time(strategy, rows),
-        cautions=[said] if row and (said := warning("This model", row)) else [],
+        cautions=_cautions(choice, opened.study.record),
         errors=wrong_pairs(choice),
         **assess(choice, local, test, zero_shot),
     )
@@ -83,11 +84,21 @@ def _save(
     return save_untrained(destination, local, config, temperature, notes, metric=findings.metric)
 
 
+def _cautions(choice: Choice, record: Record) -> list[str]:
+    outputs, gold = choice.dev, choice.data.dev.labels
+    signs = {metric.column: metric.compute(outputs, gold) for metric in METRICS.values()} | {
+        "dev_top_share": top_share(outputs.argmax(1)),
+        "dev_pairs": len(gold),
+        "majority_dev_accuracy": record.baselines["majority"]["dev"],
+    }
+    return list(filter(None, [warning("This model", signs)]))
+
+
 def _more_time(strategy: Strategy, rows: Sequence[TrialRow]) -> str:
     """Untried pairs and encoders promise much. Other settings do only while they bring gains."""
     point = strategy.promising_point(rows)
     if point is None:
-        return "More time looks of little use: the last trials brought no gain."
+        return "More time looks of little use: no untried setting promises a gain."
     needed = phrases.duration(1.2 * strategy.seconds_for(point, rows) + 30)
     return (
         f"More time looks useful. The same command goes on from here, and {needed} would allow "

@@ -19,7 +19,7 @@ TIMED_TOKENS = 800
 COUNTED_PAIRS = 500
 
 # In passes of one token through one layer:
-TRAINING = 3.4  # forward, backward and dropout
+TRAINING = 2.9  # forward, backward and dropout
 LAST_LAYER = 0.3  # it is computed for the first token alone
 UPDATE = 100  # of a layer's weights by the optimiser
 TRIAL_SECONDS = 1.0  # to build, save and record a trial, and as much again for each layer of 768

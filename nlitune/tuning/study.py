@@ -113,7 +113,8 @@ def resolve_study(
             "train_share": {"low": 1e-4, "high": 1.0} if data.folds == 1 else [1.0],
         }
     )
-    choices = replace(choices, sampler="tpe", space=space, protocol="finetune")
+    # No pruner: trials of different lengths are at different points of their schedules at one step.
+    choices = replace(choices, sampler="tpe", pruner="none", space=space, protocol="finetune")
     spec = draft(catalog, f"{name}-transformer-{next(iter(encoders))}", choices)
     spec = spec.but(
         base=spec.base.but(folds=data.folds), tests_trials=False, given_embeddings=given

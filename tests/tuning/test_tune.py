@@ -104,7 +104,7 @@ def test_the_saved_model_is_the_one_that_was_scored_and_only_the_winner_meets_th
 
     # It is an ordinary study.
     assert nlitune.confirm(result.study, seeds=1, baseline=False).seeds == (1001,)
-    assert "your model" in repr(result)
+    assert repr(result).endswith("\n  nlitune predict model FILE")
     assert nlitune.compare(found["study"]).to_dict()
     assert nlitune.export(result.study, out="plain").provenance["trial"] == found["trial"]
 
@@ -143,6 +143,7 @@ def test_too_little_time_gives_the_untrained_checkpoint_or_says_how_long_it_need
     found = tune(splits(), [encoders.plain, encoders.nli]).to_dict()
     assert (found["trials"], found["winner"]) == (0, {"encoder": "nli"})
     assert found["test"]["accuracy"] == found["baselines"]["zero_shot"]["accuracy"]
+    assert found["cautions"][0].startswith("This model has learnt nothing")
     with pytest.raises(NlituneError, match=r"too short .* at least --time 14\dm"):
         tune(splits(), encoders.plain)
 
