@@ -128,7 +128,7 @@ def by_setup(studies: Iterable[StudyStatus]) -> dict[str, list[StudyStatus]]:
             settings.space.name,
             settings.protocol,
             settings.pruner,
-            settings.base.max_epochs,
+            None if "train_epochs" in settings.space.axes else settings.base.max_epochs,
             settings.base.tag,
             settings.base.precision,
             settings.metric,

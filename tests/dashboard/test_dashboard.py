@@ -256,11 +256,12 @@ def test_a_search_over_encoders_has_a_row_and_a_colour_for_each(tmp_path):
     with Path("nlitune.toml").open("a") as file:
         file.write('[embeddings.other]\nencoder = "other"\n')
     space = {"batch_size": [4, 8], "learning_rate": {"low": 1e-5, "high": 1e-3, "log": True}}
-    space["encoder"] = ["small", "other"]
-    options = {"sampler": "random", "trials": 2, "max_epochs": 1}
+    space |= {"encoder": ["small", "other"], "train_epochs": 1}
+    options = {"sampler": "random", "trials": 2}
     nlitune.optimize("signs-transformer-small", space=space, **options)
     with serving() as server:
         page = ask(server, "/nlitune/studies/1")[1]
+        assert "cap" not in re.search("<h2>(.*)</h2>", ask(server, "/nlitune")[1])[1]
     assert re.findall('scope="row">(.*?)<', page) == ["small", "other"]
     assert re.findall(r"</i>(\w+)</span>", page) == ["other", "small"]
     assert re.findall('scope="col">(.*?)<', page)[:3] == ["≥1e-5", "≥3e-5", "≥6e-5"]
