@@ -19,7 +19,12 @@ def duration(seconds: float | None) -> str:
 
 
 def percent(fraction: float | None, digits: int = 1) -> str:
-    return "" if fraction is None else f"{fraction:.{digits}%}"
+    return "" if fraction is None else f"{settled(fraction):.{digits}%}"
+
+
+def settled(mean: float) -> float:
+    """Without the noise of adding, by which two means of 56.95% would round different ways."""
+    return round(mean, 12)
 
 
 def signed(number: float, digits: int = 2) -> str:

@@ -2,42 +2,17 @@
 
 import html
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import rich.box
 import rich.console
 import rich.table
 from rich.text import Text
 
+from nlitune import latex
 from nlitune.phrases import printable
 
 LONGEST_UNFOLDED = 36  # letters in a page's cell
-_ESCAPES = str.maketrans(
-    {symbol: "\\" + symbol for symbol in "&%$#_{}"}
-    # After the `\\` that ends a row, a bare `[` or `*` would be read as its option.
-    | {symbol: "{" + symbol + "}" for symbol in "[]*"}
-    | dict.fromkeys(map(chr, [*range(0x20), *range(0x7F, 0xA0)]), " ")
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "ρ": r"$\rho$",
-        "×": r"$\times$",
-        "±": r"$\pm$",
-        "†": r"$^\dagger$",
-        "−": "$-$",
-        "²": "$^2$",
-        "–": "--",
-    }
-)
-_UNKNOWN_LETTERS = (
-    r"% pdfLaTeX prints ? for a letter that no package of yours defines. Or use XeLaTeX.",
-    r"\expandafter\def\csname UTFviii@undefined@err\endcsname#1{?}%",
-    r"\expandafter\def\csname TextSymbolUnavailable\endcsname#1{?}%",
-)
 
 
 @dataclass(frozen=True)
@@ -49,6 +24,7 @@ class Table:
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     text_columns: Container[int] = (0,)
+    layout: latex.Layout = field(default_factory=latex.Layout)
 
     def to_text(self) -> str:
         lines = unfolded_lines(self.headings, self.rows)
@@ -70,20 +46,14 @@ class Table:
         return f'<table style="text-align: right">{head}<tbody>{body}</tbody></table>'
 
     def to_latex(self) -> str:
-        """A `tabular`, ready for `\\input`."""
-        sides = "".join("l" if at in self.text_columns else "r" for at in range(len(self.headings)))
-        head, *body = (" & ".join(map(escape, r)) + r" \\" for r in (self.headings, *self.rows))
-        rules = [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
-        lines = [rf"\begin{{tabular}}{{{sides}}}", *rules, r"\end{tabular}"]
-        if not all(map(str.isascii, lines)):
-            lines = [r"\begingroup", *_UNKNOWN_LETTERS, *lines, r"\endgroup"]
-        about = f"% {escape(self.title)}. {escape(self.caption)}"
-        return "\n".join([about, r"% Needs \usepackage{booktabs}.", *lines, ""])
-
-
-def escape(text: str) -> str:
-    """A user's text, as LaTeX prints it."""
-    return text.translate(_ESCAPES)
+        """Ready for `\\input`, and no wider than its layout allows."""
+        columns = [
+            latex.Column(name, [row[at] for row in self.rows], "rl"[at in self.text_columns])
+            for at, name in enumerate(self.headings)
+        ]
+        about = f"% {latex.escape(self.title)}. {latex.escape(self.caption)}"
+        needs = rf"% Needs \usepackage{{booktabs}}, and at most {self.layout.width} pt of width."
+        return "\n".join([about, needs, *latex.tabulars(columns, self.layout), ""])
 
 
 def terminal_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> rich.table.Table:

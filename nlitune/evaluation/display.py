@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from nlitune.phrases import signed
+from nlitune.phrases import settled, signed
 from nlitune.table import Table
 
 
@@ -22,7 +22,7 @@ class Tabulated(ABC):
         """The unrounded result, as `--format json` prints it."""
 
     def to_latex(self) -> str:
-        """A `tabular` for each table, as `--format latex` prints them."""
+        """Each table, as `--format latex` prints it."""
         return "\n".join(table.to_latex() for table in self.tables())
 
     def __repr__(self) -> str:
@@ -39,7 +39,7 @@ class Tabulated(ABC):
 
 def points(fraction: float | None) -> str:
     """A score in percent, or a difference in percentage points."""
-    return "–" if fraction is None or pd.isna(fraction) else signed(100 * fraction, 1)
+    return "–" if fraction is None or pd.isna(fraction) else signed(100 * settled(fraction), 1)
 
 
 def mean_and_sd(mean: float | None, sd: float | None) -> str:

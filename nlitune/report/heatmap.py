@@ -10,6 +10,7 @@ from typing import Any
 from nlitune.analysis.points import levels, value_text, varying
 from nlitune.analysis.setups import Setup
 from nlitune.analysis.spread import point_means
+from nlitune.phrases import settled
 from nlitune.report.figures import style
 from nlitune.specs.spec import Parameters, Value
 
@@ -114,8 +115,8 @@ def accuracy_heatmaps(
         axes = (Axis.over(name, levels(values), most_levels) for name, values in shown.items())
         across, down, *_ = *axes, Axis()
         places = points["values"][shown.index].map(partial(place_of, across, down))
-        means = (100 * points["test_accuracy"].groupby(places).mean()).round(3)
-        squares = {at: Square(mean, f"{mean:.1f}", f"{mean:.2f}") for at, mean in means.items()}
+        means = 100 * points["test_accuracy"].groupby(places).mean().map(settled)
+        squares = {at: Square(mean, f"{mean:.1f}", f"{mean:.1f}") for at, mean in means.items()}
         floor = 100 * cells["majority"].fillna(0).iloc[0]
         low = floor if means.min() < floor < means.max() else means.min()
         framed = places.get(winners.get(dataset))

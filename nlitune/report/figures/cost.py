@@ -11,8 +11,8 @@ def accuracy_against_cost(entries: pd.DataFrame) -> Panels:
     cost, title = "search_seconds", "Seconds of search"
     if not (entries[cost] > 0).any():
         cost, title = "epochs", "Epochs of search"
-    colours = style.colours(entries["model"])
-    for dataset, rows in entries[entries[cost] > 0].groupby("dataset"):
+    for dataset, rows in entries[entries[cost] > 0].dropna(subset="test_accuracy").groupby("dataset"):
+        colours = style.colours(rows["model"])
         traces = [
             style.marks(own[cost], 100 * own["test_accuracy"], model, colours[model], size=10)
             | {"text": texts(own["system"]), "hoverinfo": "x+y+text"}

@@ -1,7 +1,6 @@
 """What the figures share: colours that colour-blind readers can tell apart, axes and labels."""
 
 import html
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -40,7 +39,14 @@ def percents(shares: Iterable[float]) -> list[float | None]:
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:
-    return dict(zip(sorted(set(names)), itertools.cycle(PALETTE)))
+    """A colour of its own for each name. More names than the palette holds go round the hues."""
+    distinct = sorted(set(names))
+    if len(distinct) <= len(PALETTE):
+        return dict(zip(distinct, PALETTE, strict=False))
+    return {
+        name: f"hsl({360 * at / len(distinct):.1f},70%,{(40, 64)[at % 2]}%)"
+        for at, name in enumerate(distinct)
+    }
 
 
 def axis(title: str = "", **options: Any) -> dict[str, Any]:

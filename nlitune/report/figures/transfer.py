@@ -94,13 +94,16 @@ def by_cap(table: pd.DataFrame, colours: dict[str, str]) -> Panels:
 def by_setup(table: pd.DataFrame) -> Panels:
     """ρ of test accuracy against the caps that really ran, a line for each model × embedding."""
     table = table.dropna(subset="max_epochs")
-    table = table.assign(name=table["model"] + " · " + table["embedding"])
+    names = table["model"] + " · " + table["embedding"]
+    if table["protocol"].nunique() > 1:
+        names += " · " + table["protocol"]
+    table = table.assign(name=names)
     colours = style.colours(table["name"])
     for (a, b), rows in table.groupby(_PAIR):
         traces = [
             style.line(own["max_epochs"], own["rho"], name, colours[name])
             | {"mode": "lines+markers"}
-            for (name, _), own in rows.sort_values("max_epochs").groupby(["name", "protocol"])
+            for name, own in rows.sort_values("max_epochs").groupby("name")
         ]
         yield f"{a} × {b}", figure(traces, _cap_axis(rows["max_epochs"]), _rho_axis())
 
@@ -121,7 +124,7 @@ def regret(table: pd.DataFrame) -> Panels:
         if column in means
     ]
     if not many:
-        each = (100 * table["regret"], groups.ngroup(), "one search", style.PALETTE[0])
+        each = (100 * table["regret"], groups.ngroup(), "one search", style.GREY)
         labels = texts(table["model"] + " · " + table["embedding"])
         traces.insert(0, style.marks(*each, opacity=0.3) | {"text": labels})
     traces = [trace | {"hoverinfo": "x+text+name"} for trace in traces]

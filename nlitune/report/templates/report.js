@@ -7,6 +7,8 @@ const CONFIG = {
   toImageButtonOptions: { format: "svg" },
 };
 const dark = matchMedia("(prefers-color-scheme: dark)");
+// Without a mouse, a drag must scroll the page, and a toolbar would never get out of the way.
+const mouse = matchMedia("(hover: hover) and (min-width: 761px)");
 const menu = document.getElementById("setup");
 
 function drawFigure(plot) {
@@ -19,7 +21,8 @@ function drawFigure(plot) {
   const entries = layout.showlegend ? data.filter((trace) => trace.showlegend !== false).length : 0;
   if (layout.width < 480) layout.height += 20 * Math.floor(entries / 2);
   plot.style.height = `${layout.height}px`;
-  return Plotly.newPlot(plot, data, layout, CONFIG);
+  if (!mouse.matches) layout.dragmode = false;
+  return Plotly.newPlot(plot, data, layout, { ...CONFIG, displayModeBar: mouse.matches && "hover" });
 }
 
 // Plotly measures text as it draws, so a figure is drawn only once it is shown. One at a time,
@@ -29,7 +32,7 @@ function draw() {
   document.body.removeAttribute("data-drawn");
   const turn = (drawing = drawing.then(async () => {
     for (const plot of document.querySelectorAll(".fold[open] .plot")) {
-      const look = `${plot.clientWidth} ${dark.matches}`;
+      const look = `${plot.clientWidth} ${dark.matches} ${mouse.matches}`;
       if (!plot.clientWidth || plot.dataset.look === look) continue;
       plot.dataset.look = look;
       await drawFigure(plot);
@@ -42,9 +45,11 @@ function draw() {
 // The address names the setup, and perhaps one of its sections, which is then unfolded.
 function followAddress() {
   const target = document.getElementById(decodeURIComponent(location.hash.slice(1)));
-  const chosen = target?.closest(".setup") ?? document.querySelector(".setup");
-  for (const setup of document.querySelectorAll(".setup")) setup.hidden = setup !== chosen;
-  if (menu) menu.value = chosen.id;
+  // A section that is of no setup leaves the choice as it was.
+  const named = target ? target.closest(".setup") : document.querySelector(".setup");
+  const chosen = (named ?? document.querySelector(".setup:not([hidden])")).dataset.setup;
+  for (const part of document.querySelectorAll(".setup")) part.hidden = part.dataset.setup !== chosen;
+  if (menu) menu.value = chosen;
   if (target?.matches("details")) {
     target.open = true;
     target.scrollIntoView();
