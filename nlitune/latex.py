@@ -137,12 +137,13 @@ def _part(
     cells = {row: [_folded(column.cells[row], limit) for column in columns] for row in rows}
     names = {row: _folded(groups[row], width) if groups else () for row in rows}
 
-    chunks, lines = [list[int]()], 0
+    chunks, lines, most = [list[int]()], 0, _MOST_LINES - max(map(len, headings))
     for before, row in zip([None, *rows], rows, strict=False):
-        is_new = before is None or names[before] != names[row]
-        height = max(map(len, cells[row])) + (len(names[row]) + 1) * (is_new and bool(groups))
-        if lines and lines + height > _MOST_LINES:
-            chunks, lines = [*chunks, []], 0
+        height = max(map(len, cells[row]))
+        if groups and (before is None or names[before] != names[row]):
+            height += len(names[row]) + 1
+        if lines and lines + height > most:
+            chunks, lines = [*chunks, []], len(names[row])
         chunks[-1].append(row)
         lines += height
 

@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,6 +74,25 @@ def require():
 def chromium(require):
     names = ("chromium", "chromium-browser", "google-chrome")
     return require(next(filter(None, map(shutil.which, names)), None), "Chromium")
+
+
+@pytest.fixture
+def compiles(require, tmp_path):
+    """Set some LaTeX in a document, and fail if pdflatex complains or a box is overfull."""
+    program = require(shutil.which("pdflatex"), "pdflatex")
+
+    def run(latex, width=455):
+        start = rf"\documentclass[11pt]{{article}}\usepackage{{booktabs}}\textwidth={width}pt"
+        paper = "\n".join([start, r"\begin{document}", latex, r"\end{document}"])
+        (tmp_path / "paper.tex").write_text(paper, "utf-8")
+        command = [program, "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "paper"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
+        log = done.stdout.decode(errors="replace")
+        assert done.returncode == 0, log[-800:]
+        assert [line for line in log.splitlines() if line.startswith("Overfull")] == []
+        return "[1" in log
+
+    return run
 
 
 @pytest.fixture

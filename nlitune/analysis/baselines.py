@@ -12,38 +12,35 @@ from nlitune.analysis.setups import Setup
 from nlitune.results.tables import unpack_flags
 
 RUNNERS_UP = 4
+MARGIN = 1e-6  # keeps a score that equals a baseline from passing it by rounding
 BASELINES = {"majority": "majority class", "hypothesis_only": "hypothesis only"}
 
 
-def baselines(setup: Setup, predictions: pd.DataFrame | None) -> pd.DataFrame:
-    """Each dataset's winner, with Wilson's 95% interval, beside the two trivial systems."""
+def baselines(
+    winners: pd.DataFrame, setups: list[Setup], predictions: pd.DataFrame | None
+) -> pd.DataFrame:
+    """Each test set's winner, with Wilson's 95% interval, beside the two trivial systems."""
     packed, recorded, rows = _by_system(predictions), RecordedClusters(predictions), []
-    for winner in setup.winners.itertuples():
-        trials = setup.finished[setup.finished["dataset"] == winner.dataset]
-        row = {
-            "dataset": winner.dataset,
-            "n": len(trials),
-            "test_pairs": winner.test_pairs,
-            "test_accuracy": winner.test_accuracy,
-        }
-        if winner.test_pairs > 0:
-            pairs = winner.test_pairs
-            if flags := packed.get((winner.stored_in, str(winner.trial))):
+    finished = {setup.name: setup.finished.query("tests_trials") for setup in setups}
+    for winner in winners.dropna(subset="test_accuracy").itertuples():
+        trials = finished[winner.setup]
+        trials = trials[trials["dataset"] == winner.dataset_name]
+        row = winner._asdict() | {"n": len(trials)}
+        if (pairs := winner.test_pairs) > 0:
+            if flags := packed.get((winner.stored_in, str(int(winner.trial)))):
                 right = unpack_flags(flags).astype(float)
                 if clusters := recorded.of([winner.stored_in], len(right)):
                     pairs = clusters.effective_pairs(right)
             row["accuracy_low"], row["accuracy_high"] = wilson(winner.test_accuracy, pairs)
         for name in BASELINES:
             level = trials[f"{name}_test_accuracy"]
-            # The margin keeps a trial that equals a baseline from passing it by rounding.
-            above = (trials["test_accuracy"] > level + 1e-6)[level.notna()]
-            row |= {name: level[winner.Index], f"above_{name}": above.mean()}
+            row[f"above_{name}"] = (trials["test_accuracy"] > level + MARGIN)[level.notna()].mean()
         rows.append(row)
     return pd.DataFrame(rows)
 
 
 def paired_tests(setup: Setup, predictions: pd.DataFrame | None) -> pd.DataFrame:
-    """McNemar's exact test of each dataset's winner against the next cells and the baselines."""
+    """McNemar's exact test of a setup's best trial against the next cells' and the baselines."""
     packed, recorded, rows = _by_system(predictions), RecordedClusters(predictions), []
     for dataset, trials in setup.ranked_cells.groupby("dataset"):
         winner, *others = trials.head(1 + RUNNERS_UP).itertuples()

@@ -34,6 +34,8 @@ def budget(setup: Setup) -> pd.DataFrame:
             rows.append(study | {"note": "undefined: the trials are not independent draws"})
         elif (trials["state"] == "PRUNED").any():
             rows.append(study | {"note": "undefined: some trials were pruned"})
+        elif not trials["tests_trials"].all():
+            rows.append(study | {"note": "undefined: only the winner is tested"})
         elif complete.empty:
             rows.append(study | {"note": "undefined: no dev scores"})
         else:

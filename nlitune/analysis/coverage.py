@@ -9,7 +9,7 @@ def coverage(setup: Setup) -> pd.DataFrame:
     """Each study's trials by state, and the cells that it has yet to start or go on with."""
     trials = setup.trials
     state = trials["state"]
-    complete = (state == "COMPLETE") & trials["test_accuracy"].notna()
+    complete = (state == "COMPLETE") & trials["has_result"]
     counted = pd.DataFrame(
         {
             "complete": complete,
@@ -45,6 +45,6 @@ def overview(setup: Setup) -> pd.DataFrame:
             studies=trials.groupby(STUDY).ngroups,
             seeds=trials["seed"].nunique(),
             trials=len(trials),
-            complete=len(setup.complete),
+            complete=(setup.finished["state"] == "COMPLETE").sum(),
         )
     )

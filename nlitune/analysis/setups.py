@@ -25,8 +25,9 @@ class Setup:
 
     Beside the columns of `Results`, each trial has `exact` (its parameters, as a mapping),
     `values` (the same, rounded for matching), `point` (those as text), `capped` and `converged`
-    (1, 0 or unknown), `stored_in` (the study that holds its curve and predictions) and `dev_score`
-    (its objective, on a scale where lower is better).
+    (1, 0 or unknown), `stored_in` (the study that holds its curve and predictions), `dev_score`
+    (its objective, on a scale where lower is better), `tests_trials` (false where its study tests
+    only the winner, as `tune` does) and `has_result` (whether it has the scores that it should).
     """
 
     name: str
@@ -48,14 +49,15 @@ class Setup:
 
     @cached_property
     def complete(self) -> pd.DataFrame:
-        """The trials that ran to their end and were tested."""
-        return self.finished[self.finished["state"] == "COMPLETE"]
+        """The trials that ran to their end, in the studies that test them all."""
+        finished = self.finished
+        return finished[(finished["state"] == "COMPLETE") & finished["tests_trials"]]
 
     @cached_property
     def finished(self) -> pd.DataFrame:
         """The complete trials, and pruned ones at their best epoch. A reused one is here once."""
-        trials = self.trials.dropna(subset="test_accuracy")
-        trials = trials[trials["state"].isin(["COMPLETE", "PRUNED"])]
+        trials = self.trials
+        trials = trials[trials["has_result"] & trials["state"].isin(["COMPLETE", "PRUNED"])]
         return trials[~trials.duplicated(["trial_key", "state"]) | (trials["trial_key"] == "")]
 
     @cached_property
@@ -64,30 +66,41 @@ class Setup:
         return ranked(self.finished)
 
     @cached_property
-    def ranked_cells(self) -> pd.DataFrame:
-        """The cells that can win, by their mean dev score over seeds, each as its best trial.
-
-        A grid's seed has no say until it has most of the cells that its fullest seed has.
-        """
+    def _deciding_trials(self) -> pd.DataFrame:
+        """A grid's seed has no say until it has most of the cells that its fullest seed has."""
         trials = self.ranked_trials
+        if self.sampler != "grid":
+            return trials
+        sizes = trials.groupby([*SEARCH, "seed"])["point"].transform("size")
+        return trials[2 * sizes > trials.assign(n=sizes).groupby(SEARCH)["n"].transform("max")]
+
+    @cached_property
+    def ranked_cells(self) -> pd.DataFrame:
+        """The cells that can win, each as its best trial with the cell's mean dev scores."""
+        return ranked(_with_dev_means(self._deciding_trials, CELL).drop_duplicates(CELL))
+
+    @cached_property
+    def winning_trials(self) -> pd.DataFrame:
+        """The trials that stand for each search, with their mean dev scores, the best first.
+
+        The seeds of a grid share their cells, and choose one together. A sampler's choose alone.
+        """
+        trials = self._deciding_trials
         if self.sampler == "grid":
-            sizes = trials.groupby([*SEARCH, "seed"])["point"].transform("size")
-            trials = trials[
-                2 * sizes > trials.assign(n=sizes).groupby(SEARCH)["n"].transform("max")
-            ]
-        means = trials.groupby(CELL).agg(
-            seeds=("seed", "nunique"),
-            **{f"mean_{column}": (column, "mean") for column in BY_COLUMN},
-            mean_accuracy=("test_accuracy", "mean"),
-            sd_accuracy=("test_accuracy", "std"),
-        )
-        cells = trials.drop_duplicates(CELL).join(means, on=CELL)
-        return cells.loc[ranked(with_mean_scores(cells)).index]
+            trials = trials.merge(self.ranked_cells.drop_duplicates(SEARCH)[CELL])
+        else:
+            trials = trials.drop_duplicates([*SEARCH, "seed"])
+        return _with_dev_means(trials, SEARCH)
+
+    @cached_property
+    def search_winners(self) -> pd.DataFrame:
+        """The first of each search's `winning_trials`, the best search first."""
+        return ranked(self.winning_trials.drop_duplicates(SEARCH))
 
     @cached_property
     def winners(self) -> pd.DataFrame:
-        """Each dataset's best cell."""
-        return self.ranked_cells.drop_duplicates("dataset").sort_values("dataset")
+        """Each dataset's best cell within this setup."""
+        return self.search_winners.drop_duplicates("dataset").sort_values("dataset")
 
     @cached_property
     def runs(self) -> pd.DataFrame:
@@ -127,9 +140,8 @@ class Setup:
         return self.cells.dropna(subset="test_accuracy")
 
 
-def with_mean_scores(cells: pd.DataFrame) -> pd.DataFrame:
-    """Rows of `Setup.ranked_cells`, with their mean dev scores in place of their best seed's."""
-    return cells.assign(**{column: cells[f"mean_{column}"] for column in BY_COLUMN})
+def _with_dev_means(trials: pd.DataFrame, within: list[str]) -> pd.DataFrame:
+    return trials.assign(**trials.groupby(within)[list(BY_COLUMN)].transform("mean"))
 
 
 def split_setups(trials: pd.DataFrame) -> list[Setup]:
@@ -191,6 +203,10 @@ def tidy(trials: pd.DataFrame) -> pd.DataFrame:
     has_accuracy_only = rows["dev_loss"].isna().all() and rows["dev_accuracy"].notna().any()
     rows["metric"] = rows["metric"].replace("", "accuracy" if has_accuracy_only else LOSS.name)
     rows["dev_score"] = dev_scores(rows)
+    tested, scored = rows["test_accuracy"].notna(), rows["dev_score"].notna()
+    untested = (rows["state"] == "COMPLETE") & scored & ~tested
+    rows["tests_trials"] = ~rows["study"].isin(rows["study"][untested])
+    rows["has_result"] = tested | (scored & ~rows["tests_trials"])
 
     reason = rows["stop_reason"]
     capped = (reason == "max_epochs").astype(float).where(reason != "")

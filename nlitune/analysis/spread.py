@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from nlitune.analysis.baselines import MARGIN
 from nlitune.analysis.correlation import adjusted_means
 from nlitune.analysis.points import levels, numeric, value_text, varying
 from nlitune.analysis.setups import SEARCH, Setup
@@ -61,7 +62,14 @@ def range_summary(setup: Setup, ranges: pd.DataFrame) -> pd.DataFrame:
         n_converged=("n_converged", "sum"),
         range_converged=("range_converged", "mean"),
     )
-    cells = setup.scored.groupby("dataset").agg(
+    scored = setup.scored
+    above = (scored["test_accuracy"] > scored["majority"] + MARGIN).where(
+        scored["majority"].notna()
+    )
+    by_dataset = scored.assign(above=above.astype(float)).groupby("dataset")
+    cells = by_dataset.agg(
+        majority=("majority", "first"),
+        above_majority=("above", "mean"),
         n=("test_accuracy", "size"),
         worst=("test_accuracy", "min"),
         best=("test_accuracy", "max"),

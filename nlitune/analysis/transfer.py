@@ -73,6 +73,18 @@ def regret(pairs: list[DatasetPair]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def regret_summary(regret: pd.DataFrame) -> pd.DataFrame:
+    """One row: the mean regrets, and in what share of the transfers borrowing led each rival."""
+    if "regret" not in regret:
+        return pd.DataFrame()
+    known = regret.dropna(subset="regret")
+    row = known[["regret", "rule_regret", "random_regret"]].mean(skipna=False).to_dict()
+    for rival in ("rule", "random"):
+        if pd.notna(row[f"{rival}_regret"]):
+            row[f"leads_{rival}"] = (known[f"{rival}_regret"] > known["regret"]).mean()
+    return pd.DataFrame([row | {"n": len(known), "random_trials": known["random_trials"].median()}])
+
+
 def _regrets(test: Floats, dev: Floats, source: Floats, rule: Floats) -> dict[str, object]:
     """Borrowing, beside what needs no source: the largest rate and size, and random search."""
     if len(test) < 2:

@@ -6,40 +6,37 @@ import numpy as np
 import pandas as pd
 
 from nlitune.analysis.edges import Axes, edges
-from nlitune.analysis.setups import SEARCH, Setup, with_mean_scores
+from nlitune.analysis.setups import SEARCH, STUDY, Setup
 from nlitune.results.learning import learnt_nothing
 from nlitune.results.ranking import ranked
 from nlitune.specs.spec import Value
 
 NO_DEV_SCORES = "undefined: no dev scores, and a winner is never chosen by test score"
+NO_FEASIBLE_TRIALS = "undefined: no trials that meet the sampler's constraints"
 ABLATION_MODELS = (
     *("calypso", "calypso_no_soft", "calypso_no_hard", "calypso_no_full", "calypso_no_maxpool"),
     *("ebim_weighted", "ebim", "bow"),
 )
 
 
-def winners(setup: Setup, within: list[str]) -> pd.DataFrame:
-    """Each group's best cell, and the parameters in which it is on the grid's edge.
-
-    The best is by the mean over seeds, unless the groups are single seeds.
-    """
-    counts = setup.finished.groupby(within).size().rename("n").reset_index()
-    best = setup.ranked_trials
-    if "seed" not in within:
-        best = setup.ranked_cells
-        best = best.assign(seed_mean=best["mean_accuracy"].where(best["seeds"] > 1))
-    best = best.drop_duplicates(within)
-    grids = searched(setup) if setup.sampler == "grid" else {}
-    best = best.assign(
-        edge=[
-            ", ".join(f"{end} {name}" for name, end in edges(point, grids.get((*key,), {})).items())
-            for *key, point in best[[*SEARCH, "exact"]].to_numpy()
-        ]
-    )
-    table = counts.merge(best, how="left", on=within)
+def study_winners(setup: Setup) -> pd.DataFrame:
+    """Each study's best trial."""
+    counts = setup.finished.groupby(STUDY).size().rename("n").reset_index()
+    table = counts.merge(with_edges(setup.ranked_trials.drop_duplicates(STUDY), setup), how="left")
     return table.assign(
         study=np.where(table["stored_in"].isna(), table["study"], table["stored_in"]),
         note=table["dev_score"].isna().map({True: NO_DEV_SCORES, False: ""}),
+    )
+
+
+def with_edges(trials: pd.DataFrame, setup: Setup) -> pd.DataFrame:
+    """`edge` names the parameters in which a trial is on its grid's edge."""
+    grids = searched(setup) if setup.sampler == "grid" else {}
+    return trials.assign(
+        edge=[
+            ", ".join(f"{end} {name}" for name, end in edges(point, grids.get((*key,), {})).items())
+            for *key, point in trials[[*SEARCH, "exact"]].to_numpy()
+        ]
     )
 
 
@@ -52,38 +49,29 @@ def searched(setup: Setup) -> dict[tuple[str, ...], Axes]:
     return dict(grids)
 
 
-def contenders(setup: Setup, setups: list[Setup], confirmed: pd.DataFrame | None) -> pd.DataFrame:
-    """Each search's winner with its mean scores over seeds, best first within each dataset.
+def contenders(entries: pd.DataFrame) -> pd.DataFrame:
+    """The leaderboard's entries, in the order of their places on each test set."""
+    if entries.empty:
+        return pd.DataFrame(columns=["dataset", "finished", "seeds", "test_accuracy"])
+    return entries.assign(
+        study=entries["stored_in"],
+        majority=entries["majority_test_accuracy"],
+        hypothesis_only=entries["hypothesis_only_test_accuracy"],
+        learnt_nothing=[learnt_nothing(row) for _, row in entries.iterrows()],
+    ).sort_values(["dataset", "place"])
 
-    Models that are only ever tuned in other spaces stand here too, where the corpus and the metric
-    are the same. A `confirmed` winner has the test accuracy of its new seeds, which chose nothing.
-    """
-    space = setup.trials["space"].iloc[0]
-    alike = [other for other in setups if other.trials["space"].iloc[0] == space]
-    here = {model for other in alike for model in other.trials["model"].unique()}
-    corpora = setup.trials[["dataset", "corpus", "metric"]].drop_duplicates()
-    guests = [
-        other.ranked_cells.merge(corpora).assign(other_setup=other.name)
-        for other in setups
-        if other not in alike
-    ]
-    guests = [each[~each["model"].isin(here)] for each in guests]
-    rows = with_mean_scores(pd.concat([setup.ranked_cells, *guests], ignore_index=True))
-    best = ranked(rows).sort_values("dataset", kind="stable").drop_duplicates(SEARCH)
-    best = best.assign(
-        study=best["stored_in"],
-        learnt_nothing=[learnt_nothing(row) for _, row in best.iterrows()],
-        test_accuracy=best["mean_accuracy"],
-        majority=best["majority_test_accuracy"],
-        hypothesis_only=best["hypothesis_only_test_accuracy"],
-        test_accuracy_sd=best["sd_accuracy"],
-    ).set_index(["study", "point"])
-    if confirmed is not None:
-        scores = ["seeds", "test_accuracy", "test_accuracy_sd"]
-        best.update(
-            confirmed.drop_duplicates(["study", "point"]).set_index(best.index.names)[scores]
-        )
-    return best.reset_index()
+
+def winners(contenders: pd.DataFrame, setups: list[Setup]) -> pd.DataFrame:
+    """Each test set's first contender. A dataset that has none gets a row that says why."""
+    table = contenders.assign(
+        n=contenders.groupby("dataset")["finished"].transform("sum"),
+        seed_mean=contenders["test_accuracy"].where(contenders["seeds"] > 1),
+    ).drop_duplicates("dataset")
+    finished = pd.concat(setup.finished[["dataset", "feasible"]] for setup in setups)
+    unranked = finished[~finished["dataset"].isin(table["dataset"])].groupby("dataset")["feasible"]
+    notes = unranked.max().eq(0).map({True: NO_FEASIBLE_TRIALS, False: NO_DEV_SCORES})
+    others = pd.DataFrame({"n": unranked.size(), "note": notes}).reset_index()
+    return pd.concat([table, others], ignore_index=True)
 
 
 def ablation(study_winners: pd.DataFrame) -> pd.DataFrame:

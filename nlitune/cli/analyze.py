@@ -17,8 +17,8 @@ def analyze(
         typer.Option(help="The folder for report.html and each table as CSV and LaTeX."),
     ] = None,
     from_csv: Annotated[
-        Path | None,
-        typer.Option(help="Read trials from this CSV file, or folder of them, not a database."),
+        list[Path] | None,
+        typer.Option(help="Read trials from this file or folder, not a database. May be repeated."),
     ] = None,
     curves: Annotated[
         Path | None, typer.Option(help="With --from-csv: the trials' curves, for the replays.")

@@ -2,10 +2,8 @@
 
 import itertools
 import os
-import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -14,11 +12,13 @@ import pandas as pd
 from nlitune import phrases
 from nlitune.analysis.baselines import holm
 from nlitune.analysis.clusters import LEVEL
-from nlitune.analysis.setups import CELL, SEARCH, Setup, split_setups, tidy
+from nlitune.analysis.setups import split_setups
 from nlitune.errors import NlituneError
 from nlitune.evaluation.display import Tabulated, mean_and_sd, p_value, points, span
-from nlitune.evaluation.statistics import PackedAnswers, paired_test
-from nlitune.metrics import BY_COLUMN
+from nlitune.evaluation.entries import rank_entries
+from nlitune.evaluation.statistics import paired_test
+from nlitune.latex import COLUMN, Layout
+from nlitune.metrics import BY_COLUMN, METRICS
 from nlitune.results.loading import load_results
 from nlitune.results.reading import read_results, select_results
 from nlitune.results.tables import Results
@@ -31,13 +31,12 @@ ENTRY_COLUMNS = [
     *("dataset", "system", "model", "embedding", "study", "point", "confirmed", "seeds"),
     *("test_accuracy", "test_accuracy_sd", "test_f1", "test_f1_sd", "metric", *BY_COLUMN),
     *("trials", "epochs", "search_seconds", "seconds", "weights", "leads", "behind", "seen_nli"),
+    *("place", "chosen_by", "encoder"),
 ]
 DIFFERENCE_COLUMNS = [
     *("dataset", "system", "rival", "difference", "low", "high", "p", "p_holm", "significant"),
     "clustered",
 ]
-# With `_identified`, by these a winner finds its confirmation.
-_SETTINGS = ["protocol", "max_epochs", "tag", "precision", "metric", "data_fingerprint"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +44,8 @@ class Comparison(Tabulated):
     """What `compare` returns.
 
     Attributes:
-        entries: A row for each search: its winner's mean and SD over seeds, and what it cost.
+        entries: A row for each search: its winner's mean and SD over seeds, what it cost, and
+            its `place` on its test set by the dev score `chosen_by`. The first place won.
         differences: A row for each two entries on one dataset that have several seeds, with the
             paired test of their accuracies.
     """
@@ -54,7 +54,8 @@ class Comparison(Tabulated):
     differences: pd.DataFrame
 
     def tables(self) -> list[Table]:
-        return [table for table in (self.grid(), self.tests(), self.costs()) if table.rows]
+        tables = self.grid(), self.winners(), self.tests(), self.costs()
+        return [table for table in tables if table.rows]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -83,6 +84,22 @@ class Comparison(Tabulated):
             caption,
             ["model", *datasets],
             [[system, *(cells.get((system, d), "–") for d in datasets)] for system in systems],
+            layout=Layout(COLUMN),
+        )
+
+    def winners(self) -> Table:
+        return Table(
+            "Winners",
+            "A winner has the best dev score, so another entry may have a higher test accuracy.",
+            ["dataset", "model", "settings", "chosen by", "accuracy (%)", "seeds"],
+            [
+                [
+                    *(row.dataset, row.system, row.point, METRICS[row.chosen_by].title),
+                    *(mean_and_sd(row.test_accuracy, row.test_accuracy_sd), str(row.seeds)),
+                ]
+                for row in self.entries.query("place == 1").itertuples()
+            ],
+            text_columns=range(4),
         )
 
     def tests(self) -> Table:
@@ -106,6 +123,7 @@ class Comparison(Tabulated):
                 for row in self.differences.itertuples()
             ],
             text_columns=range(3),
+            layout=Layout(keys=range(3)),
         )
 
     def costs(self) -> Table:
@@ -145,13 +163,11 @@ def compare(
         storage: The database's URL. The default is $NLITUNE_STORAGE, else the local SQLite file.
         config: The TOML file that defines the groups, if it is not the default one.
     """
-    if not from_csv:
-        results = load_results(storage=storage, config=config, curves=False)
+    if from_csv:
+        results = read_results(from_csv)
     else:
-        results = _read_all([from_csv] if isinstance(from_csv, str | os.PathLike) else from_csv)
-    trials = results.trials
-    chosen = trials.index.isin(select_results(results, studies, config).trials.index)
-    comparison = leaderboard(replace(results, trials=trials[chosen | (trials["confirms"] != "")]))
+        results = load_results(storage=storage, config=config, curves=False)
+    comparison = leaderboard(select_results(results, studies, config))
     if comparison.entries.empty:
         raise NlituneError(
             "There is nothing to compare: no selected search has a finished trial with a dev "
@@ -160,33 +176,15 @@ def compare(
     return comparison
 
 
-def _read_all(sources: Sequence[StrPath]) -> Results:
-    parts = [read_results(source) for source in sources]
-    studies = Counter(name for part in parts for name in part.trials["study"].unique())
-    if twice := [name for name, count in studies.items() if count > 1]:
-        raise NlituneError(f'The study "{twice[0]}" is in two of the files. Leave one out.')
-    answers = [part.predictions for part in parts if part.predictions is not None]
-    trials = pd.concat([part.trials for part in parts], ignore_index=True)
-    return Results(trials, predictions=pd.concat(answers) if answers else None)
+def leaderboard(results: Results) -> Comparison:
+    setups = split_setups(results.trials) if len(results.trials) else []
+    return compared(rank_entries(results, setups))
 
 
-def leaderboard(results: Results, setups: Sequence[Setup] | None = None) -> Comparison:
-    """An entry for each search that has a winner, and the tests between the entries.
-
-    `setups` are those of `results`, if the caller has split them already.
-    """
-    trials, packed = results.trials, PackedAnswers(results.predictions)
-    repeats = trials[trials["confirms"] != ""] if "confirms" in trials else trials[:0]
-    if len(repeats):
-        repeats = tidy(repeats).query("confirms != '' and premises != 0 and state == 'COMPLETE'")
-    if setups is None:
-        setups = split_setups(trials) if len(trials) else []
-    found = [_entries(setup, repeats, packed) for setup in setups if len(setup.ranked_cells)]
-    if not found:
+def compared(entries: pd.DataFrame) -> Comparison:
+    """What `rank_entries` gives, with the tests between its rows."""
+    if entries.empty:
         return Comparison(*(pd.DataFrame(columns=c) for c in (ENTRY_COLUMNS, DIFFERENCE_COLUMNS)))
-    entries = pd.concat(found, ignore_index=True)
-    entries["dataset"] = _columns(entries)
-    entries["system"] = _systems(entries)
     entries = entries.sort_values(["dataset", "test_accuracy"], ascending=[True, False])
     tested = entries.dropna(subset="answers")
     differences = pd.DataFrame(
@@ -200,90 +198,6 @@ def leaderboard(results: Results, setups: Sequence[Setup] | None = None) -> Comp
         list(zip(beaten["dataset"], beaten["rival"], strict=True))
     )
     return Comparison(entries[ENTRY_COLUMNS].reset_index(drop=True), differences)
-
-
-def _entries(setup: Setup, repeats: pd.DataFrame, packed: PackedAnswers) -> pd.DataFrame:
-    runs = _runs(setup, repeats).groupby(SEARCH)
-    searches = setup.trials.groupby(SEARCH)
-    about_data = ["stored_in", "test_pairs", "corpus"]
-    entries = runs[["study", "point", "confirmed", "metric", *about_data]].first()
-    entries = entries.assign(
-        **runs[["test_accuracy", "test_f1", *BY_COLUMN, "seconds", "weights"]].mean(),
-        **runs[["test_accuracy", "test_f1"]].std().add_suffix("_sd"),
-        seen_nli=runs["seen_nli"].max() == 1,
-        seeds=runs.size(),
-        trials=searches.size(),
-        epochs=searches["epochs"].sum(min_count=1),
-        search_seconds=searches["seconds"].sum(min_count=1),
-        setup=setup.name,
-        answers=list(map(packed.of, runs["stored_in"].agg(list), runs["trial"].agg(list))),
-        test_fingerprint=runs["test_fingerprint"].max(),
-        outline=list(map(packed.outline, entries["stored_in"], entries["test_pairs"])),
-    )
-    return entries.reset_index()
-
-
-def _runs(setup: Setup, repeats: pd.DataFrame) -> pd.DataFrame:
-    """The trials whose scores stand for each search, one for each seed, under its study's name."""
-    runs = winners = setup.ranked_trials.drop_duplicates([*SEARCH, "seed"])
-    # The seeds of a grid share their cells, and choose one together. A sampler's share none.
-    if setup.sampler == "grid" and winners.duplicated(SEARCH).any():
-        chosen = setup.ranked_cells.drop_duplicates(SEARCH)[CELL]
-        runs = setup.ranked_trials.merge(chosen).drop_duplicates([*SEARCH, "seed"])
-    if len(repeats):
-        fresh = _identified(repeats[~repeats["seed"].isin(winners["seed"])], "confirms")
-        wanted = _identified(winners, "stored_in")[["study", "identity", *CELL, *_SETTINGS]]
-        confirmed = wanted.merge(fresh.drop(columns="study"))
-        best = confirmed.drop_duplicates(SEARCH)["study"]
-        confirmed = confirmed[confirmed["study"].isin(best)].drop_duplicates([*SEARCH, "seed"])
-        others = ~runs.set_index(SEARCH).index.isin(confirmed.set_index(SEARCH).index)
-        runs = pd.concat([confirmed, runs[others]], ignore_index=True)
-    return runs.assign(confirmed=runs["confirms"] != "")
-
-
-def _identified(trials: pd.DataFrame, search: str) -> pd.DataFrame:
-    """Trials are known by their configuration. A file that lacks it has the search's name."""
-    content = trials["config_fingerprint"]
-    return trials.assign(identity=content.mask(content == "", trials[search]))
-
-
-def _columns(entries: pd.DataFrame) -> list[str]:
-    """Each entry's dataset. Where one name stood for several test sets, they are numbered."""
-    entries = entries.assign(content=_test_contents(entries))
-    firsts: dict[str, list[Any]] = {}
-    columns = {}
-    # An entry with no hash joins the first column that has its outline, and so comes last.
-    for row in sorted(entries.itertuples(), key=lambda row: (not row.content, -len(row.outline))):
-        known = firsts.setdefault(row.dataset, [])
-        fits = [
-            first.content == row.content if row.content else first.outline.startswith(row.outline)
-            for first in known
-        ]
-        if not any(fits):
-            known.append(row)
-        number = [*fits, True].index(True) + 1
-        columns[row.Index] = row.dataset + f" (test set {number})" * (number > 1)
-    return [columns[at] for at in entries.index]
-
-
-def _test_contents(entries: pd.DataFrame) -> pd.Series:
-    """The hash of each entry's test pairs; else that of its corpus's others; else its corpus's."""
-    own, corpus = entries["test_fingerprint"], entries["corpus"]
-    by_corpus = own[(own != "") & (corpus != "")].groupby(corpus).unique()
-    agreed = {key: found[0] for key, found in by_corpus.items() if len(found) == 1}
-    return own.mask(own == "", corpus.map(lambda key: agreed.get(key, key)))
-
-
-def _systems(entries: pd.DataFrame) -> pd.Series:
-    """The shortest of three names that tells an entry from the others of its model."""
-    base = entries["model"] + "-" + entries["embedding"]
-    # A study's name without its dataset and its seed is the same in every column.
-    variant = entries["study"].map(lambda name: re.sub(r"^\w+-|\.seed\d+(?=\.|$)", "", name))
-    names = base
-    for longer in (variant, base + " (" + entries["setup"] + ")"):
-        clashes = entries.assign(name=names).duplicated(["dataset", "name"])
-        names = names.mask(base.isin(base[clashes]), longer)
-    return names
 
 
 def _differences(ranked: pd.DataFrame) -> list[dict[str, Any]]:

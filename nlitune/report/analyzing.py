@@ -32,7 +32,7 @@ def analyze(
     studies: Patterns | pd.DataFrame = None,
     *,
     out: StrPath | None = None,
-    from_csv: StrPath | None = None,
+    from_csv: StrPath | Sequence[StrPath] | None = None,
     curves: StrPath | pd.DataFrame | None = None,
     predictions: StrPath | pd.DataFrame | None = None,
     parameters: Sequence[str] | None = None,
@@ -51,9 +51,9 @@ def analyze(
             a DataFrame with the columns that `from_csv` takes.
         out: The folder for `report.html` and each table as CSV and LaTeX. Without it, nothing is
             written.
-        from_csv: Read the trials from this file instead of a database. It needs `dataset`,
-            `model`, `embedding`, `test_accuracy` and a column for each parameter. A folder with
-            `trials.csv`, and perhaps `curves.csv.gz` and `predictions.csv.gz`, will do too.
+        from_csv: Read the trials from one or more files instead of a database. Each needs
+            `dataset`, `model`, `embedding`, `test_accuracy` and a column for each parameter. A
+            folder stands for every `trials.csv` in or below it, with its curves and predictions.
         curves: The curves of trials that come from a file or a DataFrame.
         predictions: Their right and wrong test answers, for the paired tests.
         parameters: Which of their columns are parameters, where that is not plain.
@@ -73,10 +73,10 @@ def analyze(
     status = None
     read = partial(read_results, curves=curves, predictions=predictions, parameters=parameters)
     if isinstance(studies, pd.DataFrame):
-        if from_csv is not None:
+        if from_csv:
             raise NlituneError("Give the trials as a DataFrame or in from_csv, not both.")
         results = read(studies)
-    elif from_csv is not None:
+    elif from_csv:
         results = select_results(read(from_csv), studies, config)
     elif curves is not None or predictions is not None or parameters:
         raise NlituneError("--curves, --predictions and --parameter go with --from-csv only.")
@@ -91,13 +91,16 @@ def analyze(
 def _from_database(
     studies: Patterns, storage: str | None, config: StrPath | None
 ) -> tuple[Results, Status]:
-    """The trials and the studies' states, from one snapshot."""
+    """The trials, with any that may confirm them, and the studies' states, from one snapshot."""
     catalog = load_catalog(config)
     patterns = names_of(studies)
 
     def read(connection: Connection) -> tuple[Results, Status]:
-        chosen = select(read_studies(connection), patterns, catalog)
-        results = results_of(connection, chosen, curves=True, predictions=True)
+        stored = read_studies(connection)
+        chosen = select(stored, patterns, catalog)
+        ids = {study.id for study in chosen}
+        repeats = [study for study in stored if study.spec.confirms and study.id not in ids]
+        results = results_of(connection, chosen + repeats, curves=True, predictions=True)
         return results, status_of(connection, chosen, config)
 
     with closing(open_database(storage)) as database:

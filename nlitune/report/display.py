@@ -11,6 +11,7 @@ import pandas as pd
 
 from nlitune.analysis.points import value_text
 from nlitune.evaluation.display import p_value, points
+from nlitune.latex import Layout
 from nlitune.metrics import BY_COLUMN, METRICS
 from nlitune.phrases import epoch, signed
 from nlitune.report.schema import COLUMNS, SCHEMAS, Column, objective_words
@@ -23,7 +24,8 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "flag": lambda flag: "yes" if flag else "no",
     "percent": points,
     "points": points,
-    "rho": lambda rho: signed(rho, 3),
+    "rho": signed,
+    "ratio": lambda ratio: signed(ratio, 1),
     "p": p_value,
     "number": lambda number: signed(number, 3),
     "parameter": value_text,
@@ -31,6 +33,7 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
 _UNITS = {"percent": " (%)", "points": " (points)"}
 _STATISTICS = ("rho", "range", "ceiling", "r2", "regret")  # shown even where they have no value
 _SHOWN_IF_VARIED = ("setup", "seed", "metric")
+_NAMING = ("dataset_b", "target", "model", "embedding", "seed", "strategy", "rival", "max_epochs")
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,19 @@ def page_table(name: str, table: pd.DataFrame, metrics: Collection[str]) -> Page
     ]
     words = [at for at, column in enumerate(shown.values()) if column.kind in ("text", "flag")]
     caption = schema.caption.format_map(objective_words(metrics))
-    formatted = Table(schema.title, caption, headings, list(zip(*cells, strict=True)), words)
+    rows = list(zip(*cells, strict=True))
+    formatted = Table(schema.title, caption, headings, rows, words, _layout(list(shown)))
     return PageTable(name, formatted, schema.open, table)
 
 
+def _layout(columns: list[str]) -> Layout:
+    keys = [at for at, key in enumerate(columns) if at == 0 or key in _NAMING]
+    return Layout(keys=keys, group=len(columns) - 1 if "setup" in columns[1:] else None)
+
+
 def _cells(values: pd.Series, key: str, column: Column) -> list[str]:
-    form, unknown = _FORMATS[column.kind], "undefined" if key in _STATISTICS else "–"
+    is_score = column.kind == "score"
+    form = BY_COLUMN[key.removeprefix("grid_")].text if is_score else _FORMATS[column.kind]
+    unknown = "undefined" if key in _STATISTICS else "–"
     cells = zip(values.tolist(), values.isna().tolist(), strict=True)
     return [unknown if is_unknown else form(value) for value, is_unknown in cells]

@@ -4,6 +4,7 @@ Its figures are plain HTML, so they need no script and show in a notebook too. A
 percentage of its width or height.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
@@ -14,18 +15,19 @@ import pandas as pd
 
 from nlitune.analysis.setups import SEARCH, Setup
 from nlitune.analysis.winners import searched
+from nlitune.evaluation.display import points
+from nlitune.metrics import METRICS
 from nlitune.report.advice import wider_grid
 from nlitune.report.findings import Finding
-from nlitune.report.findings.winners import names
+from nlitune.report.findings.winners import basis
 from nlitune.report.heatmap import accuracy_heatmaps
-from nlitune.report.tables import Tables
 
 QUESTIONS = {
     "winners": "Which model won?",
     "tuning": "How much did tuning matter?",
     "transfer": "Do the settings transfer?",
 }
-MOST_DATASETS, MOST_BARS = 6, 5
+MOST_DATASETS, MOST_BARS = 6, 4
 
 
 @dataclass(frozen=True)
@@ -45,15 +47,26 @@ def answers(findings: list[Finding]) -> list[Answer]:
     ]
 
 
-def panels(setup: Setup, tables: Tables) -> dict[str, dict[str, Any]]:
-    """What each question's figure shows of each dataset."""
+def standings(contenders: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """For each test set, the best search of each model × encoder, in the order of their places."""
+    panels = {}
+    for dataset, rivals in itertools.islice(contenders.groupby("dataset"), MOST_DATASETS):
+        rows = list(rivals.drop_duplicates(["model", "encoder"]).itertuples())
+        panels[dataset] = {
+            "rows": rows[:MOST_BARS],
+            "more": len(rows[MOST_BARS:]),
+            "basis": basis(rows[0]),
+            "metric": METRICS[rows[0].chosen_by],
+        }
+    return panels
+
+
+def panels(setup: Setup) -> dict[str, dict[str, Any]]:
+    """What the figures of a setup's own questions show of each dataset."""
     shown = sorted(set(setup.finished["dataset"]))[:MOST_DATASETS]
-    contenders = tables["contenders"].assign(name=names)
-    contenders = contenders[contenders["dataset"].isin(shown)]
     cells = setup.scored[setup.scored["dataset"].isin(shown)].groupby("dataset")
     winners = {row["dataset"]: row for _, row in setup.winners.iterrows()}
     return {
-        "winners": {dataset: _bars(rows) for dataset, rows in contenders.groupby("dataset")},
         "tuning": {d: found for d, rows in cells if (found := _profiles(rows, winners.get(d)))},
         "transfer": accuracy_heatmaps(setup, shown),
     }
@@ -75,21 +88,15 @@ def extension(setup: Setup, where: Sequence[str]) -> str:
     )
 
 
-def _bars(contenders: pd.DataFrame) -> dict[str, Any]:
-    """The contenders in order; where there are many, each model's best. One is the setup's own."""
-    rows = contenders.drop_duplicates("model") if len(contenders) > MOST_BARS else contenders
-    own = rows[rows["other_setup"] == ""].head(1)
-    rows = pd.concat([rows.head(MOST_BARS), own]).drop_duplicates("name")
-    return {"rows": list(rows.itertuples()), "majority": contenders["majority"].mean()}
-
-
 def _profiles(cells: pd.DataFrame, winner: pd.Series | None) -> dict[str, Any]:
-    """Each search's cells from the worst to the best, from the majority class up."""
+    """Each search's cells from worst to best, from the majority class up, if they differ."""
     cells = cells.assign(score=cells["test_accuracy"].clip(lower=cells["majority"]))
     low, high = cells[["score", "majority"]].min(axis=None), cells["score"].max()
+    if points(low) == points(high):
+        return {}
     lines: list[dict[str, Any]] = []
     for key, rows in cells.sort_values("score").groupby(["model", "embedding"]):
-        heights = (high - rows["score"].to_numpy()) / (high - low or 1)
+        heights = (high - rows["score"].to_numpy()) / (high - low)
         places = (100 * np.column_stack([np.linspace(0, 1, len(rows)), heights])).round(1)
         chosen = places[(rows["dev_rank"] == rows["dev_rank"].min()).to_numpy()]
         won = winner is not None and key == (winner["model"], winner["embedding"])

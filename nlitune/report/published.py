@@ -59,7 +59,9 @@ def published(winners: pd.DataFrame) -> pd.DataFrame:
             others, note = _SYSTEMS[winner.dataset]
             if others is _ASSIN2 and pd.notna(winner.leaked_dev_pairs):
                 note = _LEAKING if winner.leaked_dev_pairs else _CLEAN
-            name = f"{winner.model} with {winner.embedding}"
+            name = f"{winner.model} with {winner.encoder}"
             systems = [(name, winner.test_accuracy, "this report", note), *others]
-            rows += [(winner.dataset, *row) for row in sorted(systems, key=lambda row: -row[1])]
-    return pd.DataFrame(rows, columns=["dataset", "system", "test_accuracy", "source", "note"])
+            in_order = sorted(systems, key=lambda row: -row[1])
+            rows += [(winner.dataset, *row, winner.setup) for row in in_order]
+    columns = ["dataset", "system", "test_accuracy", "source", "note", "setup"]
+    return pd.DataFrame(rows, columns=columns)

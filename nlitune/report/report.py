@@ -1,28 +1,30 @@
 """A report on some results: its findings, its page and its files."""
 
-import math
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from nlitune.analysis.curves import Curves
 from nlitune.analysis.points import numeric, varying
 from nlitune.analysis.setups import Setup, split_setups
 from nlitune.errors import NlituneError, suggest
-from nlitune.evaluation.leaderboard import leaderboard
+from nlitune.evaluation.display import points
+from nlitune.evaluation.entries import rank_entries
+from nlitune.evaluation.leaderboard import compared
 from nlitune.home import atomic_write
 from nlitune.phrases import count
 from nlitune.report import first_screen, sections
 from nlitune.report.advice import EXTEND
 from nlitune.report.figures.style import Figure
-from nlitune.report.findings import Finding, findings_across, findings_of
+from nlitune.report.findings import Finding, all_findings
 from nlitune.report.findings.wording import listing
 from nlitune.report.result import Analysis
 from nlitune.report.tables import compute_tables
@@ -40,9 +42,10 @@ templates = jinja2.Environment(
 )
 templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 templates.filters["counted"] = count
+templates.filters["points"] = points
 templates.filters["slug"] = lambda name: name.replace(", ", ",").replace(" ", "-")
 templates.globals["EXTEND"] = EXTEND
-templates.tests["known"] = math.isfinite
+templates.tests["known"] = pd.notna
 
 
 class Report:
@@ -64,105 +67,116 @@ class Report:
         if surface is not None:
             _check_surface(surface, setups)
         self.setups, self.curves, self.surface, self.attention = setups, curves, surface, attention
-        self.board = leaderboard(results, setups)
-        confirmed = self.board.entries[self.board.entries["confirmed"].astype(bool)]
+        entries = rank_entries(results, setups)
+        self.board = compared(entries)
+        self.board_tables = sections.board_tables(self.board)
         self.tables = compute_tables(
-            setups, curves, results.predictions, replay_seeds=replay_seeds, confirmed=confirmed
+            setups, entries, curves, results.predictions, replay_seeds=replay_seeds
         )
-        self.by_setup = {s.name: self.tables.of(s) if setups[1:] else self.tables for s in setups}
         self.states = status.studies if status else []
         self.unfinished = [study for study in self.states if study.state != "done"]
 
     @cached_property
     def findings(self) -> list[Finding]:
-        each = [found for s in self.setups for found in findings_of(s, self.by_setup[s.name])]
-        return [*each, *findings_across(self.tables)]
+        return all_findings(self.setups, self.tables)
 
     def analysis(self, page: Path | None = None) -> Analysis:
         several = len(self.setups) > 1
         texts = tuple(f"[{f.setup}] " * (several and f.setup != "") + f.text for f in self.findings)
-        screen = self._first_screen(self.setups[0])
-        inline = templates.get_template("inline.html").render(screen=screen)
+        opening, screen = self._opening(), self._screen(self.setups[0])
+        inline = templates.get_template("inline.html").render(opening=opening, screen=screen)
         tables = {name: table.infer_objects() for name, table in self.tables.items()}
-        return Analysis(self._summary(screen), texts, tables, page, tuple(self.findings), inline)
+        summary = self._summary(opening, screen)
+        return Analysis(summary, texts, tables, page, tuple(self.findings), inline)
 
     def file(self, name: str) -> str | None:
         """The text of one of the report's files, or None if there is no such file."""
         if name == PAGE:
             return self._page
         stem, _, kind = name.rpartition(".")
-        return self.tables.on_page(stem).file(kind) if stem in self.tables else None
+        table = self.tables.on_page(stem) if stem in self.tables else self.board_tables.get(stem)
+        return table.file(kind) if table else None
 
     def write(self, folder: Path) -> Path:
         """Write every file, empty tables too, so that none is left over from an earlier report."""
+        stems = (*self.tables, *self.board_tables)
         try:
-            for name in (PAGE, *(f"{t}.{kind}" for t in self.tables for kind in ("csv", "tex"))):
+            for name in (PAGE, *(f"{stem}.{kind}" for stem in stems for kind in ("csv", "tex"))):
                 with atomic_write(folder / name) as scratch:
                     scratch.write_text(self.file(name) or "", "utf-8", newline="\n")
         except OSError as error:
             raise NlituneError(f"Cannot write the report to {folder}: {error.strerror}.") from None
         return folder / PAGE
 
-    def _first_screen(self, setup: Setup) -> dict[str, Any]:
+    def _opening(self) -> dict[str, Any]:
+        """What holds whichever setup is chosen."""
+        findings = [found for found in self.findings if not found.setup]
+        return {
+            "findings": findings,
+            "answers": first_screen.answers(findings),
+            "standings": first_screen.standings(self.tables["contenders"]),
+        }
+
+    def _screen(self, setup: Setup) -> dict[str, Any]:
+        """What needs studies that ran alike."""
         findings = [found for found in self.findings if found.setup == setup.name]
-        is_unfinished = any(found.code == "unfinished" for found in findings)
+        extent = [found.text for found in findings if found.code == "extent"]
+        is_unfinished = self.tables.of(setup)["coverage"][["running", "missing"]].any(axis=None)
         where = self.states[0].options if self.states else ()
         return {
             "name": setup.name,
-            "metric": setup.metric,
+            "lead": " ".join([f"Setup: {setup.name}.", *extent]),
             "findings": findings,
             "answers": first_screen.answers(findings),
-            "panels": first_screen.panels(setup, self.by_setup[setup.name]),
+            "panels": first_screen.panels(setup),
             "extension": "" if is_unfinished else first_screen.extension(setup, where),
         }
 
-    def _summary(self, screen: dict[str, Any]) -> str:
-        """The first screen in words. A leak is always named, whatever else is wrong."""
-        findings, others = screen["findings"], self.setups[1:]
-        lines = [f"{findings[0].text} Setup: {screen['name']}."]
+    def _summary(self, opening: dict[str, Any], screen: dict[str, Any]) -> str:
+        """The first screen in words."""
+        findings, others = opening["findings"], self.setups[1:]
+        lines = [findings[0].text]
         if states := Counter(study.state for study in self.unfinished):
             tally = listing(f"{count(n, 'study')} {state}" for state, n in states.items())
             lines.append(f"! Unfinished: {tally}. `nlitune status` says more.")
         else:
             lines += [f"! {found.text}" for found in findings if found.code == "unfinished"]
-        for answer in screen["answers"]:
-            found = answer.finding
-            lines += ["", " ".join([answer.question, *found.headline]).strip(), f"  {found.text}"]
-            lines += [
-                f"  ! {f.text}"
-                for f in findings
-                if f is answer.caveat or (f.topic, f.code) == (found.topic, "leak")
-            ]
+        lines += [*_in_words(opening), "", screen["lead"], *_in_words(screen)]
         if extension := screen["extension"]:
             lines += ["", EXTEND, "", textwrap.indent(extension, "    ")]
         if others:
-            lines += ["", f"The report has {count(len(others), 'more setup')}, analysed apart."]
+            lines += ["", f"The report has these answers for {count(len(others), 'more setup')}."]
         return "\n".join(lines)
 
     @cached_property
     def _page(self) -> str:
+        tables, curves = self.tables, self.curves
         screens = [
-            self._first_screen(s)
-            | {
-                "sections": sections.setup_sections(
-                    s, self.by_setup[s.name], self.curves, self.surface
-                )
-            }
+            self._screen(s)
+            | {"sections": sections.setup_sections(s, tables.of(s), curves, self.surface)}
             for s in self.setups
         ]
         return templates.get_template("report.html").render(
+            opening=self._opening() | {"sections": sections.opening_sections(tables, self.board)},
             screens=screens,
+            closing=sections.closing_sections(self.setups, tables, curves, self.attention),
             short_names=_distinguishing([setup.name for setup in self.setups]),
             unfinished=self.unfinished,
-            across=[found for found in self.findings if not found.setup],
-            shared=sections.shared_sections(
-                self.setups, self.tables, self.curves, self.board, self.attention
-            ),
             titles=sections.TITLES,
-            best=self.tables.objective_words["best"],
+            best=tables.objective_words["best"],
             version=version("nlitune"),
             plotly=get_plotlyjs(),
         )
+
+
+def _in_words(part: dict[str, Any]) -> Iterator[str]:
+    """Some answers with their caveats. A leak is always named, whatever else is wrong."""
+    for answer in part["answers"]:
+        found = answer.finding
+        yield from ("", " ".join([answer.question, *found.headline]).strip(), f"  {found.text}")
+        for other in (each for each in part["findings"] if each.topic == found.topic):
+            if other is answer.caveat or other.code in ("settings", "leak"):
+                yield f"  {'! ' * (other.kind == 'caution')}{other.text}"
 
 
 def _distinguishing(names: Sequence[str]) -> list[str]:

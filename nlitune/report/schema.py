@@ -78,7 +78,7 @@ COLUMNS = {
     for name in names.split()
 }
 COLUMNS |= {
-    prefix + column: Column("percent" if "%" in metric.form else "number", f"{whose} {metric.noun}")
+    prefix + column: Column("percent" if "%" in metric.form else "score", f"{whose} {metric.noun}")
     for column, metric in BY_COLUMN.items()
     for prefix, whose in (("", "Dev"), ("grid_", "Grid's dev"))
 }

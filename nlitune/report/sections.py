@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import pandas as pd
-
 from nlitune.analysis.curves import Curves
 from nlitune.analysis.setups import Setup
 from nlitune.evaluation.leaderboard import Comparison
@@ -24,7 +22,7 @@ TITLES = {
     "tuning": "Tuning: ranges, seed noise and factors",
     "transfer": "Transfer: regret, ranks and languages",
     "search": "How much search is enough?",
-    "extent": "What was run",
+    "extent": "What was run, and each study's best trial",
     "leaderboard": "Leaderboard of every search",
     "across": "Setups side by side",
     "attention": "Attention",
@@ -52,12 +50,7 @@ def setup_sections(
     colours = style.colours(setup.trials["model"])
     repeated = setup.trials["seed"].nunique() > 1
     best_curves = training.learning_curves(setup.ranked_cells, curves)
-    return {
-        "winners": [
-            *_tables(tables, "winners", "baselines", "contenders", "paired_tests"),
-            *_tables(tables, "study_winners", "published"),
-            *_figures("curves", best_curves, **tables.objective_words),
-        ],
+    found: Sections = {
         "tuning": [
             *_figures("ranges", tuning.ranges(setup)),
             *_tables(tables, "range_summary", "ranges", *["seed_noise"] * repeated),
@@ -70,6 +63,7 @@ def setup_sections(
             *_tables(tables, "factor_counts"),
         ],
         "transfer": [
+            *_tables(tables, "regret_summary"),
             *_figures("regret", transfer.regret(tables["regret"])),
             *_tables(tables, "regret"),
             *_figures("correlations", transfer.correlations(tables["spearman"])),
@@ -85,27 +79,30 @@ def setup_sections(
             *_figures("replay", search.replay(tables["replay_curves"], setup.metric)),
             *_tables(tables, "replay", "replay_curves"),
         ],
-        "extent": [*_tables(tables, "coverage")],
-    }
-
-
-def shared_sections(
-    setups: list[Setup], tables: Tables, curves: Curves, board: Comparison, attention: Figure | None
-) -> Sections:
-    """The part of the report that is the same whichever setup is chosen."""
-    family = training.learning_curves(ranked(tables["ablation"]), curves)
-    boards = {"leaderboard": board.grid(), "differences": board.tests(), "costs": board.costs()}
-    grid, *rest = (
-        [PageTable(name, t, name == "leaderboard", pd.DataFrame(t.rows, columns=t.headings))]
-        * bool(t.rows)
-        for name, t in boards.items()
-    )
-    return {
-        "leaderboard": [
-            *grid,
-            *_figures("cost", cost.accuracy_against_cost(board.entries)),
-            *itertools.chain(*rest),
+        "extent": [
+            *_tables(tables, "coverage", "study_winners", "paired_tests"),
+            *_figures("curves", best_curves, **tables.objective_words),
         ],
+    }
+    return _filled(found)
+
+
+def opening_sections(tables: Tables, board: Comparison) -> Sections:
+    """The evidence for which model won, which no choice of setup changes."""
+    grid, *rest = ([table] * bool(table.table.rows) for table in board_tables(board).values())
+    costs = _figures("cost", cost.accuracy_against_cost(board.entries))
+    found: Sections = {
+        "winners": [*_tables(tables, "winners", "baselines", "contenders", "published")],
+        "leaderboard": [*grid, *costs, *itertools.chain(*rest)],
+    }
+    return _filled(found)
+
+
+def closing_sections(
+    setups: list[Setup], tables: Tables, curves: Curves, attention: Figure | None
+) -> Sections:
+    family = training.learning_curves(ranked(tables["ablation"]), curves)
+    found: Sections = {
         "across": [
             *_tables(tables, *["setups"] * (len(setups) > 1)),
             *_figures("by_setup", transfer.by_setup(tables["rho_by_setup"])),
@@ -116,6 +113,21 @@ def shared_sections(
         ],
         "attention": [*_figures("attention", iter([("", attention)] if attention else []))],
     }
+    return _filled(found)
+
+
+def board_tables(board: Comparison) -> dict[str, PageTable]:
+    """The tables of `nlitune compare`, by the names of their files."""
+    shown = (
+        PageTable("leaderboard", board.grid(), True, board.entries),
+        PageTable("differences", board.tests(), False, board.differences),
+        PageTable("costs", board.costs(), False, board.entries),
+    )
+    return {table.name: table for table in shown}
+
+
+def _filled(sections: Sections) -> Sections:
+    return {topic: blocks for topic, blocks in sections.items() if blocks}
 
 
 def _figures(name: str, panels: Panels, **words: str) -> list[FigureGroup]:

@@ -1,7 +1,7 @@
-"""Every table, computed for each setup apart and then stacked."""
+"""Every table. Most are computed for each setup apart, and then stacked."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
+from functools import cache
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ from nlitune.analysis.curves import Curves
 from nlitune.analysis.languages import languages
 from nlitune.analysis.pairs import match_datasets
 from nlitune.analysis.searches import searches
-from nlitune.analysis.setups import STUDY, Setup
+from nlitune.analysis.setups import Setup
 from nlitune.analysis.variance import variance
 from nlitune.report.display import page_table
 from nlitune.report.published import published
@@ -28,6 +28,7 @@ class Tables(Mapping[str, pd.DataFrame]):
         metrics = {setup.metric.name for setup in setups}
         self._make = cache(make)
         self.objective_words = objective_words(metrics)
+        self.of = cache(self._of) if setups[1:] else lambda setup: self
         self.on_page = cache(lambda name: page_table(name, self[name], metrics))
 
     def __getitem__(self, name: str) -> pd.DataFrame:
@@ -39,28 +40,30 @@ class Tables(Mapping[str, pd.DataFrame]):
     def __len__(self) -> int:
         return len(SCHEMAS)
 
-    def of(self, setup: Setup) -> "Tables":
+    def _of(self, setup: Setup) -> "Tables":
         """One setup's rows of each table."""
         return Tables(lambda name: self[name][self[name]["setup"] == setup.name], [setup])
 
 
 def compute_tables(
     setups: list[Setup],
+    entries: pd.DataFrame,
     curves: Curves,
     predictions: pd.DataFrame | None = None,
     *,
     replay_seeds: int | None = None,
-    confirmed: pd.DataFrame | None = None,
 ) -> Tables:
-    """The tables of these setups, with the leaderboard's `confirmed` entries."""
+    """The tables of these setups, and of the `entries` that `rank_entries` finds in them."""
     if replay_seeds is None:
         replay_seeds = strategies.default_seeds(setups)
-    each = {
-        setup: _recipes(setup, curves, predictions, replay_seeds)
-        | {"contenders": partial(winners.contenders, setup, setups, confirmed)}
-        for setup in setups
-    }
+    each = {setup: _recipes(setup, curves, predictions, replay_seeds) for setup in setups}
+    contenders = cache(lambda: winners.contenders(entries))
+    best = cache(lambda: winners.winners(contenders(), setups))
     across: Recipes = {
+        "contenders": contenders,
+        "winners": best,
+        "baselines": lambda: baselines.baselines(best(), setups, predictions),
+        "published": lambda: published(best()),
         "rho_by_setup": lambda: epoch_caps.rho_by_setup(
             tables["spearman_within"], tables["setups"]
         ),
@@ -85,7 +88,7 @@ def _recipes(
     ranges = cache(lambda: spread.ranges(setup))
     spearman = cache(lambda: transfer.spearman_table(pairs()))
     within = cache(lambda: transfer.spearman_within(pairs()))
-    best = cache(lambda: winners.winners(setup, ["dataset"]))
+    regret = cache(lambda: transfer.regret(pairs()))
     replay = cache(lambda: strategies.replay(setup, curves, replay_seeds))
     return {
         "setups": lambda: overview(setup),
@@ -102,13 +105,11 @@ def _recipes(
         "ceilings": lambda: seeds.ceilings(setup, pairs()),
         "rho_by_cap": lambda: epoch_caps.rho_by_cap(setup, pairs(), curves),
         "languages": lambda: languages(setup, spearman(), within()),
-        "regret": lambda: transfer.regret(pairs()),
+        "regret": regret,
+        "regret_summary": lambda: transfer.regret_summary(regret()),
         "budget": lambda: budget(setup),
         "replay": lambda: replay()[0],
         "replay_curves": lambda: replay()[1],
-        "winners": best,
-        "study_winners": lambda: winners.winners(setup, STUDY),
-        "baselines": lambda: baselines.baselines(setup, predictions),
+        "study_winners": lambda: winners.study_winners(setup),
         "paired_tests": lambda: baselines.paired_tests(setup, predictions),
-        "published": lambda: published(best()),
     }

@@ -3,9 +3,10 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -53,31 +54,38 @@ _STATES = {
 
 
 def read_results(
-    trials: Source,
+    trials: Source | Sequence[Source],
     *,
     curves: Source | None = None,
     predictions: Source | None = None,
     parameters: str | Sequence[str] | None = None,
 ) -> Results:
-    """Read and check each table from a file or a DataFrame.
+    """Read and check each table from a DataFrame, or from one or more files or folders.
 
-    `trials` may be a folder that holds `trials.csv`, and perhaps `curves.csv` and
-    `predictions.csv`, each of which may be compressed. `parameters` names the parameter columns.
+    `curves` and `predictions` replace any that a folder holds. `parameters` names the parameter
+    columns.
     """
-    if not isinstance(trials, pd.DataFrame) and Path(trials).is_dir():
-        folder = Path(trials)
-        curves = _find(folder, "curves") if curves is None else curves
-        predictions = _find(folder, "predictions") if predictions is None else predictions
-        trials = _find(folder, "trials") or folder / "trials.csv"
+    sources = [trials] if isinstance(trials, str | os.PathLike | pd.DataFrame) else trials
+    files = [found for source in sources for found in _files(source)]
     asked = [parameters] if isinstance(parameters, str) else parameters or ()
+    parts, homes = [], dict[str, str]()
+    for found in files:
+        sheet = read_sheet(found.trials, (*RESERVED, *USUAL), REQUIRED)
+        parts.append(_trials(sheet, asked))
+        names = parts[-1]["study"].unique()
+        if twice := next((name for name in names if name in homes), None):
+            raise NlituneError(
+                f'The study "{twice}" is in two of the files, {homes[twice]} and {sheet.source}. '
+                "Leave one out, or give their studies different names in a column `study`."
+            )
+        homes |= dict.fromkeys(names, sheet.source)
     results = Results(
-        _trials(read_sheet(trials, (*RESERVED, *USUAL), REQUIRED), asked),
-        None if curves is None else _curves(read_sheet(curves, CURVE_COLUMNS, CURVE_COLUMNS[:3])),
-        None if predictions is None else _predictions(predictions),
+        pd.concat(parts, ignore_index=True),
+        _joined(_curves, curves, [found.curves for found in files]),
+        _joined(_predictions, predictions, [found.predictions for found in files]),
     )
-    studies = set(results.trials["study"])
     for name, table in (("curves", results.curves), ("predictions", results.predictions)):
-        if table is not None and len(table) and studies.isdisjoint(table["study"].unique()):
+        if table is not None and len(table) and homes.keys().isdisjoint(table["study"].unique()):
             logger.warning("The %s belong to none of the trials' studies, and are not used.", name)
     return results
 
@@ -85,13 +93,46 @@ def read_results(
 def select_results(
     results: Results, patterns: Patterns, config: str | os.PathLike[str] | None
 ) -> Results:
-    """The trials of the studies that some names, globs or groups select; all for no pattern."""
+    """The trials of the studies that some names, globs or groups select; all for no pattern.
+
+    The trials of `confirm` stay too, so that a selected winner finds its own.
+    """
     if not patterns:
         return results
     trials = results.trials
     studies = list(map(Named, trials["study"], _base_names(trials)))
     chosen = matching(set(studies), patterns, load_catalog(config).groups, "among the trials")
-    return replace(results, trials=trials[[study in chosen for study in studies]])
+    is_chosen = pd.Series([study in chosen for study in studies], trials.index, bool)
+    return replace(results, trials=trials[is_chosen | (trials["confirms"].fillna("") != "")])
+
+
+class _Files(NamedTuple):
+    trials: Source
+    curves: Path | None = None
+    predictions: Path | None = None
+
+
+def _files(source: Source) -> list[_Files]:
+    """In a folder and those below it: each `trials.csv`, and each NAME with a `NAME-curves.csv`."""
+    if isinstance(source, pd.DataFrame) or not Path(source).is_dir():
+        return [_Files(source)]
+    found = []
+    for folder in (Path(source), *sorted(p for p in Path(source).rglob("*") if p.is_dir())):
+        named = {path.name.rpartition("-curves.csv")[0] for path in folder.glob("?*-curves.csv*")}
+        for stem, prefix in {"trials": "", **{name: f"{name}-" for name in sorted(named)}}.items():
+            if trials := _find(folder, stem):
+                others = (_find(folder, prefix + kind) for kind in ("curves", "predictions"))
+                found.append(_Files(trials, *others))
+    if not found:
+        raise NlituneError(f"{source} has no trials.csv, nor has a folder in it. Name the file.")
+    return found
+
+
+def _joined(
+    read: Callable[[Source], pd.DataFrame], given: Source | None, found: Sequence[Path | None]
+) -> pd.DataFrame | None:
+    sources = list(filter(None, found)) if given is None else [given]
+    return pd.concat(map(read, sources), ignore_index=True) if sources else None
 
 
 def _base_names(trials: pd.DataFrame) -> pd.Series:
@@ -177,10 +218,12 @@ def _check_names(sheet: Sheet, column: str) -> None:
 
 
 def _states(sheet: Sheet) -> pd.Series:
-    table = _typed(sheet, ["state", "test_accuracy"])
+    table = _typed(sheet, ["state", "test_accuracy", "trial_key"])
     states = table["state"].str.upper().str.removeprefix("TRIALSTATE.").map(_STATES)
     sheet.refuse("state", states.isna(), "is not COMPLETE, PRUNED, FAIL or RUNNING.")
-    if (untested := (states == "COMPLETE") & table["test_accuracy"].isna()).any():
+    # Our own rows say truly how they ended, and `tune` tests only its winner.
+    untested = (states == "COMPLETE") & table["test_accuracy"].isna() & (table["trial_key"] == "")
+    if untested.any():
         place = f"{sheet.source}, {sheet.unit} {untested.idxmax()}"
         logger.warning("%s: no test accuracy. Counted as failed: %d.", place, untested.sum())
     return states.mask(untested, "FAIL").astype(str)
@@ -195,7 +238,8 @@ def _metrics(sheet: Sheet, table: pd.DataFrame) -> pd.Series:
     return metrics
 
 
-def _curves(sheet: Sheet) -> pd.DataFrame:
+def _curves(source: Source) -> pd.DataFrame:
+    sheet = read_sheet(source, CURVE_COLUMNS, CURVE_COLUMNS[:3])
     table = _typed(sheet, CURVE_COLUMNS)
     sheet.refuse("trial", table["trial"].isna(), "is not a trial's number.")
     sheet.refuse("epoch", table["epoch"].fillna(0) <= 0, "is not an epoch. Epochs count from 1.")

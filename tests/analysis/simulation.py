@@ -7,6 +7,7 @@ import pandas as pd
 
 from nlitune.analysis.curves import Curves
 from nlitune.analysis.setups import split_setups
+from nlitune.evaluation.entries import rank_entries
 from nlitune.report.tables import compute_tables
 from nlitune.results.tables import Results, pack_flags
 
@@ -70,7 +71,8 @@ def curves_of(trials, dev_loss, dev_accuracy=lambda trial, losses: 1 - losses):
 
 def tables_of(trials, curves=None, predictions=None, replay_seeds=0):
     setups = split_setups(trials)
-    return compute_tables(setups, Curves(curves), predictions, replay_seeds=replay_seeds)
+    entries = rank_entries(Results(trials, predictions=predictions), setups)
+    return compute_tables(setups, entries, Curves(curves), predictions, replay_seeds=replay_seeds)
 
 
 def findings_in(topic, tables):

@@ -47,7 +47,7 @@ def test_maximising_a_score_is_minimising_its_complement():
     found = tables_of(turned(plain).assign(metric="mcc"), turned(curves), replay_seeds=1)
     for table in expected:
         if len(rows := expected[table]):
-            same = [key for key in rows if not re.search("dev_|setup|metric", key)]
+            same = [key for key in rows if not re.search("dev_|setup|metric|chosen_by", key)]
             pd.testing.assert_frame_equal(found[table][same], rows[same], obj=table)
     for table in ("winners", "contenders", "budget", "searches"):
         np.testing.assert_allclose(found[table].dev_mcc, 1 - expected[table].dev_loss)
@@ -66,8 +66,8 @@ def test_scores_of_two_metrics_are_never_compared():
     guest = by_f1(models="x", space="other", study="guest")
     search = by_f1(sampler="tpe", study="search")
     tables = tables_of(pd.concat([grid_trials(rising, "a"), by_f1(study="f1"), guest, search]))
-    assert list(tables["contenders"].query("setup == 'grid'").model) == ["m"]
-    assert list(tables["contenders"].query("setup == 'grid, metric f1'").model) == ["m", "x"]
+    assert set(tables["contenders"].chosen_by) == {"accuracy"}
+    assert list(tables["contenders"].dev_accuracy) == pytest.approx([0.74, 0.57, 0.57, 0.57])
     assert tables["searches"].grid_study.item() == "f1"
 
 
@@ -78,7 +78,7 @@ def test_the_curves_and_the_wider_grid_follow_the_objective():
     analysis = nlitune.analyze(trials, curves=curves, replay_seeds=0, out="out")
     assert analysis.summary.endswith("--metric f1")
     texts = re.findall(r'application/json">(.*?)</script>', analysis.report.read_text("utf-8"))
-    figure = json.loads(texts[0])
+    (figure,) = (json.loads(text) for text in texts if "yaxis2" in text)
     assert figure["layout"]["yaxis2"]["title"]["text"] == "Dev macro F1"
     assert (figure["data"][2]["x"], figure["data"][2]["y"]) == ([2], [0.48])
 
@@ -89,4 +89,5 @@ def test_a_space_over_the_encoder():
     trials = trials.drop(columns="hidden_size").assign(parameters="encoder learning_rate")
     tables = nlitune.analyze(trials, out="out").tables
     assert tables["winners"].point.item() == "learning_rate=2.56e-4, encoder=bert"
+    assert tables["winners"].encoder.item() == "bert"
     assert "encoder" in set(tables["variance"].term)

@@ -251,6 +251,22 @@ def test_a_folder_of_our_own_files_reads_back_exactly(tmp_path, ending):
         )
 
 
+@pytest.mark.parametrize("sources", [["runs"], ["runs/trials.csv", "runs/nested/trials.csv"]])
+def test_every_file_and_every_nested_folder_is_reported(sources, nlitune_cli):
+    for folder, dataset in (("runs", "alphaset"), ("runs/nested", "betaset")):
+        Path(folder).mkdir()
+        Path(folder, "trials.csv").write_text(PLAIN.replace("None", dataset))
+    options = [word for source in sources for word in ("--from-csv", source)]
+    assert "4 complete trials" in nlitune_cli("analyze", *options, "--out", "runs/report").out
+    assert list(pd.read_csv("runs/report/ranges.csv").dataset) == ["alphaset", "betaset"]
+    assert len(read_results(sources).trials) == 4  # the report's own tables are no trials
+
+
+def test_a_folder_with_no_trials_is_named():
+    with pytest.raises(NlituneError, match=r"has no trials\.csv"):
+        read_results(".")
+
+
 def test_interrupted_attempts_are_left_out():
     rows = "a,m,e,0.1,10,,0,FAIL,interrupted\na,m,e,0.1,10,0.5,1,COMPLETE,patience"
     assert list(read(f"{HEADER},trial,state,stop_reason\n{rows}").trial) == [1]

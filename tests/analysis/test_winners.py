@@ -67,15 +67,16 @@ def test_a_few_repeated_cells_do_not_choose():
     assert (row.model, row.trial) == ("m", 3)
 
 
-def test_a_model_with_its_own_space_contends_where_the_corpus_is_the_same():
+def test_a_model_with_its_own_space_contends_where_the_test_set_is_the_same():
     def other(model, corpus):
         return won_by(0, models=[model], space=model, data_fingerprint=f"{corpus}-v").head(2)
 
     grid = grid_trials(rising, "a", "mn", space="s", data_fingerprint="c-v")
     field = tables_of(pd.concat([grid, other("x", "c"), other("y", "other")]))["contenders"]
-    field = field.query("setup == 'grid, space s'")
-    assert list(field.model) == ["x", "m", "n"]
-    assert list(field.other_setup) == ["grid, space x", "", ""]
+    assert field.groupby("dataset").model.agg(list).to_dict() == {
+        "a": ["x", "m", "n"],
+        "a (test set 2)": ["y"],
+    }
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def test_baselines_and_wilsons_interval():
     roots = sorted(np.roots([1 + z2, -(2 * 0.62 + z2), 0.62**2]))
     assert [row.accuracy_low, row.accuracy_high] == pytest.approx(roots)
     assert (row.above_majority, row.above_hypothesis_only) == (20 / 25, 9 / 25)
-    codes = findings_in(winners, tables_of(trials)).keys()
+    codes = findings_in(winners, tables_of(trials.assign(test_pairs=1000))).keys()
     assert codes & {"not_above_majority", "not_above_hypothesis_only"} == {
         "not_above_hypothesis_only"
     }
@@ -143,9 +144,13 @@ def test_the_winner_is_tested_against_the_next_on_dev_and_the_baselines():
     table = tables_of(trials, predictions=predictions)["paired_tests"]
     assert list(table.only_winner) == [1, 2, 3, 4, 24, 2]
     assert list(table.p) == pytest.approx([2 / 2**wins for wins in table.only_winner])
-    findings = findings_in(winners, tables_of(trials, predictions=predictions))
+
+
+def test_a_winner_whose_interval_holds_a_baseline_is_not_clearly_above_it():
+    levels = {"majority_test_accuracy": 0.5, "hypothesis_only_test_accuracy": 0.72}
+    findings = findings_in(winners, tables_of(grid_trials(rising, "a", test_pairs=100, **levels)))
     assert findings["not_above_hypothesis_only"] == {"datasets": ["a"]}
-    assert findings["rivals"] == {"beaten": {"a": (0, 4)}}
+    assert "not_above_majority" not in findings
 
 
 def test_the_ablation_is_in_the_papers_order_and_compares_within_a_setup():

@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 
 
 @contextmanager
-def offline_page(chromium):
+def offline_page(chromium, **device):
     """A page that must log no error and ask for nothing beyond this machine."""
     faults = []
 
@@ -21,7 +21,7 @@ def offline_page(chromium):
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
+        page = browser.new_page(**{"viewport": {"width": 1280, "height": 900}} | device)
         page.set_default_timeout(120_000)
         page.context.route("**/*", only_local)
         # Plotly logs its warnings as traces.

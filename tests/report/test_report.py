@@ -13,13 +13,14 @@ import pytest
 
 import nlitune
 from nlitune.errors import NlituneError
+from nlitune.latex import escape
 from nlitune.report.schema import SCHEMAS
 from nlitune.spreadsheet import write_csv
-from nlitune.table import escape
 from tests.analysis.simulation import grid_trials, joined, random_points, realistic, rising
 from tests.report.browser import drawn_figures, offline_page
 
 MARKUP, FORMULA, SCRIPT = "<b>a&b_%</b>", "=1+1", "</script><i>"
+BOARD = ["leaderboard", "differences", "costs"]
 SIX = ["dataset", "model", "embedding", "learning_rate", "hidden_size", "test_accuracy"]
 
 
@@ -62,11 +63,15 @@ def test_every_table_is_a_dataframe_a_csv_file_and_a_latex_file(analysis):
         for column in table.select_dtypes(float):
             pd.testing.assert_series_equal(written[column], table[column], check_dtype=False)
 
-        latex = analysis.report.with_name(f"{name}.tex").read_text("utf-8")
-        rows = [line for line in latex.splitlines() if line.endswith(r"\\")]
-        width = len(re.search(r"begin\{tabular\}\{(\w+)\}", latex)[1])
-        assert [len(re.split(r"(?<!\\)&", row)) for row in rows] == [width] * (len(table) + 1)
-        assert latex.isascii()
+        assert analysis.report.with_name(f"{name}.tex").read_text("utf-8").isascii()
+
+
+def test_every_table_fits_a_page_and_the_leaderboard_a_column(analysis, compiles):
+    files = sorted(analysis.report.parent.glob("*.tex"))
+    assert compiles("\n".join(file.read_text("utf-8") for file in files))
+    leaderboard = analysis.report.with_name("leaderboard.tex").read_text("utf-8")
+    assert "calypso-e" in leaderboard
+    assert compiles(leaderboard, width=219)
 
 
 def test_the_columns_that_scripts_rely_on(analysis):
@@ -92,7 +97,7 @@ def test_plotly_accepts_every_figure(analysis):
 
 def test_the_docs_name_every_table():
     manual = (Path(__file__).parents[2] / "docs" / "analysis.md").read_text("utf-8")
-    assert [name for name in SCHEMAS if f"| `{name}` |" not in manual] == []
+    assert [name for name in [*SCHEMAS, *BOARD] if f"| `{name}` |" not in manual] == []
 
 
 @pytest.mark.browser
@@ -103,29 +108,39 @@ def test_the_page_in_a_browser(analysis, chromium):
         assert answers.count() == 3
         assert page.locator(".plot:visible, .table:visible").count() == 0
         for answer in answers.all():
-            assert [answer.locator(part).count() for part in (".number", "figure")] == [1, 1]
+            assert answer.locator("figure").count() == 1
             assert answer.locator(".caution").count() <= 1
             box = answer.bounding_box()
             assert box["y"] + box["height"] <= page.viewport_size["height"]
         assert page.locator(".heatmap:visible .won").count() == 2
 
+        won = answers.first.inner_text()
+        assert "learning_rate=" in won
+        page.keyboard.press("Tab")
         page.keyboard.press("Tab")
         page.keyboard.press("ArrowDown")
         assert page.url.endswith("#grid,space-thesis,protocol-thesis,cap-2")
+        assert answers.first.inner_text() == won
         page.keyboard.press("Tab")
         page.keyboard.press("Enter")
-        table = page.locator("[data-table=winners]:visible")
-        for kind, rows in (("CSV", "\n"), ("LaTeX", r"\\")):
+        table = page.locator("[data-table=range_summary]:visible")
+        for kind, rows in (("CSV", "\n"), ("LaTeX", "\\\\\n")):
             with page.expect_download() as download:
                 table.get_by_role("link", name=kind).click()
             text = download.value.path().read_text("utf-8")
-            assert text.count(rows) == table.locator("tr").count() == 3
+            assert text.count(rows) == table.locator("tr").count() * max(1, text.count("toprule"))
         page.reload()
-        assert "cap 2." in page.locator(".lead:visible").inner_text()
+        assert "cap 2." in page.locator(".setup:visible .lead").inner_text()
         page.go_back()
         page.go_back()
-        assert "cap 8." in page.locator(".lead:visible").inner_text()
+        assert "cap 8." in page.locator(".setup:visible .lead").inner_text()
         assert page.locator("#setup option:checked").inner_text() == "grid, cap 8"
+
+        drawn_figures(page)
+        plot = page.locator(".plot:visible:has(.legend)").first
+        plot.hover()
+        toolbar, legend = (plot.locator(part).bounding_box() for part in (".modebar", ".legend"))
+        assert toolbar["y"] + toolbar["height"] <= legend["y"]
 
         page.set_viewport_size({"width": 390, "height": 800})
         page.emulate_media(color_scheme="dark")
@@ -146,9 +161,33 @@ def test_the_page_in_a_browser(analysis, chromium):
         assert page.locator(".plot:visible .contour").count() == 1
 
 
+@pytest.mark.browser
+def test_a_swipe_scrolls_the_page_and_no_toolbar_covers_a_legend(analysis, chromium):
+    phone = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
+    with offline_page(chromium, **phone) as page:
+        page.goto(analysis.report.as_uri())
+        drawn_figures(page)
+        assert page.locator(".modebar-btn").count() == 0
+        finger = page.context.new_cdp_session(page)
+        for mark in (".point", ".hm", ".parcats"):
+            plot = page.locator(f".plot:visible:has({mark})").first
+            plot.evaluate("plot => plot.scrollIntoView({block: 'center'})")
+            before = page.evaluate("scrollY")
+            for kind, y in (
+                ("Start", 420),
+                *(("Move", y) for y in range(400, 300, -20)),
+                ("End", 0),
+            ):
+                touches = [{"x": 230, "y": y}] * bool(y)
+                finger.send(
+                    "Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": touches}
+                )
+            page.wait_for_function(f"scrollY > {before} + 40", timeout=20_000)
+
+
 def test_a_notebook_shows_the_answers(analysis):
     shown = html.unescape(html.unescape(analysis._repr_html_()))
-    answers = [found for found in analysis.coded if found.kind == "answer"][:4]
+    answers = [found for found in analysis.coded if found.kind == "answer"][:5]
     assert all(found.text in shown and found.text in analysis.summary for found in answers)
     assert "<script" not in analysis._repr_html_()
 
@@ -164,7 +203,7 @@ def test_what_the_recorded_trials_show(recorded):
     assert values["seed_noise"]["sd"]["sick"] == pytest.approx(0.0014, abs=5e-5)
     assert values["variance"]["terms"]["sick"] == "interactions"
     assert "403" in analysis.summary
-    assert len(analysis.summary.splitlines()) < 25
+    assert len(analysis.summary.splitlines()) < 30
 
 
 def test_a_transformer_is_in_every_table_and_figure():
@@ -208,7 +247,7 @@ def test_imperfect_data_still_gives_a_report(trials):
     page = analysis.report.read_text("utf-8")
     assert analysis.findings[0] in page
     assert not re.search(r"\bnan\b|&lt;NA&gt;", page[page.index("<main>") : page.index("</main>")])
-    assert len(list(Path("out").iterdir())) == 1 + 2 * len(SCHEMAS)
+    assert len(list(Path("out").iterdir())) == 1 + 2 * (len(SCHEMAS) + len(BOARD))
 
 
 def test_a_surface_over_two_chosen_parameters():

@@ -34,12 +34,18 @@ def test_a_confirmed_winner_has_the_scores_of_its_new_seeds(project):
     before = nlitune.analyze().tables
     nlitune.confirm(name, seeds=3)
     new = nlitune.load_trials().query("confirms != '' and premises").test_accuracy
-    after = nlitune.analyze().tables
-    assert after["winners"].equals(before["winners"])
-    row = after["contenders"].iloc[0]
-    assert (row.seeds, row.test_accuracy, row.test_accuracy_sd) == pytest.approx(
-        (3, new.mean(), new.std())
-    )
+    for analysis in (nlitune.analyze(), nlitune.analyze(name)):
+        chosen = ["point", "trial", "dev_loss"]
+        assert analysis.tables["winners"][chosen].equals(before["winners"][chosen])
+        for table in (
+            *map(analysis.tables.get, ("winners", "contenders")),
+            nlitune.compare().entries,
+        ):
+            (row,) = table.itertuples()
+            found = row.seeds, row.test_accuracy, row.test_accuracy_sd
+            assert found == pytest.approx((3, new.mean(), new.std()))
+        assert analysis.tables["baselines"].test_accuracy.item() == pytest.approx(new.mean())
+        assert "the mean of 3 new seeds" in analysis.summary
     with pytest.raises(nlitune.NlituneError, match="only confirm"):
         nlitune.analyze("*confirm*")
 

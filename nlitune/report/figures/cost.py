@@ -11,7 +11,9 @@ def accuracy_against_cost(entries: pd.DataFrame) -> Panels:
     cost, title = "search_seconds", "Seconds of search"
     if not (entries[cost] > 0).any():
         cost, title = "epochs", "Epochs of search"
-    for dataset, rows in entries[entries[cost] > 0].dropna(subset="test_accuracy").groupby("dataset"):
+    for dataset, rows in (
+        entries[entries[cost] > 0].dropna(subset="test_accuracy").groupby("dataset")
+    ):
         colours = style.colours(rows["model"])
         traces = [
             style.marks(own[cost], 100 * own["test_accuracy"], model, colours[model], size=10)
@@ -20,4 +22,7 @@ def accuracy_against_cost(entries: pd.DataFrame) -> Panels:
             for model, own in rows.groupby("model")
         ]
         x = axis(title, **style.log_ticks(rows[cost].min(), rows[cost].max()))
-        yield dataset, figure(traces, x, "Test accuracy (%)", height=340)
+        yield (
+            dataset,
+            figure(traces, x, "Test accuracy (%)", height=max(340, 260 + 20 * len(traces))),
+        )

@@ -60,8 +60,8 @@ def real_searches(setups: list[Setup], searches: pd.DataFrame) -> Panels:
 
     compared = searches[(searches["grid_study"] != "") & (searches["epochs"] > 0)]
     for (setup, grid), rows in compared.groupby(["grid_setup", "grid_study"]):
-        colours = style.colours(rows["study"])
-        traces = [progress(setup, grid, "grid", style.GREY)]
+        colours = style.colours([grid, *rows["study"]])
+        traces = [progress(setup, grid, "grid", colours[grid])]
         traces += [progress(r.setup, r.study, r.study, colours[r.study]) for r in rows.itertuples()]
         x, y = axis("Epochs spent", rangemode="tozero"), f"Best {named[setup].metric.title} so far"
         yield grid, figure(traces, x, y, height=340)

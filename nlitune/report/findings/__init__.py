@@ -1,25 +1,30 @@
 """What the tables say: each finding as a code, its values and a plain sentence."""
 
 from dataclasses import replace
+from types import ModuleType
 
 from nlitune.analysis.setups import Setup
 from nlitune.report.findings import across, extent, search, transfer, tuning, winners
 from nlitune.report.findings.finding import Finding
 from nlitune.report.tables import Tables
 
-__all__ = ["Finding", "findings_across", "findings_of"]
+__all__ = ["Finding", "all_findings"]
 
 
-def findings_of(setup: Setup, tables: Tables) -> list[Finding]:
-    """One setup's findings, from its own tables, in the order of the report."""
-    topics = [extent] if setup.finished.empty else [extent, winners, tuning, transfer, search]
+def all_findings(setups: list[Setup], tables: Tables) -> list[Finding]:
+    """In the order of the report: of all the trials, of each setup, and of setups side by side."""
+    found = _about(tables, "", extent, winners)
+    for setup in setups:
+        topics = [extent] * (len(setups) > 1) + [tuning, transfer, search] * (
+            len(setup.finished) > 0
+        )
+        found += _about(tables.of(setup), setup.name, *topics)
+    return found + _about(tables, "", across)
+
+
+def _about(tables: Tables, setup: str, *topics: ModuleType) -> list[Finding]:
     return [
-        replace(finding, topic=topic.__name__.rpartition(".")[2], setup=setup.name)
+        replace(finding, topic=topic.__name__.rpartition(".")[2], setup=setup)
         for topic in topics
         for finding in topic.findings(tables)
     ]
-
-
-def findings_across(tables: Tables) -> list[Finding]:
-    """The findings that set several setups, or the CALYPSO family's models, side by side."""
-    return [replace(finding, topic="across") for finding in across.findings(tables)]

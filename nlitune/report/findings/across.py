@@ -15,7 +15,9 @@ from nlitune.report.tables import Tables
 def findings(tables: Tables) -> Iterator[Finding]:
     if len(tables["rho_by_setup"]):
         yield _longest(tables["rho_by_setup"])
-    yield from _searches(tables["searches"].query("grid_study != ''"))
+    yield from _searches(
+        tables["searches"].query("grid_study != ''").dropna(subset="grid_test_accuracy")
+    )
     yield from _ablation(tables["ablation"])
 
 
@@ -35,20 +37,19 @@ def _longest(table: pd.DataFrame) -> Finding:
 
 
 def _searches(searches: pd.DataFrame) -> Iterator[Finding]:
-    for (strategy, _, name), rows in searches.groupby(["strategy", "setup", "metric"]):
-        who = rows["study"].iloc[0] if len(rows) == 1 else f"the mean of {len(rows)} studies"
-        mean, metric = rows.mean(numeric_only=True), METRICS[name]
-        own, grid = mean[[metric.column, f"grid_{metric.column}"]].map(metric.text)
+    for _, row in searches.dropna(subset="test_accuracy").head(MOST_LISTED).iterrows():
+        metric = METRICS[row["metric"]]
+        own, grid = row[[metric.column, f"grid_{metric.column}"]].map(metric.text)
         text = (
-            f"A real {strategy} search ({who}) reached a {metric.title} of {own} and a "
-            f"test accuracy of {percent(mean['test_accuracy'])}, against the grid's "
-            f"{grid} and {percent(mean['grid_test_accuracy'])}"
+            f"A real {row['strategy']} search ({row['study']}) reached a {metric.title} of {own} "
+            f"and a test accuracy of {percent(row['test_accuracy'])}, against the grid's {grid} "
+            f"and {percent(row['grid_test_accuracy'])}"
         )
-        if mean["epochs"] and mean["grid_epochs"]:
-            text += f", in {count(mean['epochs'], 'epoch')} to its {mean['grid_epochs']:,.0f}"
-        if doubts := {doubt for note in rows["note"] if note for doubt in note.split(", ")}:
-            text += f", with {listing(sorted(doubts))}"
-        yield detail("real_search", f"{text}.", strategy=strategy, **mean)
+        if row["epochs"] and row["grid_epochs"]:
+            text += f", in {count(row['epochs'], 'epoch')} to its {row['grid_epochs']:,.0f}"
+        if row["note"]:
+            text += f", with {listing(row['note'].split(', '))}"
+        yield detail("real_search", f"{text}. Each is one seed's.", **row)
 
 
 def _ablation(ablation: pd.DataFrame) -> Iterator[Finding]:

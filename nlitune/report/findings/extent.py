@@ -14,7 +14,8 @@ def findings(tables: Tables) -> Iterator[Finding]:
     sizes = {name: studies[name].nunique() for name in ("dataset", "model", "embedding")}
     text = f"{count(totals['complete'], 'complete trial')} of "
     text += listing(count(sizes[name], name) for name in ("model", "embedding"))
-    text += f" on {count(sizes['dataset'], 'dataset')}."
+    text += f" on {count(sizes['dataset'], 'dataset')}"
+    text += f", in {setups} setups." if (setups := len(tables["setups"])) > 1 else "."
     yield answer("extent", text, trials=totals["complete"], **sizes)
     states = {state: int(totals[state]) for state in ("pruned", "failed", "running", "missing")}
     if left := states["running"] + states["missing"]:

@@ -15,8 +15,8 @@ class Finding:
         code: What was found, such as "transfer_beats_rule". It outlasts changes of wording.
         values: The numbers and names behind the text. Accuracies are fractions.
         kind: A topic has one `answer`. Its `caution`s limit that, the gravest first.
-        headline: An answer's one number, and what it measures.
-        setup: Empty for a finding that spans the setups.
+        headline: An answer's number, and what it measures.
+        setup: Empty for a finding that spans the setups, such as which model won.
     """
 
     code: str

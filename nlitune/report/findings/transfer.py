@@ -8,11 +8,13 @@ import pandas as pd
 from nlitune.analysis.languages import LENGTH_RATIO_LIMIT
 from nlitune.analysis.pairs import ALL
 from nlitune.analysis.transfer import CAPPED_LIMIT
-from nlitune.phrases import count, percent, signed
+from nlitune.evaluation import display
+from nlitune.phrases import count, epoch, percent, settled, signed
 from nlitune.report.findings.finding import CLOSE_ENOUGH, Finding, answer, caution, detail
-from nlitune.report.findings.wording import MOST_LISTED, listing, pair_name, points, reason
+from nlitune.report.findings.wording import MOST_LISTED, between, listing, pair_name, points, reason
 from nlitune.report.tables import Tables
 
+CHEAP = 1  # point of regret
 MODERATE = 0.4
 RHO_MARGIN = 0.1
 FEWEST_FOR_A_VERDICT = 5  # four cells fall into the same order by chance once in 24 times
@@ -24,16 +26,16 @@ def findings(tables: Tables) -> Iterator[Finding]:
     defined = means.dropna(subset="rho").sort_values("rho", ascending=False, kind="stable")
     regret = tables["regret"].dropna(subset="regret")
     if tables["coverage"]["dataset"].nunique() == 1:
-        yield answer("one_dataset", "It takes two datasets to tell. Run this search on another.")
+        yield answer("one_dataset", "It takes two datasets to tell, and this setup has one.")
     elif defined.empty:
         why = reason(means["note"]) if len(means) else "no model × embedding in common"
         yield answer("no_transfer", f"It cannot be told: the datasets have {why}.", reason=why)
     elif regret.empty:
-        rho = defined["rho"].median()
+        headline = between(defined["rho"], signed), "rank correlation, ρ"
         text = "With no dev scores, only ranks compare: 1 is the same order, and 0 no relation."
-        yield answer("ranks_only", text, (signed(rho), "median rank correlation, ρ"), rho=rho)
+        yield answer("ranks_only", text, headline, rho=defined["rho"].median())
     else:
-        yield from _borrowing(regret)
+        yield from _borrowing(tables["regret_summary"].iloc[0], regret)
     if len(defined):
         yield from _doubts(defined, tables)
         for row in (defined.iloc[[0, -1]] if len(defined) > MOST_LISTED else defined).itertuples():
@@ -41,54 +43,59 @@ def findings(tables: Tables) -> Iterator[Finding]:
         yield from _languages(tables["languages"].dropna(subset="rho"))
 
 
-def _borrowing(regret: pd.DataFrame) -> Iterator[Finding]:
+def _borrowing(mean: pd.Series, regret: pd.DataFrame) -> Iterator[Finding]:
     """Another dataset's winner, against what needs no other dataset."""
-    mean = regret[["regret", "rule_regret", "random_regret"]].mean()
 
     def beats(rival: str) -> bool:
-        lead = (regret[rival] - regret["regret"]).dropna()
-        return lead.mean() >= CLOSE_ENOUGH and (lead > 0).mean() > 0.5
+        lead = mean[f"{rival}_regret"] - mean["regret"]
+        return lead >= CLOSE_ENOUGH and mean[f"leads_{rival}"] > 0.5
 
     rivals = f"a random choice {_loses(mean['random_regret'])}"
     if has_rule := pd.notna(mean["rule_regret"]):
         rivals = f"always taking {RULE} {_loses(mean['rule_regret'])}, and {rivals}"
-    if not beats("random_regret"):
-        code, verdict = "transfer_no_better_than_random", "No"
-    elif has_rule and not beats("rule_regret"):
-        code, verdict = "transfer_no_better_than_rule", "Yes, but no better than a rule"
-    else:
-        code, verdict = "transfer_helps", "Yes"
-    label = f"points {'gained' if mean['regret'] < 0 else 'lost'} with another dataset's winner"
-    headline = f"{100 * abs(mean['regret']):.1f}", label
-    yield answer(code, f"{verdict}: {rivals}.", headline, transfers=len(regret), **mean)
+    is_cheap = round(100 * settled(mean["regret"]), 1) < CHEAP
+    code, verdict = "transfer_helps", "Yes" if is_cheap else "Partly"
+    if not beats("random"):
+        code = "transfer_no_better_than_random"
+        verdict = "Borrowing is cheap, but not clearly better than chance" if is_cheap else "No"
+    elif has_rule and not beats("rule"):
+        code = "transfer_no_better_than_rule"
+        verdict += ", but not clearly better than a rule"
+    size, verb = display.points(abs(mean["regret"])), "gained" if _gains(mean["regret"]) else "lost"
+    headline = size, f"points {verb} on average with another dataset's winner"
+    values = mean[["regret", "rule_regret", "random_regret"]]
+    yield answer(code, f"{verdict}: {rivals}.", headline, transfers=mean["n"], **values)
 
-    worst, trials = regret.loc[regret["regret"].idxmax()], regret["random_trials"].median()
+    worst = regret.loc[regret["regret"].idxmax()]
     yield detail(
         "random_search",
-        f"Random search on the target matches a borrowed winner after {count(trials, 'trial')}, "
-        f"in the median of {len(regret)} transfers. The worst of them {_loses(worst['regret'])}: "
-        f"{worst['model']} with {worst['embedding']}, from {worst['source']} to {worst['target']}.",
-        trials=trials,
+        f"In the median of {mean['n']} transfers, the number of random trials that matches a "
+        f"borrowed winner is {epoch(mean['random_trials'])}. The worst transfer "
+        f"{_loses(worst['regret'])}: {worst['model']} with {worst['embedding']}, from "
+        f"{worst['source']} to {worst['target']}.",
+        trials=mean["random_trials"],
         worst=worst["regret"],
     )
 
 
 def _doubts(means: pd.DataFrame, tables: Tables) -> Iterator[Finding]:
-    with_rule = means[["rho_rule_a", "rho_rule_b"]].mean(axis=None)
-    if (between := means["rho"].mean()) >= MODERATE and with_rule > between - RHO_MARGIN:
+    with_rule = means[["rho_rule_a", "rho_rule_b"]]
+    rule, rho = with_rule.mean(axis=None), means["rho"].mean()
+    if rho >= MODERATE and rule > rho - RHO_MARGIN:
         text = (
-            "Learning rate × size ranks the settings, with no training, about as well as another "
-            f"dataset does (rank correlation {signed(with_rule)} against {signed(between)})."
+            "Learning rate × size, with no training, ranks the settings about as well as another "
+            f"dataset does, or better (ρ of {between(with_rule, signed)}, against "
+            f"{between(means['rho'], signed)})."
         )
-        yield caution("rule_explains_ranks", text, rho_rule=with_rule, rho=between)
+        yield caution("rule_explains_ranks", text, rho_rule=rule, rho=rho)
     if min(means["capped"].mean(), share := means["unconverged"].mean()) > CAPPED_LIMIT:
         text = (
-            f"{percent(share, 0)} of the settings had not converged at the epoch cap, so the "
-            "datasets may agree only on training speed."
+            f"{between(means['unconverged'], percent)} of the settings had not converged at the "
+            "epoch cap, so any agreement may be only on training speed."
         )
         yield caution("training_speed", text, share=share)
-    repeated = tables["ceilings"].query(f"model == {ALL!r} and n > 0")
-    if noisy := list(map(pair_name, repeated[repeated["ceiling"].isna()].itertuples())):
+    at_odds = tables["ceilings"].query(f"model == {ALL!r} and (rho_aa <= 0 or rho_bb <= 0)")
+    if noisy := list(map(pair_name, at_odds.itertuples())):
         text = (
             f"Seeds do not agree on the ranks of {listing(noisy)}, so a low ρ there says nothing."
         )
@@ -97,7 +104,7 @@ def _doubts(means: pd.DataFrame, tables: Tables) -> Iterator[Finding]:
     if ratios := {pair_name(row): row.length_ratio for row in unlike.itertuples()}:
         text = (
             f"Vector lengths differ up to {max(ratios.values()):.1f}-fold ({listing(ratios)}), "
-            "which shifts the best learning rate. The embedding's normalize option removes that."
+            "which can shift the best learning rate. The embedding's normalize option removes that."
         )
         yield caution("vector_lengths", text, ratios=ratios)
 
@@ -106,7 +113,7 @@ def _agreement(row: Any) -> Finding:
     if row.n < FEWEST_FOR_A_VERDICT or row.p >= 0.05 or row.rho_low <= 0 <= row.rho_high:
         code, verdict = "ranks_unclear", "show no clear agreement"
     elif row.rho < 0:
-        code, verdict = "ranks_opposed", "rank the cells in opposite orders"
+        code, verdict = "ranks_opposed", "tend to rank the cells in opposite orders"
     else:
         code, verdict = "ranks_agree", "tend to rank the cells alike"
     text = (
@@ -124,8 +131,8 @@ def _languages(pairs: pd.DataFrame) -> Iterator[Finding]:
     same, cross = (pairs[pairs["languages"] == kind]["rho"] for kind in ("same", "cross"))
     if len(same) and len(cross):
         text = (
-            f"The mean ρ is {signed(same.mean())} within a language ({count(len(same), 'pair')}) "
-            f"and {signed(cross.mean())} across languages ({count(len(cross), 'pair')})."
+            f"ρ is {between(same, signed)} within a language ({count(len(same), 'pair')}) "
+            f"and {between(cross, signed)} across languages ({count(len(cross), 'pair')})."
         )
         if min(len(same), len(cross)) < 3:
             text += " So few pairs cannot separate language from the corpora's other differences."
@@ -136,4 +143,8 @@ def _languages(pairs: pd.DataFrame) -> Iterator[Finding]:
 
 
 def _loses(regret: float) -> str:
-    return f"loses {points(regret)}" if round(regret, 3) >= 0 else f"gains {points(-regret)}"
+    return f"{'gains' if _gains(regret) else 'loses'} {points(abs(regret))}"
+
+
+def _gains(regret: float) -> bool:
+    return round(100 * settled(regret), 1) < 0

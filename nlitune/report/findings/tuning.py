@@ -2,84 +2,103 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from nlitune.analysis.pairs import ALL
 from nlitune.analysis.transfer import CAPPED_LIMIT
 from nlitune.analysis.variance import pooled
-from nlitune.phrases import percent, signed
+from nlitune.evaluation import display
+from nlitune.phrases import percent, settled
 from nlitune.report.findings.finding import CLOSE_ENOUGH, Finding, answer, caution, detail
-from nlitune.report.findings.wording import by_dataset, change, each, listing, points, reason
+from nlitune.report.findings.wording import (
+    between,
+    by_dataset,
+    change,
+    each,
+    listing,
+    points,
+    reason,
+)
 from nlitune.report.tables import Tables
+from nlitune.results.ranking import ranked
+
+_VERDICTS = {(1,): "It helped", (-1,): "It did harm", (0,): "Hardly at all"}
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    ranges = tables["ranges"].dropna(subset="range")
-    if ranges.empty:
-        yield answer("no_tuning", "It cannot be told: no search has two complete trials.")
+    if tables["ranges"]["range"].isna().all():
+        yield answer("no_tuning", "It cannot be told: no search has tested two complete cells.")
     else:
-        yield from _ranges(tables)
-    yield from _noise(tables)
+        yield from _ranges(tables["range_summary"].dropna(subset="useful_range"))
+        yield from _doubts(tables)
+    yield from _noise(tables["seed_noise"])
     split = tables["variance"][tables["variance"]["model"] == ALL]
     terms = pooled(split).dropna().sort_values(["dataset", "share"], ascending=[True, False])
-    if len(terms := terms.drop_duplicates("dataset")):
-        named = [f"{r.term} on {r.dataset} ({percent(r.share, 0)})" for r in terms.itertuples()]
-        text = f"The largest share of the variance in test accuracy is due to {listing(named)}."
-        yield detail("variance", text, terms=by_dataset(terms, "term"))
+    if largest := by_dataset(terms.drop_duplicates("dataset"), "term"):
+        text = f"Nothing explains more of the variance in test accuracy than {each(largest, str)}."
+        yield detail("variance", text, terms=largest)
     elif len(split):
         yield detail("no_variance", f"The variance cannot be split: {reason(split['note'])}.")
 
 
-def _ranges(tables: Tables) -> Iterator[Finding]:
-    ranges, summary = tables["ranges"], tables["range_summary"]
+def _ranges(summary: pd.DataFrame) -> Iterator[Finding]:
+    average = " on average" if summary["studies"].max() > 1 else ""
+    floor = " A score below the majority class counts as level with it."
+    floor *= bool((summary["worst"] < summary["majority"]).any())
     spans = by_dataset(summary, "useful_range")
-    spanned = (
-        f"From a search's worst cell to its best, test accuracy rises by {each(spans, points)}"
+    spanned = f"A search's best and worst cells differ{average} by {each(spans, points)}.{floor}"
+    if not (gains := by_dataset(summary, "gain")):
+        headline = between(summary["useful_range"], display.points), "points of test accuracy"
+        yield answer("range", spanned, headline, ranges=spans)
+        return
+    signs = tuple({_sign(gain) for gain in gains.values()})
+    text = (
+        f"{_VERDICTS.get(signs, 'It depends on the dataset')}: against the median settings, the "
+        f"tuned ones score{average} {each(gains, change)}.{floor}"
     )
-    if gains := by_dataset(summary, "gain"):
-        gain = ranges["gain"].mean()
-        whose = f"{ranges['model'].iloc[0]}'s" if ranges["model"].nunique() == 1 else "the"
-        verdict = "It helped: {} beat" if gain >= CLOSE_ENOUGH else "Hardly at all: {} differ from"
-        text = (
-            verdict.format(f"{whose} tuned settings")
-            + f" the median ones by {each(gains, points)}."
-        )
-        headline = change(gain), "points of test accuracy"
-        yield answer("tuning_gain", text, headline, gain=gain, gains=gains)
-        floor = "A cell below the majority class counts as level with it."
-        yield detail("range", f"{spanned}. {floor}", ranges=spans)
-    else:
-        headline = signed(100 * ranges["useful_range"].mean(), 1), "points of test accuracy"
-        yield answer("range", f"{spanned}.", headline, ranges=spans)
+    headline = between(summary["gain"], change), "points of test accuracy"
+    yield answer("tuning_gain", text, headline, gain=summary["gain"].mean(), gains=gains)
+    yield detail("range", spanned, ranges=spans)
 
+
+def _sign(gain: float) -> int:
+    """Of a gain as it is shown; 0 for one too small to matter."""
+    shown = round(100 * settled(gain), 1)
+    return 0 if abs(shown) < 100 * CLOSE_ENOUGH else 1 if shown > 0 else -1
+
+
+def _doubts(tables: Tables) -> Iterator[Finding]:
+    summary = tables["range_summary"]
     slow = summary[(summary["capped"] > CAPPED_LIMIT) & (summary["unconverged"] > CAPPED_LIMIT)]
     if len(slow):
-        share = (slow["unconverged"] * slow["n"]).sum() / slow["n"].sum()
         where = f" on {listing(slow['dataset'])}" * (len(slow) < len(summary))
         text = (
-            f"{percent(share, 0)} of the settings{where} had not converged at the epoch cap, so "
-            "this partly measures how fast they learn."
+            f"{between(slow['unconverged'], percent)} of the settings{where} had not converged at "
+            "the epoch cap, so this partly measures how fast they learn."
         )
+        share = (slow["unconverged"] * slow["n"]).sum() / slow["n"].sum()
         yield caution("not_converged", text, share=share)
-        if settled := by_dataset(slow, "range_converged"):
-            text = f"Among the cells that converged, the mean range is {each(settled, points)}."
-            yield detail("range_converged", text, ranges=settled)
-    if tables["setups"]["sampler"].iloc[0] not in ("", "grid", "random"):
-        text = "This sampler favours good settings, so the median is high and the gain too low."
+        if ranges := by_dataset(slow, "range_converged"):
+            text = f"Among the cells that converged, the mean range is {each(ranges, points)}."
+            yield detail("range_converged", text, ranges=ranges)
+    setup = tables["setups"].iloc[0]
+    if setup["sampler"] not in ("", "grid", "random") or tables["coverage"]["pruned"].any():
+        text = "Good settings were likelier to be trained to the end, so the gain may be too low."
         yield caution("adaptive_sampler", text)
-    winners = tables["winners"]
-    if edges := by_dataset(winners[winners["edge"] != ""], "edge"):
+    best = ranked(tables["contenders"]).drop_duplicates("dataset")
+    if edges := dict(sorted(by_dataset(best[best["edge"] != ""], "edge").items())):
         text = f"The best settings lie on the grid's edge on {listing(edges)}: more may be gained."
         yield caution("edge", text, edges=edges)
-    if idle := by_dataset(tables["baselines"].query("above_majority < 0.5"), "above_majority"):
-        text = f"Few trials beat the majority class: {each(idle, '{:.0%}'.format)}."
+    if idle := by_dataset(summary.query("above_majority < 0.5"), "above_majority"):
+        text = f"Under half of the cells beat the majority class: {each(idle, percent)}."
         yield caution("few_learned", text, shares=idle)
 
 
-def _noise(tables: Tables) -> Iterator[Finding]:
-    noise = tables["seed_noise"]
+def _noise(noise: pd.DataFrame) -> Iterator[Finding]:
     if deviations := noise.groupby("dataset")["median_sd"].median().dropna().to_dict():
         text = (
-            "Between seeds, the median cell's test accuracy has a standard deviation of "
-            f"{each(deviations, lambda sd: f'{100 * sd:.2f} points')}."
+            "Between seeds, the test accuracy of a search's median cell has a standard deviation "
+            f"of {between(noise['median_sd'], display.points)} points."
         )
         tested = noise.dropna(subset="noise_range")
         real = int((tested["range_low"] > 0).sum())

@@ -1,15 +1,17 @@
-"""Findings: which model won, and how far that can be trusted."""
+"""Findings: which model won on each test set, and how far that can be trusted."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
-from nlitune.analysis.baselines import BASELINES
-from nlitune.analysis.clusters import LEVEL
+from nlitune.analysis.baselines import MARGIN
+from nlitune.metrics import METRICS
 from nlitune.phrases import percent
 from nlitune.report.advice import leak_warning, leaks_badly
 from nlitune.report.findings.finding import Finding, answer, caution, detail
-from nlitune.report.findings.wording import by_dataset, each, listing, reason
+from nlitune.report.findings.wording import by_dataset, listing, reason
 from nlitune.report.tables import Tables
 
 _TRIVIAL = {
@@ -19,22 +21,27 @@ _TRIVIAL = {
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
-    contenders = tables["contenders"]
+    contenders, unranked = tables["contenders"], tables["winners"].query("note != ''")
     if contenders.empty:
-        yield answer("no_winner", f"None: there are {reason(tables['winners']['note'])}.")
+        why = f"there are {reason(unranked['note'])}" if len(unranked) else "no trial has finished"
+        yield answer("no_winner", f"None: {why}.")
         return
     leaders = contenders.drop_duplicates("dataset")
-    tests = tables["paired_tests"].dropna(subset="p_holm")
     yield _answer(contenders, leaders)
+    yield from map(_settings, leaders.itertuples())
     for row in leaders[leaders["learnt_nothing"] != ""].itertuples():
         text = f"The winner on {row.dataset} has learnt nothing: {row.learnt_nothing}."
         yield caution("learnt_nothing", text, dataset=row.dataset)
-    yield from _trivial(leaders, tests)
+    yield from _trivial(tables["baselines"])
     for row in leaders.astype(object).where(leaders.notna(), None).itertuples():
         if leaks_badly(row.leaked_dev_pairs, row.dev_pairs):
             found = int(row.leaked_dev_pairs), int(row.dev_pairs)
             text = leak_warning(row.dataset, *found)
             yield caution("leak", text, dataset=row.dataset, leaked=found[0], dev_pairs=found[1])
+    sizes = contenders.groupby("dataset")["dev_pairs"].nunique()
+    if unlike := list(sizes.index[sizes > 1]):
+        text = f"On {listing(unlike)} the models had different dev pairs, so their order is rough."
+        yield caution("unlike_dev_sets", text, datasets=unlike)
     for text in leaders["cautions"][leaders["cautions"] != ""].unique():
         yield caution("study_caution", text)
     if slow := list(leaders["dataset"][~leaders["converged"].fillna(True)]):
@@ -42,54 +49,61 @@ def findings(tables: Tables) -> Iterator[Finding]:
         yield caution("winner_not_converged", text, datasets=slow)
     if single := list(leaders["dataset"][leaders["seeds"] == 1]):
         text = (
-            f"One seed decided on {listing(single)}. nlitune confirm gives a mean over new seeds."
+            f"The winner has one seed on {listing(single)}. nlitune confirm gives a mean over new "
+            "seeds."
         )
         yield caution("winner_of_one_seed", text, datasets=single)
-    for row in leaders.itertuples():
-        seeds = f"the mean of {row.seeds} seeds" if row.seeds > 1 else "one seed"
-        text = f"On {row.dataset}, {row.model} with {row.embedding} won"
-        text += f"{row.point and f' at {row.point}'}: {percent(row.test_accuracy)}, from {seeds}."
-        yield detail("settings", text, dataset=row.dataset, point=row.point, seeds=row.seeds)
-    rivals = tests[~tests["rival"].isin(BASELINES.values())]
-    beaten = ((rivals["p_holm"] < LEVEL) & (rivals["difference"] > 0)).groupby(rivals["dataset"])
-    if tally := {dataset: (int(clear.sum()), len(clear)) for dataset, clear in beaten}:
-        shares = each(tally, "{0[0]} of {0[1]} runners-up".format)
-        text = f"This setup's winner clearly beats {shares}."
-        yield detail("rivals", text, beaten=tally)
 
 
-def names(contenders: pd.DataFrame) -> pd.Series:
-    """Each contender's model, with its embedding where the model ran with several."""
-    several = contenders.groupby("model")["embedding"].transform("nunique") > 1
-    return contenders["model"].mask(several, contenders["model"] + " · " + contenders["embedding"])
+def name(contender: Any) -> str:
+    return f"{contender.model} with {contender.encoder}"
+
+
+def basis(contender: Any) -> str:
+    """What a contender's test score is of."""
+    if pd.isna(contender.test_accuracy):
+        return "not tested"
+    if contender.seeds == 1:
+        return "one new seed" if contender.confirmed else "one seed"
+    seeds = f"the mean of {contender.seeds} {'new ' if contender.confirmed else ''}seeds"
+    return f"{seeds}, each with its own settings" if contender.points > 1 else seeds
 
 
 def _answer(contenders: pd.DataFrame, leaders: pd.DataFrame) -> Finding:
-    accuracy, models = by_dataset(leaders, "test_accuracy"), by_dataset(leaders, "model")
-    winners = (
-        leaders["model"] if contenders["model"].nunique() > 1 else names(contenders)[leaders.index]
-    )
-    if winners.nunique() == 1:
-        verb = "won, with" if len(contenders) > len(leaders) else "is the only model. It reached"
-        guest = ", which was tuned in another space," if all(leaders["other_setup"]) else ""
-        text = f"{winners.iloc[0]}{guest} {verb} {each(accuracy, percent)}."
-    else:
-        wins = [
-            f"{name} on {d} ({percent(accuracy[d])})"
-            for name, d in zip(winners, accuracy, strict=True)
-        ]
-        text = f"It depends on the dataset: {listing(wins)}."
-    label = "test accuracy" if len(leaders) == 1 else "mean test accuracy of the winners"
-    headline = percent(leaders["test_accuracy"].mean()), label
-    return answer("winner", text, headline, models=models, test_accuracy=accuracy)
+    verdicts = defaultdict(list)
+    for dataset, rivals in contenders.groupby("dataset"):
+        verdicts[_verdict(rivals)].append(dataset)
+    text = "; ".join(f"{verdict} on {listing(where)}" for verdict, where in verdicts.items())
+    accuracy, headline = by_dataset(leaders, "test_accuracy"), ("", "")
+    if len(leaders) == len(accuracy) == 1:
+        headline = percent(*accuracy.values()), "test accuracy"
+    models = by_dataset(leaders, "model")
+    return answer("winner", f"{text}.", headline, models=models, test_accuracy=accuracy)
 
 
-def _trivial(leaders: pd.DataFrame, tests: pd.DataFrame) -> Iterator[Finding]:
-    own = leaders["dataset"][leaders["other_setup"] == ""]
-    for system, name in BASELINES.items():
-        unclear = tests[(tests["rival"] == name) & (tests["p_holm"] >= LEVEL)]["dataset"]
-        level = leaders["dataset"][leaders["test_accuracy"] <= leaders[system] + 1e-6]
-        if datasets := sorted({*level, *own[own.isin(unclear)]}):
-            text = f"The winner does not clearly beat {_TRIVIAL[system]} on {listing(datasets)}."
+def _verdict(rivals: pd.DataFrame) -> str:
+    names = pd.Series(list(map(name, rivals.itertuples())), rivals.index)
+    if names.nunique() == 1:
+        return f"{names.iloc[0]} is the only model"
+    scores = rivals[METRICS[rivals["chosen_by"].iloc[0]].column]
+    first, *tied = names[scores == scores.iloc[0]].unique()
+    return f"{first} tied with {listing(tied)}" if tied else f"{first} won"
+
+
+def _settings(winner: Any) -> Finding:
+    score = "is not tested"
+    if pd.notna(winner.test_accuracy):
+        score = f"has {percent(winner.test_accuracy)} ({basis(winner)})"
+    text = f"On {winner.dataset}, {name(winner)} {score}. Its study is {winner.study}"
+    text += f", and its best settings are {winner.point}." if winner.point else "."
+    values = {key: getattr(winner, key) for key in ("dataset", "point", "seeds", "study")}
+    return detail("settings", text, **values)
+
+
+def _trivial(baselines: pd.DataFrame) -> Iterator[Finding]:
+    lowest = baselines["accuracy_low"].fillna(baselines["test_accuracy"])
+    for system, words in _TRIVIAL.items():
+        if datasets := list(baselines["dataset"][lowest <= baselines[system] + MARGIN]):
+            text = f"The winner is not clearly above {words} on {listing(datasets)}."
             text += " It may not have learned the task."
             yield caution(f"not_above_{system}", text, datasets=datasets)

@@ -1,23 +1,26 @@
-"""The few ways in which a finding's numbers are put into words."""
+"""The few ways in which a finding's numbers are put into words.
+
+A sentence quotes a table's cells as the table shows them, and works out no number of its own.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
-from nlitune.phrases import signed
+from nlitune.phrases import settled, signed
 
 MOST_LISTED = 6
 
 
 def points(difference: float) -> str:
     """A difference between two accuracies, in percentage points."""
-    return f"{signed(100 * difference, 1)} points"
+    return f"{signed(100 * settled(difference), 1)} points"
 
 
 def change(difference: float) -> str:
     """The same with its sign, and no unit."""
-    return f"{100 * difference:+z.1f}".replace("-", "−")
+    return f"{100 * settled(difference):+z.1f}".replace("-", "−")
 
 
 def listing(items: Iterable[str]) -> str:
@@ -31,6 +34,11 @@ def listing(items: Iterable[str]) -> str:
 def each(values: Mapping[str, Any], form: Callable[[Any], str]) -> str:
     """`1.2 points on a and 0.4 points on b`."""
     return listing(f"{form(value)} on {name}" for name, value in values.items())
+
+
+def between(values: pd.Series | pd.DataFrame, form: Callable[[float], str]) -> str:
+    """`1.2 to 3.4`, from the least to the greatest; one number if they read the same."""
+    return " to ".join(dict.fromkeys(map(form, (values.min(axis=None), values.max(axis=None)))))
 
 
 def by_dataset(table: pd.DataFrame, column: str) -> dict[str, Any]:
