@@ -103,7 +103,9 @@ def select_results(
     studies = list(map(Named, trials["study"], _base_names(trials)))
     chosen = matching(set(studies), patterns, load_catalog(config).groups, "among the trials")
     is_chosen = pd.Series([study in chosen for study in studies], trials.index, bool)
-    return replace(results, trials=trials[is_chosen | (trials["confirms"].fillna("") != "")])
+    if "confirms" in trials:
+        is_chosen |= trials["confirms"].fillna("") != ""
+    return replace(results, trials=trials[is_chosen])
 
 
 class _Files(NamedTuple):
