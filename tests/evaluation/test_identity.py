@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import nlitune
-from nlitune.analysis.baselines import baselines, paired_tests
+from nlitune.analysis.baselines import paired_tests
 from nlitune.analysis.setups import split_setups
 from nlitune.results.loading import load_results
 from tests.serving.project import edit
@@ -64,7 +64,7 @@ def test_copies_of_the_test_pairs_add_no_evidence(nlitune_cli):
     def found():
         results = load_results()
         setup = split_setups(results.trials)[0]
-        winner = baselines(setup, results.predictions).iloc[0]
+        winner = nlitune.analyze(replay_seeds=0).tables["baselines"].iloc[0]
         difference = nlitune.compare().differences.iloc[0]
         assert difference["clustered"]
         assert 0 < difference["p"] < 1
