@@ -20,12 +20,14 @@ from nlitune.dashboard.enqueuing import enqueue
 from nlitune.dashboard.figures import CurvePlot, study_heatmap
 from nlitune.errors import NlituneError
 from nlitune.evaluation.display import mean_and_sd
+from nlitune.home import Home
 from nlitune.report.heatmap import Heatmap
 from nlitune.report.report import PAGE, Report, templates
 from nlitune.results.loading import results_of
 from nlitune.results.ranking import standing
 from nlitune.results.status import Status, StudyState, StudyStatus
 from nlitune.results.tables import Results
+from nlitune.results.tunings import findings_time
 from nlitune.results.watching import Watcher
 from nlitune.storage import by_hand
 from nlitune.storage.database import Database
@@ -101,9 +103,11 @@ class LatestReport:
 
 
 def edition(status: Status) -> str:
-    """A text that changes with any study's name, state or count of cells."""
+    """A text that changes with any study's name, state or count of cells, or when `tune` ends."""
+    home = Home.locate()
+    tuned = [findings_time(home, each.study.uuid) for each in status.studies]
     facts = [(s.study.uuid, s.study.name, s.state, s.reason, s.tally) for s in status.studies]
-    return f"{hash(tuple(facts)):x}"
+    return f"{hash((*facts, *tuned)):x}"
 
 
 def study_at(status: Status, path: str) -> StudyStatus | None:

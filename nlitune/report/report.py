@@ -28,6 +28,7 @@ from nlitune.report.findings import Finding, all_findings
 from nlitune.report.findings.wording import listing
 from nlitune.report.result import Analysis
 from nlitune.report.tables import compute_tables
+from nlitune.report.tunings import tuned_studies, with_tunings
 from nlitune.results.status import Status
 from nlitune.results.tables import Results
 
@@ -75,10 +76,11 @@ class Report:
         )
         self.states = status.studies if status else []
         self.unfinished = [study for study in self.states if study.state != "done"]
+        self.tuned = tuned_studies(self.states, setups)
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return all_findings(self.setups, self.tables)
+        return with_tunings(all_findings(self.setups, self.tables), self.tuned)
 
     def analysis(self, page: Path | None = None) -> Analysis:
         several = len(self.setups) > 1
@@ -159,6 +161,7 @@ class Report:
         return templates.get_template("report.html").render(
             opening=self._opening() | {"sections": sections.opening_sections(tables, self.board)},
             screens=screens,
+            tuned=self.tuned,
             closing=sections.closing_sections(self.setups, tables, curves, self.attention),
             short_names=_distinguishing([setup.name for setup in self.setups]),
             unfinished=self.unfinished,

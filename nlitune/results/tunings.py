@@ -65,5 +65,11 @@ def read_findings(home: Home, uuid: str) -> Findings | None:
         raise NlituneError(f"{path} is damaged. Delete it, or run `nlitune tune` again.") from None
 
 
+def findings_time(home: Home, uuid: str) -> float | None:
+    """When `tune` last ended on this study, if it has."""
+    path = _path(home, uuid)
+    return path.stat().st_mtime if path.exists() else None
+
+
 def _path(home: Home, uuid: str) -> Path:
     return study_folder(home, uuid) / "findings.json"

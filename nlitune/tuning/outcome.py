@@ -45,7 +45,7 @@ class Tuning(Tabulated):
         return found | {"seconds": self.seconds, "model": str(self.model.folder)}
 
     def tables(self) -> list[Table]:
-        table, folder = _table(self._findings), self.model.folder
+        table, folder = scores_table(self._findings), self.model.folder
         shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
         closing = (
             f"Saved after {phrases.duration(self.seconds)}, with a model card and the dev pairs "
@@ -61,7 +61,7 @@ def errors_of(findings: Findings) -> pd.DataFrame:
 
 def model_card(findings: Findings, language: str) -> str:
     """As the Hugging Face hub shows it."""
-    table, labels = _table(findings), ", ".join(findings.confusion)
+    table, labels = scores_table(findings), ", ".join(findings.confusion)
     lines = (table.headings, ["---"] * len(table.headings), *table.rows)
     paragraphs = [
         "---\nlibrary_name: transformers\npipeline_tag: text-classification\n---",
@@ -82,7 +82,7 @@ def model_card(findings: Findings, language: str) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-def _table(findings: Findings) -> Table:
+def scores_table(findings: Findings) -> Table:
     def row(name: str, scores: Scores) -> list[str]:
         keys = ("accuracy", "macro_f1")
         cells = ((points(scores[key]), span(scores.get(f"{key}_interval"))) for key in keys)
@@ -102,7 +102,7 @@ def _table(findings: Findings) -> Table:
 
 
 def _sentences(findings: Findings) -> list[str]:
-    gain = [_gain(findings.gain)] if findings.gain else []
+    gain = [gain_sentence(findings.gain)] if findings.gain else []
     return [_choice(findings), *gain, findings.more_time, *findings.cautions]
 
 
@@ -122,7 +122,7 @@ def _choice(findings: Findings) -> str:
     return f"No trial ended in this time, so your model is the untrained {encoder}."
 
 
-def _gain(gain: Gain) -> str:
+def gain_sentence(gain: Gain) -> str:
     low, high = gain.interval
     verdict = "more than noise" if low > 0 else "a real loss" if high < 0 else "within noise"
     return (
