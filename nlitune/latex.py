@@ -90,7 +90,7 @@ def tabulars(columns: Sequence[Column], layout: Layout) -> list[str]:
     shown = [at for at in range(len(columns)) if at != layout.group]
     keys = [at for at in shown if at in layout.keys]
     limit, parts = _parts({at: columns[at] for at in shown}, keys, layout.width)
-    lines = []
+    lines: list[str] = []
     for part in parts:
         values = [columns[at].cells for at in part if at not in keys]
         rows = [

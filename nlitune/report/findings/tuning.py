@@ -22,7 +22,11 @@ from nlitune.report.findings.wording import (
 from nlitune.report.tables import Tables
 from nlitune.results.ranking import ranked
 
-_VERDICTS = {(1,): "It helped", (-1,): "It did harm", (0,): "Hardly at all"}
+_VERDICTS: dict[tuple[int, ...], str] = {
+    (1,): "It helped",
+    (-1,): "It did harm",
+    (0,): "Hardly at all",
+}
 
 
 def findings(tables: Tables) -> Iterator[Finding]:
