@@ -87,7 +87,9 @@ def test_a_space_over_the_encoder():
     trials = grid_trials(rising, "a", ["transformer"], ["minilm+bert"]).query("hidden_size < 40")
     trials = trials.assign(encoder=trials.hidden_size.map({10: "minilm", 20: "bert"}))
     trials = trials.drop(columns="hidden_size").assign(parameters="encoder learning_rate")
-    tables = nlitune.analyze(trials, out="out").tables
+    analysis = nlitune.analyze(trials, out="out")
+    assert "transformer with bert won on a." in analysis.summary
+    tables = analysis.tables
     assert tables["winners"].point.item() == "learning_rate=2.56e-4, encoder=bert"
     assert tables["winners"].encoder.item() == "bert"
     assert "encoder" in set(tables["variance"].term)

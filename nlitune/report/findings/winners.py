@@ -83,7 +83,8 @@ def _answer(contenders: pd.DataFrame, leaders: pd.DataFrame) -> Finding:
 
 def _verdict(rivals: pd.DataFrame) -> str:
     names = pd.Series(list(map(name, rivals.itertuples())), rivals.index)
-    if names.nunique() == 1:
+    # A search over several encoders has beaten the others itself.
+    if names.nunique() == 1 and (rivals["embedding"] == rivals["encoder"]).all():
         return f"{names.iloc[0]} is the only model"
     scores = rivals[METRICS[rivals["chosen_by"].iloc[0]].column]
     first, *tied = names[scores == scores.iloc[0]].unique()
