@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from nlitune.cli.console import Config, Device, Storage, err
 from nlitune.cli.export import Overwrite
+from nlitune.cli.predict import Column, by_role
 from nlitune.cli.tables import Format, Style, print_result
 
 
@@ -26,6 +27,9 @@ def tune(
     ] = None,
     seed: Annotated[int, Option(help="Of weights, batches and the sampler.")] = 0,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and train nothing.")] = False,
+    premise_column: Column = None,
+    hypothesis_column: Column = None,
+    label_column: Column = None,
     style: Format = Style.TABLE,
     overwrite: Overwrite = False,
     device: Device = "auto",
@@ -45,6 +49,9 @@ def tune(
             encoder=encoder,
             out=folder,
             seed=seed,
+            columns=by_role(
+                premise=premise_column, hypothesis=hypothesis_column, label=label_column
+            ),
             dry_run=dry_run,
             overwrite=overwrite,
             device=device,

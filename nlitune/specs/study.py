@@ -57,7 +57,7 @@ class StudySpec(Spec):
     own_keys: tuple[str, ...] = ()  # the `settings` that the user set, and no default
 
     keep_weights: Count | None = None  # of this many of its best trials; None keeps all
-    tests_trials: bool = True  # False leaves the test split to `tune`, for its winner alone
+    by_tune: bool = False  # `tune` enqueues each of its trials, and tests only the winner
     confirms: str = ""  # the study whose winner this one repeats
     warm_start: str = ""  # a hash of the names of the studies that `first_points` come from
     first_points: tuple[Parameters, ...] = ()
@@ -76,7 +76,7 @@ class StudySpec(Spec):
     def at(self, point: Parameters) -> Self:
         """The study of just the trial at this point."""
         search = {"sampler": "grid", "pruner": "none", "warm_start": "", "first_points": ()}
-        return self.but(space=Space.from_python(point), tests_trials=True, **search)
+        return self.but(space=Space.from_python(point), by_tune=False, **search)
 
     def training_keys(self, point: Parameters) -> TrainingKeys:
         """Those of `config`, quickly and unchecked, for an estimate of a trial's length."""

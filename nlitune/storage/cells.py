@@ -136,7 +136,7 @@ def _lay_out(study: Study, trials: Sequence[Trial]) -> list[Cell]:
     size, grid_size = study.planned, 0
     if study.spec.sampler == "grid":
         grid_size = study.spec.space.size or 0
-    else:  # a further cell for each that ends with no score, up to twice those planned
+    elif not study.spec.by_tune:  # a further cell for each with no score, up to twice as many
         size += min(size, sum(cell.has_ended and not cell.has_score for cell in cells.values()))
 
     # A grid's own cells keep their numbers, so enqueued ones come after them.

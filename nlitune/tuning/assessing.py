@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import stats
 from sklearn.metrics import confusion_matrix
 
 from nlitune.data.baselines import BASELINES
@@ -15,6 +16,8 @@ from nlitune.tuning.choosing import Choice
 from nlitune.workers.local import LocalStudy
 
 RESAMPLES = 300
+FEWEST_TO_JUDGE_BY = 30
+"""With fewer test pairs, a bootstrap cannot tell a gain from noise."""
 
 
 def assess(
@@ -32,7 +35,7 @@ def assess(
         for name, score in (("accuracy", accuracy), ("f1", macro_f1))
     }
     gain = None
-    if choice.row:
+    if choice.row and len(gold) >= FEWEST_TO_JUDGE_BY:
         over, base = (
             ("majority", others["majority"]) if zero_shot is None else ("zero_shot", zero_shot)
         )
@@ -50,8 +53,8 @@ def assess(
         "dev": _scores(choice.dev, data.dev.labels),
         "test": _scores(test, gold)
         | {
-            "accuracy_interval": _middle(draws["accuracy"]),
-            "macro_f1_interval": _middle(draws["f1"]),
+            "accuracy_interval": _interval(accuracy(test, gold), draws["accuracy"], len(gold)),
+            "macro_f1_interval": _interval(macro_f1(test, gold), draws["f1"], len(gold)),
         },
         "baselines": {name: _scores(outputs, gold) for name, outputs in others.items()}
         | {"zero_shot": None if zero_shot is None else _scores(zero_shot, gold)},
@@ -88,6 +91,13 @@ def resamples(premises: Sequence[str]) -> list[NDArray[np.int64]]:
     count = clusters.max() + 1
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
     return [np.repeat(rows, times[clusters]) for times in draws]
+
+
+def _interval(score: float, draws: NDArray[np.float64], pairs: int) -> tuple[float, float]:
+    """At least as wide as Wilson's, since a split with no error resamples to nothing else."""
+    wilson = stats.binomtest(round(score * pairs), pairs).proportion_ci(method="wilson")
+    low, high = _middle(draws)
+    return min(low, float(wilson.low)), max(high, float(wilson.high))
 
 
 def _middle(draws: NDArray[np.float64]) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """After the search: choose the model, test it, and save it with what is known of it."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import optuna
 import torch
@@ -20,7 +20,7 @@ from nlitune.specs.study import ENCODER
 from nlitune.spreadsheet import write_csv
 from nlitune.storage.studies import Record, read_by_uuid
 from nlitune.training.scoring import tested
-from nlitune.tuning.assessing import assess, wrong_pairs
+from nlitune.tuning.assessing import FEWEST_TO_JUDGE_BY, assess, wrong_pairs
 from nlitune.tuning.budget import Budget
 from nlitune.tuning.choosing import Choice, choose, untrained
 from nlitune.tuning.outcome import Tuning, errors_of, model_card
@@ -56,7 +56,7 @@ def close(
         folds=config.folds,
         temperature=choice.temperature,
         more_time=_more_time(strategy, rows),
-        cautions=_cautions(choice, opened.study.record),
+        cautions=[*_cautions(choice, opened.study.record)],
         errors=wrong_pairs(choice),
         **assess(choice, local, test, zero_shot),
     )
@@ -84,14 +84,18 @@ def _save(
     return save_untrained(destination, local, config, temperature, notes, metric=findings.metric)
 
 
-def _cautions(choice: Choice, record: Record) -> list[str]:
+def _cautions(choice: Choice, record: Record) -> Iterator[str]:
     outputs, gold = choice.dev, choice.data.dev.labels
     signs = {metric.column: metric.compute(outputs, gold) for metric in METRICS.values()} | {
         "dev_top_share": top_share(outputs.argmax(1)),
         "dev_pairs": len(gold),
         "majority_dev_accuracy": record.baselines["majority"]["dev"],
     }
-    return list(filter(None, [warning("This model", signs)]))
+    yield from filter(None, [warning("This model", signs)])
+    if choice.row and choice.row.stop_reason == "deadline":
+        yield f"Time ran out after {phrases.epoch(choice.row.epochs)} of its epochs."
+    if (pairs := len(choice.data.test)) < FEWEST_TO_JUDGE_BY:
+        yield f"With {phrases.count(pairs, 'test pair')}, the test scores say very little."
 
 
 def _more_time(strategy: Strategy, rows: Sequence[TrialRow]) -> str:

@@ -15,7 +15,7 @@ from nlitune.training.reference import predict_pairs
 from nlitune.training.untrained import answers_untrained
 from nlitune.tuning.study import layers_of
 
-TIMED_TOKENS = 800
+TIMED_TOKENS = {"cpu": 800, "cuda": 16_000}
 COUNTED_PAIRS = 500
 
 # In passes of one token through one layer:
@@ -48,8 +48,9 @@ class Candidate:
         network: Any = build_network(whole, data).to(device)
         rows = np.random.default_rng(0).permutation(len(data.train))
         length = float(network.lengths(data.train.text.take(rows[:COUNTED_PAIRS])).mean())
-        sample = data.train.text.take(rows[: math.ceil(TIMED_TOKENS / length)])
-        predict_pairs(network, data.train.text.take(rows[:2]))  # reads the weights from the disk
+        sample = data.train.text.take(rows[: math.ceil(TIMED_TOKENS[device.type] / length)])
+        # A first pass reads the weights from the disk, and on a GPU chooses the kernels.
+        predict_pairs(network, sample if device.type == "cuda" else sample.take(np.arange(1)))
         began = time.perf_counter()
         predict_pairs(network, sample)
         seconds, layers = time.perf_counter() - began, layers_of(data.encoder)

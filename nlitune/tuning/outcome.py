@@ -119,7 +119,7 @@ def _choice(findings: Findings) -> str:
         )
     if findings.trials:
         return f"No trial beat the untrained {encoder} on {held_out}, so that is your model."
-    return f"No trial ended in this time, so your model is the untrained {encoder}."
+    return f"No trial has a result, so your model is the untrained {encoder}."
 
 
 def gain_sentence(gain: Gain) -> str:

@@ -17,6 +17,7 @@ from nlitune.errors import NlituneError
 from nlitune.home import Home
 from nlitune.specs.datasets import DatasetSpec
 from nlitune.specs.loading import Catalog
+from nlitune.tuning.budget import Budget
 
 UNKNOWN = "und"
 FEWEST_PAIRS = 20
@@ -42,23 +43,35 @@ class TuningData:
         return 1 if len(self.splits.parts["dev"].pairs) >= FEWEST_TO_CHOOSE_BY else FOLDS
 
 
-def read_data(data: Any, language: str | None, catalog: Catalog, home: Home) -> TuningData:
+def read_data(
+    data: Any,
+    columns: Mapping[str, str | int] | None,
+    language: str | None,
+    catalog: Catalog,
+    home: Home,
+    budget: Budget,
+) -> TuningData:
     """Read and divide DATA, and refuse now what no model could be tuned on."""
     frames = None
     if isinstance(data, str | os.PathLike):
-        dataset = dataset_from(data, catalog)
+        dataset = dataset_from(data, catalog, columns=columns)
     else:
-        frames = store_frames("pairs", data, home)
+        tables = data if isinstance(data, Mapping) else {"train": data}
+        frames = store_frames("pairs", {**tables, "columns": columns} if columns else data, home)
         dataset = frames.anchored(home.root)
     is_configured = isinstance(data, str) and data in catalog.datasets
+    with budget.paused():
+        files = corpus_files(dataset, home)
     splits = read_splits(dataset, home)
     changes: dict[str, Any] = {}
-    files = {} if is_configured else corpus_files(dataset, home)
-    if "file" in files and (columns := splits.parts["train"].reading.split_candidates):
-        changes["split_column"] = columns[0]
+    may_follow = "file" in files and not is_configured
+    if may_follow and (own := splits.parts["train"].reading.split_candidates):
+        changes["split_column"] = own[0]
         splits = read_splits(dataset.under(changes), home)
     if len(splits.parts["dev"].pairs) > 2 * MOST_DEV:
-        changes |= _fewer_held_out(dataset, splits, is_whole=len(files) == 1 and not changes)
+        changes |= _fewer_held_out(
+            dataset, splits, is_whole=len(files) == 1 and not (changes or is_configured)
+        )
         splits = read_splits(dataset.under(changes), home)
     _check(splits)
     is_stated = is_configured or (isinstance(data, Mapping) and "language" in data)

@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 PROBING_SHARE = 0.06
 """Of the time that is left."""
+MOST_FAILED = 3
 TIMED_SECONDS = 5
 """A shorter trial says nothing of the machine's pace: it may have been reused."""
 
@@ -41,16 +42,29 @@ def search(
     with showing_progress(run.database, run.studies, view) if progress else nullcontext():
         if not any(row.cell.has_score for row in tried(run)):
             _rank(run, strategy, budget, device)
-        while point := _next_point(run, strategy, budget):
-            before, began = tried(run), budget.spent
-            expected = strategy.trial_seconds(point, before)
-            closing = strategy.seconds_for(point, before) - strategy.slowness * expected
-            run.options = replace(run.options, deadline=time.time() + budget.left - closing)
-            run.execute()
-            if (seconds := budget.spent - began) > TIMED_SECONDS:
-                strategy.slowness = (strategy.slowness + 2 * max(seconds / expected, 0.5)) / 3
-            if not _report(tried(run), before):
+        while sum(row.state == "failed" for row in tried(run)) < MOST_FAILED:
+            rows = tried(run)
+            if point := strategy.next_point(rows, budget.left):
+                _train(run, strategy, budget, point, rows)
+            elif not strategy.can_wait(rows, budget.left):
                 return
+            if not _report(tried(run), rows):  # other workers hold what there is
+                time.sleep(1)
+
+
+def _train(
+    run: Run, strategy: Strategy, budget: Budget, point: Parameters, rows: list[TrialRow]
+) -> None:
+    if all(row.parameters != point for row in rows if row.state == "waiting"):
+        (opened,) = run.studies.values()
+        storage = run.database.optuna_storage()
+        optuna.load_study(study_name=opened.study.name, storage=storage).enqueue_trial(point)
+    expected, began = strategy.trial_seconds(point, rows), budget.spent
+    closing = strategy.seconds_for(point, rows) - strategy.slowness * expected
+    run.options = replace(run.options, deadline=time.time() + budget.left - closing)
+    run.execute()
+    if (seconds := budget.spent - began) > TIMED_SECONDS:
+        strategy.slowness = (strategy.slowness + 2 * max(seconds / expected, 0.3)) / 3
 
 
 def tried(run: Run) -> list[TrialRow]:
@@ -71,42 +85,27 @@ def _rank(run: Run, strategy: Strategy, budget: Budget, device: torch.device) ->
     if len(fitting) < 2:
         return
     affordable = int(PROBING_SHARE * budget.left / sum(each.reading(1) for each in fitting))
-    if (
-        pairs := min(affordable, probing.MOST_PAIRS, fitting[0].pairs["train"])
-    ) < probing.FEWEST_PAIRS:
+    pairs = min(affordable, probing.MOST_PAIRS, fitting[0].pairs["train"])
+    if pairs < probing.FEWEST_PAIRS:
         return
-    scores = {}
-    for candidate in fitting:
-        data = opened.local.data(strategy.config(strategy.opening(candidate)))
-        scores[candidate.name] = probing.probe(data, pairs, device)
+    data = {c.name: opened.local.data(strategy.config(strategy.opening(c))) for c in fitting}
+    try:
+        scores = {name: probing.probe(data[name], pairs, device) for name in data}
+    except ValueError:  # the sample has one class, or a candidate needs a decoder's input
+        return
     strategy.candidates.sort(key=lambda each: (not each.answers, -scores.get(each.name, 0)))
     found = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
     logger.info("A linear probe on %d training pairs: %s.", pairs, found)
 
 
-def _next_point(run: Run, strategy: Strategy, budget: Budget) -> Parameters | None:
-    """That of a trial that was interrupted, or else of a new one, which is enqueued."""
-    rows = tried(run)
-    for row in (row for row in rows if row.state == "waiting"):
-        has_winner = any(other.cell.has_score for other in rows)
-        fits = strategy.seconds_for(row.parameters, rows) <= budget.left
-        return row.parameters if fits or not has_winner else None
-    if point := strategy.next_point(rows, budget.left):
-        (opened,) = run.studies.values()
-        storage = run.database.optuna_storage()
-        optuna.load_study(study_name=opened.study.name, storage=storage).enqueue_trial(point)
-    return point
-
-
 def _report(rows: list[TrialRow], before: list[TrialRow]) -> bool:
-    """Say how the new trials ended. False if none has, or all failed."""
+    """Say how the new trials ended. False if none has."""
     known = {row.trial for row in before if row.cell.has_ended}
-    ended = [row for row in rows if row.cell.is_done and row.trial not in known]
+    ended = [row for row in rows if row.cell.has_ended and row.trial not in known]
     for row in ended:
-        scores = describe(row.study.spec.objective, row.get) if row.cell.has_score else "diverged"
-        logger.info(
-            "Trial %d: %s: %s", row.trial, phrases.point(settings_of(row.parameters)), scores
-        )
+        scores = describe(row.study.spec.objective, row.get) if row.cell.has_score else "no score"
+        point = phrases.point(settings_of(row.parameters))
+        logger.info("Trial %d: %s: %s", row.trial, point, scores)
     return bool(ended)
 
 

@@ -44,6 +44,11 @@ class Strategy:
             ideas = (point for point in ideas if self.candidate(point).answers)
         return next((point for point in ideas if self.seconds_for(point, tried) <= seconds), None)
 
+    def can_wait(self, tried: Sequence[TrialRow], seconds: float) -> bool:
+        """Whether another worker is training a trial that could still be tested and saved here."""
+        running = [row.parameters for row in tried if row.state == "running"]
+        return bool(running) and seconds > GRACE + max(map(self.closing_seconds, running))
+
     def untrained_within(self, seconds: float) -> Candidate | None:
         """The best checkpoint that can be scored and saved in time. The quickest may run over."""
         answering = [each for each in self.candidates if each.answers]
@@ -59,15 +64,19 @@ class Strategy:
     def promising_point(self, tried: Sequence[TrialRow]) -> Point | None:
         """The next idea, unless so many trials in a row have not beaten the leader."""
         leader = best(row for row in tried if row.cell.has_score)
-        if leader and sum((row.trial or 0) > (leader.trial or 0) for row in tried) >= IN_VAIN:
+        ended = (row.trial or 0 for row in tried if row.cell.has_score)
+        if leader and sum(trial > (leader.trial or 0) for trial in ended) >= IN_VAIN:
             return None
         return next(self.ideas(tried), None)
 
     def ideas(self, tried: Sequence[TrialRow]) -> Iterator[Point]:
-        """The points that have not been tried, the most promising first."""
-        leader = best(row for row in tried if row.cell.has_score)
+        """The most promising first. An interrupted trial goes before any new one."""
+        if waiting := [row.parameters for row in tried if row.state == "waiting"]:
+            return iter(waiting[:1])
+        running = next((row for row in tried if row.state == "running"), None)
+        leader = best(row for row in tried if row.cell.has_score) or running
         ideas = self._follow_ups(leader, tried) if leader else self._openings()
-        known = [row.parameters for row in tried]
+        known = [row.parameters for row in tried if row.stop_reason != "deadline"]
         new = (point for point in ideas if point not in known and len(tried) < MOST_TRIALS)
         return filter(self._fits_memory, new) if leader else new
 
@@ -75,16 +84,17 @@ class Strategy:
         """For the trial, and for closing with either it or the leader as the winner."""
         leader = best(row for row in tried if row.cell.has_score)
         endings = [point, leader.parameters] if leader else [point]
-        return self.slowness * self.trial_seconds(point, tried) + max(
-            map(self.closing_seconds, endings)
-        )
+        closing = max(map(self.closing_seconds, endings))
+        return self.slowness * self.trial_seconds(point, tried) + closing
 
     def trial_seconds(self, point: Point, tried: Sequence[TrialRow]) -> float:
         frozen = ("encoder", "trained_layers", "train_share")
         is_cached = any(
             all(row.parameters[k] == point[k] for k in frozen) for row in tried if row.epochs
         )
-        return self.candidate(point).trial(self.config(point), is_cached=is_cached)
+        begun = [row.epochs for row in tried if row.state == "waiting" and row.parameters == point]
+        left = max(0.1, 1 - max(begun, default=0) / point["train_epochs"])
+        return left * self.candidate(point).trial(self.config(point), is_cached=is_cached)
 
     def closing_seconds(self, point: Point) -> float:
         return self.slowness * self.candidate(point).closing(point["trained_layers"])
@@ -133,6 +143,7 @@ class Strategy:
             point[k] for k in ("train_share", "trained_layers", "train_epochs")
         )
         full = self.opening(candidate)
+        yield point  # once more, if the clock stopped it
         if share < 1 or epochs < full["train_epochs"]:
             yield point | {key: full[key] for key in ("train_share", "train_epochs")}
             yield from (point | {"train_share": min(1.0, share * n)} for n in (8, 4, 2))

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,13 +39,16 @@ def choose_embeddings(
 ) -> dict[str, EmbeddingSpec]:
     """Those that were asked for, each a name, a hub id or a folder; or else the usual ones."""
     is_english = (language or "").lower().replace("_", "-").partition("-")[0] == "en"
-    chosen = [_embedding(name, catalog) for name in asked or CANDIDATES[is_english, has_gpu]]
-    if language is None and any(each.encoder.keys() != {"other"} for each in chosen):
+    chosen: dict[str, EmbeddingSpec] = {}
+    for given in dict.fromkeys(asked or CANDIDATES[is_english, has_gpu]):
+        embedding = _embedding(given, catalog, chosen.keys())
+        chosen[embedding.name] = embedding
+    if language is None and any(each.encoder.keys() != {"other"} for each in chosen.values()):
         raise NlituneError(
             "The language of these pairs cannot be told. Give it with --language, as in --language "
             "en, or --language mul if there are several."
         )
-    return {embedding.name: embedding for embedding in chosen}
+    return chosen
 
 
 def fetch(
@@ -116,22 +119,20 @@ def resolve_study(
     # No pruner: trials of different lengths are at different points of their schedules at one step.
     choices = replace(choices, sampler="tpe", pruner="none", space=space, protocol="finetune")
     spec = draft(catalog, f"{name}-transformer-{next(iter(encoders))}", choices)
-    spec = spec.but(
-        base=spec.base.but(folds=data.folds), tests_trials=False, given_embeddings=given
-    )
+    spec = spec.but(base=spec.base.but(folds=data.folds), by_tune=True, given_embeddings=given)
     local = resolve(spec, catalog, home)
     mark = digest([config.key for config in local.spec.probes])
     local.spec = local.spec.but(name=f"{name}.tune-{mark}")
     return local
 
 
-def _embedding(given: str, catalog: Catalog) -> EmbeddingSpec:
+def _embedding(given: str, catalog: Catalog, taken: Container[str]) -> EmbeddingSpec:
     if given in catalog.embeddings:
         if why := catalog.models["transformer"].mismatch(catalog.embeddings[given]):
             raise NlituneError(f"--encoder {given}: {why}")
         return catalog.embeddings[given]
     name = re.sub(r"\W+", "_", Path(given).absolute().name).strip("_")
-    while name in catalog.embeddings:
+    while name in catalog.embeddings or name in taken:
         name += "_own"
     table = EmbeddingSpec.overlay({}, {"encoder": given}, Path.cwd())
     return EmbeddingSpec.model_validate(table | {"name": name})

@@ -1,7 +1,7 @@
 """`nlitune.tune`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nlitune.home import Home
@@ -23,6 +23,7 @@ def tune(
     encoder: str | Sequence[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     seed: int = 0,
+    columns: Mapping[str, str | int] | None = None,
     dry_run: bool = False,
     overwrite: bool = False,
     progress: bool = True,
@@ -43,7 +44,8 @@ def tune(
         language: A code such as "pt", where it cannot be told from the pairs.
         encoder: The encoders to choose from, each a name, a hub id or a folder.
         out: The model folder. The default is one in the home.
-        dry_run: Return the plan, and neither download nor train.
+        columns: The `premise`, `hypothesis` and `label` columns, where their names are unusual.
+        dry_run: Return the plan, and neither download an encoder nor train.
     """
     budget = Budget(time)  # first, since the imports below take seconds
     catalog, home = load_catalog(config), Home.locate()
@@ -52,7 +54,7 @@ def tune(
 
     from nlitune.tuning.pairs import read_data
 
-    pairs = read_data(data, language, catalog, home)
+    pairs = read_data(data, columns, language, catalog, home, budget)
 
     from nlitune.serving.folder import Destination
     from nlitune.training.engines import choose_device, use_threads
@@ -63,10 +65,8 @@ def tune(
     from nlitune.workers.options import RunOptions
     from nlitune.workers.run import new_run
 
-    options, place = (
-        RunOptions(device=device, threads=threads, checkpoint_seconds=300),
-        choose_device(device),
-    )
+    options = RunOptions(device=device, threads=threads, parallel=1024, checkpoint_seconds=300)
+    place = choose_device(device)
     use_threads(options.threads_each)
     asked = [encoder] if isinstance(encoder, str | os.PathLike) else encoder or ()
     embeddings = choose_embeddings(

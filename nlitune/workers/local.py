@@ -67,7 +67,8 @@ class LocalStudy:
             rows = np.random.default_rng(derive_seed(config.dataset)).permutation(len(data.train))
             kept = rows[: max(1, round(config.train_share * len(rows)))]
             return replace(data, train=data.train.take(np.sort(kept)))
-        parts, pool = read_splits(self.dataset, self.home).parts, data.train.joined(data.dev)
+        parts = read_splits(self.dataset.under({"premises": True}), self.home).parts
+        pool = data.train.joined(data.dev)
         folds = deal_folds([*parts["train"].pairs, *parts["dev"].pairs], config.folds)
         return replace(data, train=pool, dev=pool, folds=folds)
 

@@ -127,7 +127,7 @@ def _zero_shot(local: LocalStudy, options: RunOptions) -> dict[str, dict[str, fl
     by_length = sorted(spec.probes, key=lambda c: c.arguments.get("max_length") or math.inf)
     for name, config in {config.embedding: config for config in by_length}.items():
         data = local.data(config)
-        if spec.tests_trials and not spec.confirms and answers_untrained(config, data):
+        if not (spec.by_tune or spec.confirms) and answers_untrained(config, data):
             logger.info("Scoring %s on %s with no training, as a baseline.", name, config.dataset)
             backend = choose_backend(options.engine, choose_device(options.device), config, data)
             try:

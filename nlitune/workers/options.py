@@ -17,9 +17,7 @@ class RunOptions:
     lease_seconds: float = 60
     checkpoint_seconds: float = 60
     retry_failed: bool = False
-    deadline: float = (
-        math.inf
-    )  # on `time.time`; a trial is pruned where its next step would pass it
+    deadline: float = math.inf  # on `time.time`; a trial stops where its next step would pass it
 
     def __post_init__(self) -> None:
         require_whole(1, "workers", self.workers, most=1024)

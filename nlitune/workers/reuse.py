@@ -146,9 +146,9 @@ def _has_weights(home: Home, row: TrialRow) -> bool:
 def _is_result_for(row: TrialRow, study: Study, config: TrialConfig) -> bool:
     """Whether the trial stopped where this study would stop it."""
     cap = config.max_steps
-    if not row.cell.is_done or row.get("steps") > cap:
+    if not row.cell.is_done or row.get("steps") > cap or row.stop_reason == "deadline":
         return False
-    if study.spec.tests_trials and row.cell.has_score and row.get("test_accuracy") is None:
+    if not study.spec.by_tune and row.cell.has_score and row.get("test_accuracy") is None:
         return False  # its weights may be here, and then only the testing is left
     if row.stop_reason == "pruned":
         return row.study.uuid == study.uuid

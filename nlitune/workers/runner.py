@@ -4,7 +4,7 @@ import logging
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -245,21 +245,24 @@ class StudyRunner:
         # Nothing may be left to do but the scoring. A last checkpoint that its protocol would
         # train on is a pruned trial's, whose result the database missed.
         last = [held for held in resumed if held.resumed_from and is_final(held.resumed_from.name)]
-        self._finish([held.progress for held in resumed], {held.claim.cell for held in last})
+        self._finish(
+            [held.progress for held in resumed], {held.claim.cell: "pruned" for held in last}
+        )
 
     def _judge(self, trials: Sequence[TrialProgress]) -> None:
         """Tell the pruner of a step, and finish the trials that it or their protocol stops."""
         column = self._study.spec.objective.column
         pruned = self._search.report({t.key: (t.steps, t.curve[column][-1]) for t in trials})
-        self._finish(trials, {*pruned, *(t.key for t in trials if self._is_out_of_time(t))})
+        late = {trial.key: "deadline" for trial in trials if self._is_out_of_time(trial)}
+        self._finish(trials, late | dict.fromkeys(pruned, "pruned"))
 
     def _is_out_of_time(self, trial: TrialProgress) -> bool:
         """A first step says nothing of the next, since it may have filled a cache."""
         last, self._seconds[trial.key] = self._seconds.get(trial.key, trial.seconds), trial.seconds
         return time.time() + trial.seconds - last > self._worker.options.deadline
 
-    def _finish(self, trials: Sequence[TrialProgress], pruned: Collection[int]) -> None:
-        verdicts = {t: t.stop_reason() or ("pruned" if t.key in pruned else "") for t in trials}
+    def _finish(self, trials: Sequence[TrialProgress], cut_short: Mapping[int, str]) -> None:
+        verdicts = {t: t.stop_reason() or cut_short.get(t.key) for t in trials}
         reasons = {t: reason for t, reason in verdicts.items() if reason and t.key in self.held}
         if not reasons:
             return
@@ -275,7 +278,7 @@ class StudyRunner:
     def _test(self, trials: Sequence[TrialProgress]) -> dict[int, Result]:
         """Together where they can be, and otherwise one by one. One that still raises fails."""
         places = {self._place(trial.config) for trial in trials}
-        poll, test = self._worker.stop.poll, self._study.spec.tests_trials
+        poll, test = self._worker.stop.poll, not self._study.spec.by_tune
         if len(places) == 1:
             data, backend = places.pop()
             try:

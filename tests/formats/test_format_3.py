@@ -47,5 +47,7 @@ def test_its_cross_validated_study_exports_and_keeps_its_findings():
     tuned = nlitune.load_model("models/tuned").provenance
     assert read_findings(Home.locate(), tuned["study_uuid"]).trial == tuned["trial"] == 0
     pairs = pd.read_csv("expected/tuned.csv")
-    answers = nlitune.export(tuned["study"], out="again").predict(pairs["premise"], pairs["hypothesis"])
+    answers = nlitune.export(tuned["study"], out="again").predict(
+        pairs["premise"], pairs["hypothesis"]
+    )
     assert list(answers["prediction"]) == list(pairs["prediction"])

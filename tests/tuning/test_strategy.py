@@ -34,9 +34,10 @@ def strategy(*candidates, most_weights=10**9):
     return Strategy(spec, list(candidates), most_weights)
 
 
-def finished(number, point, f1):
-    cell = SimpleNamespace(has_score=True)
-    return SimpleNamespace(trial=number, parameters=point, dev_score=-f1, epochs=1, cell=cell)
+def finished(number, point, f1, **changes):
+    cell = SimpleNamespace(has_score="state" not in changes)
+    row = {"state": "done", "stop_reason": "schedule", "epochs": 1} | changes
+    return SimpleNamespace(trial=number, parameters=point, dev_score=-f1, cell=cell, **row)
 
 
 def test_less_time_gives_a_smaller_encoder_then_fewer_epochs_then_fewer_pairs():
@@ -72,6 +73,21 @@ def test_the_leader_gets_all_pairs_then_more_layers_and_no_point_comes_twice():
         (1, 6),
     ]
     assert len({str(point) for point in points}) == 7
+
+
+def test_an_interrupted_trial_costs_only_what_is_left_of_it():
+    plan = strategy(candidate("small", 6))
+    point = plan.next_point([], 250)
+    tried = [finished(0, point, 0.5, state="waiting", epochs=1.67)]
+    assert plan.next_point(tried, 60) == plan.promising_point(tried) == point
+
+
+def test_a_second_worker_varies_the_running_trial_or_waits_for_it():
+    plan = strategy(candidate("small", 6))
+    tried = [finished(0, plan.next_point([], 250), 0.5, state="running")]
+    assert plan.next_point(tried, 1e4)["trained_layers"] == 4
+    assert (plan.next_point(tried, 60), plan.can_wait(tried, 60)) == (None, True)
+    assert not plan.can_wait(tried, 10)
 
 
 def test_no_more_layers_train_than_memory_holds():

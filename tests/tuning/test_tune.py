@@ -62,6 +62,8 @@ def test_a_file_gives_predictions_in_two_commands(nlitune_cli, encoders, tmp_pat
     assert found["winner"]["encoder"] == "nli"
     assert found["dev"]["pairs"] + found["test"]["pairs"] == 90
     assert found["baselines"]["zero_shot"]["pairs"] == found["test"]["pairs"]
+    assert found["gain"] is None
+    assert "the test scores say very little" in found["cautions"][-1]
     assert found["study"] in (tmp_path / "model/README.md").read_text()
 
     (tmp_path / "model/dev-errors.csv").unlink()  # as the card advises
@@ -131,6 +133,7 @@ def test_a_trial_that_is_worse_than_the_untrained_checkpoint_is_not_returned(enc
         {"encoder": "nli"},
         1,
     )
+    assert found["test"]["accuracy_interval"] == pytest.approx([0.92, 1], abs=0.01)
     assert "No trial beat the untrained nli" in repr(result)
     again = nlitune.load_model(found["model"]).predict(*data["test"].iloc[:, :2].T.values)
     assert list(again["prediction"]) == list(data["test"]["label"])
@@ -148,9 +151,51 @@ def test_too_little_time_gives_the_untrained_checkpoint_or_says_how_long_it_need
         tune(splits(), encoders.plain)
 
 
+def test_a_trial_that_the_clock_stopped_says_so_and_gets_its_full_run_later(encoders, monkeypatch):
+    with monkeypatch.context() as late:
+        late.setattr("nlitune.workers.runner.StudyRunner._is_out_of_time", lambda *_: True)
+        result = tune(splits(), encoders.plain)
+    assert "Time ran out after 0.33 of its epochs" in repr(result)
+    assert result.study.best_trial.number == 0
+    monkeypatch.setattr(strategy, "MOST_TRIALS", 2)
+    trials = tune(splits(), encoders.plain).trials
+    assert list(trials["stop_reason"]) == ["deadline", "schedule"]
+    assert trials["trial_key"].nunique() == 1
+
+
+def test_a_trial_that_fails_is_followed_by_no_trial_that_was_not_planned(encoders, monkeypatch):
+    def fail(*_):
+        raise NlituneError("It broke.")
+
+    monkeypatch.setattr(reference.ReferenceEngine, "train", fail)
+    with pytest.raises(NlituneError, match="No trial has a result: It broke"):
+        tune(splits(), encoders.plain)
+    assert set(nlitune.load_trials(all_attempts=True)["cell"]) == {0}
+
+
+def test_two_encoders_of_one_name_on_pairs_with_a_class_too_rare_to_probe(encoders, monkeypatch):
+    monkeypatch.setattr("nlitune.tuning.probing.MOST_PAIRS", 100)
+    folders = [shutil.copytree(encoders.plain, f"{parent}/final") for parent in "ab"]
+    data = {name: frame.assign(label="no") for name, frame in splits().items()}
+    left_out = np.random.default_rng(0).permutation(150)[100:]
+    data["train"].loc[left_out, "label"] = "yes"
+    result = tune(data, folders)
+    assert result.study.trials[0].distributions["encoder"].choices == ("final", "final_own")
+
+
 def test_a_dry_run_shows_the_plan_and_makes_no_study(nlitune_cli, encoders, tmp_path):
-    signs(60).to_csv("claims.csv", index=False)
-    options = ("--dry-run", "--language", "en", "--encoder", encoders.nli, "--format", "json")
+    signs(60).rename(columns={"hypothesis": "b"}).to_csv("claims.csv", index=False)
+    options = (
+        "--hypothesis-column",
+        "b",
+        "--dry-run",
+        "--language",
+        "en",
+        "--encoder",
+        encoders.nli,
+        "--format",
+        "json",
+    )
     plan = nlitune_cli("tune", "claims.csv", *options).json
     assert sum(sum(counts.values()) for counts in plan["labels"].values()) == 60
     assert list(plan["labels"]["train"]) == LABELS
