@@ -15,7 +15,7 @@ from nlitune.training.reference import predict_pairs
 from nlitune.training.untrained import answers_untrained
 from nlitune.tuning.study import layers_of
 
-TIMED_TOKENS = {"cpu": 800, "cuda": 16_000}
+TIMED_TOKENS = 800  # for each thread; a GPU counts as 20
 COUNTED_PAIRS = 500
 
 # In passes of one token through one layer:
@@ -48,7 +48,8 @@ class Candidate:
         network: Any = build_network(whole, data).to(device)
         rows = np.random.default_rng(0).permutation(len(data.train))
         length = float(network.lengths(data.train.text.take(rows[:COUNTED_PAIRS])).mean())
-        sample = data.train.text.take(rows[: math.ceil(TIMED_TOKENS[device.type] / length)])
+        tokens = TIMED_TOKENS * (20 if device.type == "cuda" else torch.get_num_threads())
+        sample = data.train.text.take(rows[: math.ceil(tokens / length)])
         # A first pass reads the weights from the disk, and on a GPU chooses the kernels.
         predict_pairs(network, sample if device.type == "cuda" else sample.take(np.arange(1)))
         began = time.perf_counter()
@@ -67,12 +68,8 @@ class Candidate:
 
     def reading(self, pairs: float, layers: float | None = None) -> float:
         """The seconds that some pairs take through some layers, or through all."""
-        return (
-            pairs
-            * self.tokens_per_pair
-            * self.layer_seconds
-            * (self.layers if layers is None else layers)
-        )
+        passes = pairs * self.tokens_per_pair * (self.layers if layers is None else layers)
+        return passes * self.layer_seconds
 
     def trial(self, config: TrialConfig, *, is_cached: bool) -> float:
         """`is_cached` if an earlier trial has left the outputs of the same frozen layers."""

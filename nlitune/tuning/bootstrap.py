@@ -1,0 +1,48 @@
+"""95% intervals for any score of one model, by resampling the test pairs."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from nlitune.data.encoded import EncodedSplit
+from nlitune.metrics import Labels, LogProbabilities
+
+RESAMPLES = 300
+ENDS = 0.025, 0.975
+
+Score = Callable[[LogProbabilities, Labels], float]
+Interval = tuple[float, float]
+
+
+class Bootstrap:
+    """Pairs that share a premise are drawn together."""
+
+    def __init__(self, split: EncodedSplit) -> None:
+        assert split.text
+        rows = np.arange(len(split))
+        clusters = pd.factorize(pd.Series(split.text.premises))[0]
+        if clusters.max() < len(rows) ** 0.5:  # too few to draw from
+            clusters = rows
+        count = clusters.max() + 1
+        draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+        self._gold = split.labels
+        self._samples = [np.repeat(rows, times[clusters]) for times in draws]
+
+    def of_score(self, score: Score, outputs: LogProbabilities) -> Interval:
+        """At least as wide as Wilson's, since a split with no error resamples to nothing else."""
+        low, high = np.quantile(self._draws(score, outputs), ENDS)
+        successes = round(score(outputs, self._gold) * len(outputs))
+        wilson = stats.binomtest(successes, len(outputs)).proportion_ci(method="wilson")
+        return float(min(low, wilson.low)), float(max(high, wilson.high))
+
+    def of_difference(
+        self, score: Score, first: LogProbabilities, second: LogProbabilities
+    ) -> Interval:
+        low, high = np.quantile(self._draws(score, first) - self._draws(score, second), ENDS)
+        return float(low), float(high)
+
+    def _draws(self, score: Score, outputs: LogProbabilities) -> NDArray[np.float64]:
+        return np.array([score(outputs[rows], self._gold[rows]) for rows in self._samples])
