@@ -9,6 +9,7 @@ import pytest
 
 import nlitune
 from nlitune.specs.loading import load_catalog
+from tests.encoders import LABELS, write_encoder
 from tests.toy import write_project
 
 ROOT = Path(__file__).parents[1]
@@ -48,7 +49,22 @@ def two_recorded_studies():
         table[kept].to_csv(folder / name, index=False)
 
 
-def test_every_command_in_the_readme_runs(stand_ins, two_recorded_studies, nlitune_cli):
+@pytest.fixture
+def claims(stand_ins, monkeypatch):
+    monkeypatch.setattr("nlitune.tuning.strategy.MOST_TRIALS", 1)
+    write_encoder(Path("small"), labels=LABELS)
+    with Path("nlitune.toml").open("a") as file:
+        file.writelines(
+            f'[embeddings.{n}]\nencoder = "small"\n' for n in ("nliminilm", "nlideberta")
+        )
+    rows = [
+        f"There are {n} dogs in the park,The dogs are running,{LABELS[n % 3]}" for n in range(30)
+    ]
+    for name in ("claims.csv", "new-claims.csv"):
+        Path(name).write_text("\n".join(["premise,hypothesis,label", *rows]))
+
+
+def test_every_command_in_the_readme_runs(claims, two_recorded_studies, nlitune_cli):
     commands = [
         shlex.split(line, comments=True)
         for block in blocks("README.md", "sh")

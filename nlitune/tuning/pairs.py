@@ -37,6 +37,7 @@ class TuningData:
     splits: Splits
     language: str | None  # None where it cannot be told
     frames: DatasetSpec | None  # `dataset` as the home keeps it, unless a TOML file names it
+    is_copy: bool  # of a file's splits, so that reading `frames` gives none of the file's warnings
 
     @property
     def folds(self) -> int:
@@ -79,10 +80,10 @@ def read_data(
     changes["language"] = language or UNKNOWN
     if frames:
         frames = frames.under(changes)
-    elif not is_configured:  # so that no later command needs the file, or a TOML table for it
+    if is_copy := not (frames or is_configured):  # then no later command needs the file
         tables = {name: _table(part.pairs) for name, part in splits.parts.items()}
         frames = store_frames(dataset.name, tables | {"language": changes["language"]}, home)
-    return TuningData(dataset.under(changes), splits, language, frames)
+    return TuningData(dataset.under(changes), splits, language, frames, is_copy)
 
 
 def _table(pairs: list[Pair]) -> Any:

@@ -1,6 +1,5 @@
 """What `tune` would do: the data as it was understood, the candidates, and what fits."""
 
-import logging
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -22,8 +21,6 @@ from nlitune.tuning.pairs import TuningData
 from nlitune.tuning.strategy import Strategy
 from nlitune.tuning.study import fetch, resolve_study
 from nlitune.workers.local import LocalStudy
-
-logger = logging.getLogger(__name__)
 
 CPU_WEIGHTS = 10**8
 """A trial may always train so many, which takes up to 4.4 GB."""
@@ -105,8 +102,6 @@ def dry_plan(
     budget: Budget,
 ) -> Plan:
     language = pairs.dataset.language
-    for warning in pairs.splits.warnings:
-        logger.warning("%s", warning)
     missing = {
         n for n, e in embeddings.items() if encoder_availability(e, language, home) == "download"
     }

@@ -1,5 +1,6 @@
 """`nlitune.tune`."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ from nlitune.tuning.budget import Budget, Duration
 if TYPE_CHECKING:
     from nlitune.tuning.outcome import Tuning
     from nlitune.tuning.plan import Plan
+
+logger = logging.getLogger(__name__)
 
 
 def tune(
@@ -55,6 +58,8 @@ def tune(
     from nlitune.tuning.pairs import read_data
 
     pairs = read_data(data, columns, language, catalog, home, budget)
+    for warning in pairs.splits.warnings if dry_run or pairs.is_copy else ():
+        logger.warning("%s", warning)
 
     from nlitune.serving.folder import Destination
     from nlitune.training.engines import choose_device, use_threads

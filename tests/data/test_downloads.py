@@ -146,7 +146,7 @@ def test_from_the_web_to_encoded_data(server):
     }
     config = (
         f'[embeddings.mine.pt]\nurl = "{server.url}/v/embeddings.safetensors"\n'
-        'beside = ["vocab.txt"]\n[datasets.mine]\nlanguage = "pt"\n'
+        'beside = ["vocab.txt"]\n[datasets.mine]\nlanguage = "pt"\nremove_leaks = false\n'
     ) + "".join(f'{n} = {{ url = "{server.url}/c.zip", member = "{n}.csv" }}\n' for n in names)
     dataset, home = catalog_of(config).datasets["mine"], Home.locate()
     assert dataset_availability(dataset, home) == "download"

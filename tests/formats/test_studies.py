@@ -58,11 +58,11 @@ def test_its_results_are_reused_and_continued(recorded):
 
 
 def test_trials_that_were_added_from_another_study_do_not_count(recorded):
+    before = nlitune.load_trials(f"{STUDY}.interrupted", all_attempts=True)
     finished, interrupted = (
         optuna.load_study(study_name=f"{STUDY}.{tag}", storage="sqlite:///home/studies.db")
         for tag in ("finished", "interrupted")
     )
-    before = nlitune.load_trials(interrupted.study_name, all_attempts=True)
     interrupted.add_trials(finished.trials)
     after = nlitune.load_trials(interrupted.study_name, all_attempts=True)
     pd.testing.assert_frame_equal(after, before)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 import nlitune
-from tests.encoders import write_project
+from tests.encoders import LABELS, write_encoder, write_project
 from tests.serving.project import edit, write_pairs, write_vectors
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -60,10 +60,14 @@ def test_a_users_own_model(nlitune_cli):
 
 
 def test_a_pretrained_transformer(nlitune_cli, capsys):
-    # A generated corpus and a tiny encoder stand in for the page's.
+    # A generated corpus and tiny encoders stand in for the page's.
     config = write_project(Path(), pairs=24) / "nlitune.toml"
     edit(config, "datasets.signs", "datasets.sick2014")
     edit(config, "embeddings.small", "embeddings.minilm")
+    classifier = write_encoder(Path("facebook/bart-large-mnli"), labels=LABELS)
+    with config.open("a") as file:
+        file.write(f'[embeddings.nlideberta]\nencoder = "./{classifier}"\n[datasets.assin2]\n')
+        file.writelines(f'{split} = "{split}.csv"\n' for split in ("train", "dev", "test"))
     follow("transformers.md", nlitune_cli)
     assert "'score'" in capsys.readouterr().out
     assert nlitune.load_trials()["state"].tolist() == ["COMPLETE"] * 6

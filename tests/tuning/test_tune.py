@@ -57,7 +57,11 @@ def tune(data, encoder, **options):
 def test_a_file_gives_predictions_in_two_commands(nlitune_cli, encoders, tmp_path):
     signs(90, ["supports", "refutes"]).to_csv("claims.csv", index=False)
     command = ("tune", "claims.csv", "--time", "1h", "--language", "en", "--out", "model")
-    found = nlitune_cli(*command, "--encoder", encoders.nli, "--format", "json").json
+    with (tmp_path / "claims.csv").open("a") as file:
+        file.write("a cat,a dog,\n")
+    outcome = nlitune_cli(*command, "--encoder", encoders.nli, "--format", "json")
+    assert "claims.csv" in outcome.err.partition("Warning: ")[2].partition("\n")[0]
+    found = outcome.json
     assert (found["metric"], found["trials"], found["folds"]) == ("f1", 1, 3)
     assert found["winner"]["encoder"] == "nli"
     assert found["dev"]["pairs"] + found["test"]["pairs"] == 90
@@ -68,7 +72,7 @@ def test_a_file_gives_predictions_in_two_commands(nlitune_cli, encoders, tmp_pat
 
     (tmp_path / "model/dev-errors.csv").unlink()  # as the card advises
     labelled = nlitune_cli("predict", "model", "claims.csv", "--format", "json").json
-    assert len(labelled) == 90
+    assert len(labelled) == 91
     assert {row["prediction"] for row in labelled} <= {row["label"] for row in labelled}
 
 
