@@ -1,7 +1,9 @@
 """The how-to pages, followed block by block."""
 
+import io
 import re
 import shlex
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pandas as pd
@@ -14,14 +16,19 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def follow(page, nlitune_cli):
-    """Add each block that starts with a file's name to that file, and run the others."""
+    """Add each block that starts with a file's name to that file, and run the others.
+
+    Returns what the Python blocks printed.
+    """
+    printed = io.StringIO()
     blocks = re.findall(r"```(toml|python|sh)\n(.*?)```", (DOCS / page).read_text("utf-8"), re.S)
     for language, code in blocks:
         if named := re.match(r"# (\S+)\n", code):
             with Path(named[1]).open("a") as file:
                 file.write(code)
         elif language == "python":
-            exec(code, {})
+            with redirect_stdout(printed):
+                exec(code, {})
         elif language == "sh":
             for line in code.splitlines():
                 command, _, target = line.partition(" > ")
@@ -30,6 +37,7 @@ def follow(page, nlitune_cli):
                 assert (program, outcome.status) == ("nlitune", 0), outcome.err
                 if target:
                     Path(target).write_text(outcome.out)
+    return printed.getvalue()
 
 
 def test_from_a_csv_to_predictions(nlitune_cli):
@@ -59,7 +67,7 @@ def test_a_users_own_model(nlitune_cli):
     assert Path("pooled-model/model.py").read_text() == Path("pooled.py").read_text()
 
 
-def test_a_pretrained_transformer(nlitune_cli, capsys):
+def test_a_pretrained_transformer(nlitune_cli):
     # A generated corpus and tiny encoders stand in for the page's.
     config = write_project(Path(), pairs=24) / "nlitune.toml"
     edit(config, "datasets.signs", "datasets.sick2014")
@@ -68,6 +76,5 @@ def test_a_pretrained_transformer(nlitune_cli, capsys):
     with config.open("a") as file:
         file.write(f'[embeddings.nlideberta]\nencoder = "./{classifier}"\n[datasets.assin2]\n')
         file.writelines(f'{split} = "{split}.csv"\n' for split in ("train", "dev", "test"))
-    follow("transformers.md", nlitune_cli)
-    assert "'score'" in capsys.readouterr().out
+    assert "'score'" in follow("transformers.md", nlitune_cli)
     assert nlitune.load_trials()["state"].tolist() == ["COMPLETE"] * 6
