@@ -160,7 +160,7 @@ def _about(study: Study) -> dict[str, Any]:
         "protocol": settings.protocol,
         "pruner": settings.pruner,
         "metric": settings.metric,
-        "max_epochs": base.max_epochs,
+        "max_epochs": None if settings.by_tune else base.max_epochs,  # it sets each length
         "seed": base.seed,
         "tag": base.tag,
         "data_fingerprint": settings.data_fingerprint,

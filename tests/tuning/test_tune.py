@@ -90,6 +90,7 @@ def test_the_saved_model_is_the_one_that_was_scored_and_only_the_winner_meets_th
     result = tune(data, encoders.plain, out="model")
     found, trials = result.to_dict(), result.trials
     assert set(sizes) == {201}
+    assert trials["max_epochs"].isna().all()
     assert list(trials["test_accuracy"].notna()) == list(trials["trial"] == found["trial"])
     assert found["trial"] == result.study.best_trial.number
     assert found["dev"]["macro_f1"] == pytest.approx(trials["dev_f1"].max())
