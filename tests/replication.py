@@ -95,6 +95,18 @@ def winners():
         )
 
 
+def own_rule():
+    trials = pd.read_csv(RESULTS / "patience" / "trials.csv")
+    sizes = sorted(set(trials["hidden_size"]))
+    yield "learning rate", *(f"hidden size {size}" if size == sizes[0] else size for size in sizes)
+    for rate, cells in trials.sort_values("hidden_size").groupby("learning_rate"):
+        shown = (
+            (f"{points(cell.test_accuracy)} ({cell.best_epoch})", cell.stop_reason == "patience")
+            for cell in cells.itertuples()
+        )
+        yield rate, *(f"**{text}**" if has_ended else text for text, has_ended in shown)
+
+
 def by_cap():
     rhos = "ρ", "95% interval", "the rule's ρ", "ρ, converged"
     yield "cap", "converged", *rhos, "range from the majority class", "seed SD"
@@ -203,7 +215,7 @@ def markdown(table):
     return "\n".join([lines[0], "|---" * len(heading) + "|", *lines[1:]])
 
 
-TABLES = [ranges, correlations, regret, winners, by_cap, converged, search, cost]
+TABLES = [ranges, correlations, regret, winners, own_rule, by_cap, converged, search, cost]
 
 if __name__ == "__main__":
     print(*map(markdown, [*TABLES, five_seeds, ablations, fine_tuned]), sep="\n\n")
