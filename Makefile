@@ -13,9 +13,8 @@ LOWEST := .venv/lowest
 demo: $(READY)
 	$(BIN)/nlitune demo
 
-# Many tests wait for a lease or a server, so even two cores keep three processes busy.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ from tests.toy import write_project
 
 OWN = """
 [models.own]
-class = "own_mean:Mean"
+class = "edited_mean:Mean"
 space = "nine"
 protocol = "short"
 
@@ -27,12 +27,12 @@ hidden_size = 4
 def test_an_edited_class_takes_no_result_and_no_checkpoint_of_the_old_one(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     write_project(tmp_path, OWN)
-    Path("own_mean.py").write_text(OWN_MODEL)
+    Path("edited_mean.py").write_text(OWN_MODEL)
     old = nlitune.optimize("tiny-own-mini.e2").trials
-    del sys.modules["own_mean"]
-    edit(Path("own_mean.py"), "return self", "return 0 * self")
+    del sys.modules["edited_mean"]
+    edit(Path("edited_mean.py"), "return self", "return 0 * self")
     new = nlitune.optimize(["tiny-own-mini.one.e2", "tiny-own-mini.e3"]).trials
-    del sys.modules["own_mean"]
+    del sys.modules["edited_mean"]
     assert list(new["dev_loss"]) == pytest.approx([math.log(3)] * 10)
     assert old["dev_loss"].min() < 1
 

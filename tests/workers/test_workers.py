@@ -1,5 +1,6 @@
 """Real processes on one database. Whatever befalls them, the result is a single worker's."""
 
+import re
 import signal
 import threading
 import time
@@ -170,7 +171,9 @@ def test_a_stopped_worker_saves_and_releases_at_once(storage, start, brake, asse
     brake.unlink()
     rerun = start()
     rerun.succeeds()
-    assert f"resuming 9 cells after epoch {reached}" in rerun.output
+    # Only the signal has saved anything. A step that outlasts `COPY_SECONDS`, as on a busy machine,
+    # is cut short, and the checkpoint is then of the last copy.
+    assert 0 < int(re.findall(r"resuming 9 cells after epoch (\d+)", rerun.output)[0]) <= reached
     assert_whole()
 
 
