@@ -25,7 +25,9 @@ Table = dict[str, Any]
 class Spec(BaseModel):
     """A frozen table that answers an unknown key with a suggestion."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
+    )
 
     @model_validator(mode="before")
     @classmethod
