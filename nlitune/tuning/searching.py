@@ -42,8 +42,10 @@ def search(
     with showing_progress(run.database, run.studies, view) if progress else nullcontext():
         if not any(row.cell.has_score for row in tried(run)):
             _rank(run, strategy, budget, device)
-        while sum(row.state == "failed" for row in tried(run)) < MOST_FAILED:
+        while True:
             rows = tried(run)
+            if sum(row.state == "failed" for row in rows) >= MOST_FAILED:
+                return
             if point := strategy.next_point(rows, budget.left):
                 _train(run, strategy, budget, point, rows)
             elif not strategy.can_wait(rows, budget.left):
