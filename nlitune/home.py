@@ -1,6 +1,7 @@
 """Where nlitune keeps things on disk, and how it writes there."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,6 +51,15 @@ class Home:
     def frozen(self) -> Path:
         """The outputs of encoders' frozen layers."""
         return self.cache / "frozen"
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110
+
+
+def free_bytes(folder: Path) -> int:
+    """On the disk where the folder is, or will be."""
+    return shutil.disk_usage(nearest_existing(folder)).free
 
 
 @contextmanager

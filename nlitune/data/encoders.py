@@ -47,6 +47,11 @@ class Encoder:
         return f"{self.name}@{self.revision}"
 
     @property
+    def size(self) -> int:
+        """Of its files, in bytes."""
+        return sum(file.stat().st_size for file in self.files)
+
+    @property
     def files(self) -> list[Path]:
         return _files_in(self.folder)
 

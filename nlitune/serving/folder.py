@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 from nlitune.data.encoders import file_sha256
 from nlitune.data.identity import KnownPairs
 from nlitune.errors import NlituneError
+from nlitune.home import nearest_existing
 from nlitune.serving.manifest import MANIFEST, Manifest, read_manifest
 from nlitune.serving.vocabulary import Vocabulary
 from nlitune.training.engine import Weights
@@ -67,7 +68,7 @@ class Destination:
 
     def check(self) -> None:
         """Refuse a place that cannot be written, or that holds anything but an earlier version."""
-        nearest = _nearest_existing(self.folder)
+        nearest = nearest_existing(self.folder)
         if not nearest.is_dir():
             raise NlituneError(f"{nearest} is a file, so no model folder can go in its place.")
         if not os.access(nearest, os.W_OK | os.X_OK):
@@ -111,7 +112,7 @@ class Destination:
     ) -> None:
         """Write every file aside, and move them into place only once all are on the disk."""
         self.check()
-        scratch = _nearest_existing(self.folder) / f"{_SCRATCH}{uuid.uuid4().hex[:8]}"
+        scratch = nearest_existing(self.folder) / f"{_SCRATCH}{uuid.uuid4().hex[:8]}"
         try:
             scratch.mkdir()
             add_files(scratch)
@@ -214,7 +215,3 @@ def _names_in(folder: Path) -> list[str]:
     inner = [f"{ENCODER}/{path.name}" for path in folder.glob(f"{ENCODER}/*")]
     outer = (path.name for path in folder.iterdir() if not (path.name == ENCODER and path.is_dir()))
     return sorted([*outer, *inner])
-
-
-def _nearest_existing(path: Path) -> Path:
-    return next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110

@@ -5,7 +5,6 @@ The tensors are `best/NAME`, `weights/NAME`, `first_moments/NAME`, `second_momen
 """
 
 import json
-import shutil
 import zlib
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from safetensors.torch import save_file
 
 from nlitune.curves import Curve
 from nlitune.errors import NlituneError
-from nlitune.home import atomic_write
+from nlitune.home import atomic_write, free_bytes
 from nlitune.migrations import FORMAT, upgrade_checkpoint
 from nlitune.migrations.stored import StoredCheckpoint
 from nlitune.specs.trial import TrialConfig
@@ -47,7 +46,7 @@ def require_room(folder: Path, *, weights: int, resumable: int, final: int) -> N
     # A resumable one holds the best weights, the latest and two moments. Its successor is
     # written before it is deleted.
     needed = 4 * weights * (4 * (resumable + 1) + final)
-    free = shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents)))).free
+    free = free_bytes(folder)
     if needed > free:
         raise NlituneError(
             f"The checkpoints need up to {needed / 1e6:,.0f} MB in {folder}, which has "

@@ -59,7 +59,7 @@ class Candidate:
             name=config.embedding,
             layers=layers,
             width=network.encoder.network.config.hidden_size,
-            gigabytes=sum(file.stat().st_size for file in data.encoder.files) / 1e9,
+            gigabytes=data.encoder.size / 1e9,
             answers=answers_untrained(config, data),
             pairs={"train": len(data.train), "dev": len(data.dev), "test": len(data.test)},
             tokens_per_pair=length,

@@ -3,14 +3,13 @@
 import json
 import logging
 import re
-import shutil
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from nlitune.data.encoders import Encoder, locate_encoder
 from nlitune.errors import InputUnavailableError, NlituneError
-from nlitune.home import Home
+from nlitune.home import Home, free_bytes
 from nlitune.specs.drafting import draft
 from nlitune.specs.embeddings import EmbeddingSpec
 from nlitune.specs.loading import Catalog, Section
@@ -71,8 +70,8 @@ def fetch(
 
 def require_space(folder: Path, encoders: Iterable[Encoder]) -> None:
     """Refuse now to train a model that could not be saved. It is about as large as its encoder."""
-    needed = max(sum(file.stat().st_size for file in encoder.files) for encoder in encoders)
-    free = shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents)))).free
+    needed = max(encoder.size for encoder in encoders)
+    free = free_bytes(folder)
     if needed > free:
         raise NlituneError(
             f"The model needs up to {needed / 1e6:,.0f} MB in {folder}, which has "
