@@ -2,8 +2,9 @@
 
     python -m tests.benchmarks.tune --rte FOLDER --autogluon ENV/bin/python [--seeds 0 1 2]
 
-Each run is a process of its own, with an empty home, on the same split files. It adds a row to
---results, and a run that is there already is skipped. The encoders must have been downloaded.
+Each run is a process of its own, with an empty home, on the same split files and on the cores that
+this command has: `taskset` chooses them. It adds a row to --results, and a run that is there
+already is skipped. The encoders must have been downloaded.
 
 AutoGluon needs an environment of its own. Beside torch's CPU build, empty the file
 `torchvision/_meta_registrations.py` there.
@@ -27,15 +28,9 @@ from nlitune.data.splits import read_splits
 from nlitune.home import Home
 from nlitune.specs.loading import load_catalog
 
-ENGLISH = "cross-encoder/nli-MiniLM2-L6-H768"
-MULTILINGUAL = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
-CASES = {  # seconds, and the checkpoint that the rivals get
-    "sick": (600, ENGLISH),
-    "sick300": (180, ENGLISH),
-    "rte": (600, ENGLISH),
-    "assin2": (1800, MULTILINGUAL),
-}
-TOOLS = ("nlitune", "trainer", "autogluon", "autogluon-default")
+SECONDS = {"sick": 600, "sick300": 180, "rte": 600, "assin2": 1800}
+TOOLS = ("nlitune", "trainer", "autogluon")
+COLUMNS = "case,cores,budget,tool,encoder,seed,seconds,accuracy,macro_f1"
 
 
 def frames_of(case, rte):
@@ -54,11 +49,16 @@ def frames_of(case, rte):
     return frames
 
 
-def run(tool, case, seed, options, folder):
+def checkpoint_of(encoder, case):
+    if encoder == "default":
+        return ""
+    return load_catalog().embeddings[encoder].encoder_for("pt" if case == "assin2" else "en")
+
+
+def run(case, seconds, tool, encoder, seed, options, folder):
     """Returns its seconds, and its test accuracy and macro F1."""
-    seconds, checkpoint = CASES[case]
     frames = frames_of(case, options.rte)
-    (data := folder / case).mkdir()
+    (data := folder / case).mkdir(parents=True)
     for name, frame in frames.items():
         frame.to_csv(data / f"{name}.csv", index=False)
     if tool == "nlitune":
@@ -66,8 +66,8 @@ def run(tool, case, seed, options, folder):
         command += ["--seed", seed, "--format", "json"]
     else:
         python = sys.executable if tool == "trainer" else options.autogluon
-        command = [python, "-P", Path(__file__).with_name("tune_rivals.py"), tool.partition("-")[0]]
-        command += [data, seconds, seed, "" if tool == "autogluon-default" else checkpoint]
+        command = [python, "-P", Path(__file__).with_name("tune_rivals.py"), tool]
+        command += [data, seconds, seed, checkpoint_of(encoder, case)]
     started, environment = time.time(), os.environ | {"NLITUNE_HOME": str(folder / "home")}
     printed = subprocess.check_output(list(map(str, command)), env=environment, text=True)
     took, found = round(time.time() - started), json.loads(printed)
@@ -79,23 +79,31 @@ def run(tool, case, seed, options, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--cases", nargs="+", choices=SECONDS, default=list(SECONDS))
+    parser.add_argument("--seconds", type=int, help="in place of each case's own budget")
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument(
+        "--encoders", nargs="+", default=["nlideberta"], help="the rivals'; AutoGluon has `default`"
+    )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--rte", help="a folder with RTE's train and val files")
     parser.add_argument("--autogluon", help="the Python of AutoGluon's environment")
     parser.add_argument("--results", type=Path, default=Path("tune-benchmark.csv"))
+    parser.add_argument("--keep", type=Path, help="a folder in which each run's home stays")
     options = parser.parse_args()
     if not options.results.exists():
-        options.results.write_text("case,tool,seed,budget,seconds,accuracy,macro_f1\n")
+        options.results.write_text(f"{COLUMNS}\n")
     for seed, case, tool in itertools.product(options.seeds, options.cases, options.tools):
-        if f"\n{case},{tool},{seed}," not in options.results.read_text():
-            with tempfile.TemporaryDirectory() as folder:
-                took, accuracy, f1 = run(tool, case, seed, options, Path(folder))
+        seconds, cores = options.seconds or SECONDS[case], len(os.sched_getaffinity(0))
+        for encoder in ["default"] if tool == "nlitune" else options.encoders:
+            name = f"{case},{cores},{seconds},{tool},{encoder},{seed}"
+            if f"\n{name}," in options.results.read_text():
+                continue
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = Path(options.keep or scratch, name.replace(",", "-"))
+                took, accuracy, f1 = run(case, seconds, tool, encoder, seed, options, folder)
             with options.results.open("a") as file:
-                file.write(
-                    f"{case},{tool},{seed},{CASES[case][0]},{took},{accuracy:.4f},{f1:.4f}\n"
-                )
+                file.write(f"{name},{took},{accuracy:.4f},{f1:.4f}\n")
     print(options.results.read_text())
 
 
