@@ -78,7 +78,6 @@ class Evaluation(Tabulated):
         confusion = pd.crosstab(table["label"], table["prediction"])
         right = table["label"] == table["prediction"]
         groups = pd.Series([pair.group if by else None for pair in pairs], name=by)
-        wrong = table.assign(confidence=confidence)[~right]
         return cls(
             pairs=len(pairs),
             accuracy=float(metrics.accuracy_score(gold, predicted)),
@@ -87,7 +86,7 @@ class Evaluation(Tabulated):
             confusion=confusion.reindex(index=labels, columns=labels, fill_value=0),
             slices=right.groupby(groups).agg(pairs="size", accuracy="mean"),
             predictions=table,
-            errors=wrong.sort_values("confidence", ascending=False, kind="stable"),
+            errors=errors_among(table.assign(confidence=confidence)),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -276,3 +275,9 @@ def _warn_of_one_class(confusion: pd.DataFrame) -> None:
             100 * predicted[label],
             100 * gold[label],
         )
+
+
+def errors_among(answers: pd.DataFrame) -> pd.DataFrame:
+    """The rows whose `prediction` is not their `label`, with the highest `confidence` first."""
+    wrong = answers[answers["label"] != answers["prediction"]]
+    return wrong.sort_values("confidence", ascending=False, kind="stable")

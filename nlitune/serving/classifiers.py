@@ -3,8 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -72,20 +70,8 @@ def untrained_contents(
 ) -> Contents:
     """`origin` has whatever else is known of its `Provenance`."""
     origin = {"command": "untrained", "study": "", "study_uuid": "", "results": {}} | origin
-    provenance = Provenance(
-        **origin,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        trial=None,
-        dataset=config.dataset,
-        language=dataset_settings["language"],
-        embedding=config.embedding,
-        encoder=config.encoder,
-        corpus_fingerprint=config.corpus,
-        vectors_fingerprint=config.vectors,
-        protocol={},
-        seed=config.seed,
-        versions={library: version(library) for library in ("nlitune", "torch", "transformers")},
-    )
+    language = dataset_settings["language"]
+    provenance = Provenance.of(config, trial=None, language=language, protocol={}, **origin)
     manifest = Manifest(
         config=config,
         parameters={},

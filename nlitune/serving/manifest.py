@@ -1,8 +1,10 @@
 """`model.json`: what a model folder holds, and where it came from."""
 
 import json
+from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -38,6 +40,22 @@ class Provenance(BaseModel):
     seed: int
     results: dict[str, Any]  # of these weights, under the column names of `nlitune trials`
     versions: dict[str, str]  # of the libraries that wrote the folder
+
+    @classmethod
+    def of(cls, config: TrialConfig, **others: Any) -> Self:
+        """Of a model that is written now. `others` are the fields that `config` does not give."""
+        libraries = ("nlitune", "torch", "numpy", "transformers" if config.encoder else "nltk")
+        return cls(
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            dataset=config.dataset,
+            embedding=config.embedding,
+            encoder=config.encoder,
+            corpus_fingerprint=config.corpus,
+            vectors_fingerprint=config.vectors,
+            seed=config.seed,
+            versions={library: version(library) for library in libraries},
+            **others,
+        )
 
 
 class Manifest(BaseModel):

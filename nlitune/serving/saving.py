@@ -4,8 +4,6 @@ import logging
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
@@ -82,24 +80,16 @@ def save_model(
     results = {key: row.get(key) for key in RESULT_COLUMNS if row.get(key) is not None}
     if warning := learning.warning("This model", row):
         logger.warning("%s", warning)
-    libraries = ("nlitune", "torch", "numpy", "transformers" if data.encoder else "nltk")
-    provenance = Provenance(
+    provenance = Provenance.of(
+        config,
         command=trained.command,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
         study=winner.study.name,
         study_uuid=winner.study.uuid,
         trial=winner.trial or 0,
         metric=row.study.spec.metric,
-        dataset=config.dataset,
         language=dataset.language,
-        embedding=config.embedding,
-        encoder=config.encoder,
-        corpus_fingerprint=config.corpus,
-        vectors_fingerprint=config.vectors,
         protocol={"name": row.study.spec.protocol} | config.training_keys,
-        seed=config.seed,
         results=results,
-        versions={library: version(library) for library in libraries},
     )
     manifest = Manifest(
         config=config,

@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.metrics import confusion_matrix
 
 from nlitune.data.baselines import BASELINES
+from nlitune.evaluation.scoring import errors_among
 from nlitune.metrics import METRICS, Labels, LogProbabilities, accuracy, macro_f1, mcc
 from nlitune.results.tunings import Gain, Scores
 from nlitune.tuning.bootstrap import Bootstrap
@@ -65,8 +66,7 @@ def wrong_pairs(choice: Choice) -> list[dict[str, Any]]:
             "confidence": np.exp(outputs.max(1), dtype=float).round(4),
         }
     )
-    wrong = table.query("label != prediction")
-    return wrong.sort_values("confidence", ascending=False, kind="stable").to_dict("records")
+    return errors_among(table).to_dict("records")
 
 
 def _scores(outputs: LogProbabilities, gold: Labels) -> Scores:

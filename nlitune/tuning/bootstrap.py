@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import stats
 
+from nlitune.analysis.baselines import wilson
 from nlitune.data.encoded import EncodedSplit
 from nlitune.metrics import Labels, LogProbabilities
 
@@ -34,9 +34,8 @@ class Bootstrap:
     def of_score(self, score: Score, outputs: LogProbabilities) -> Interval:
         """At least as wide as Wilson's, since a split with no error resamples to nothing else."""
         low, high = np.quantile(self._draws(score, outputs), ENDS)
-        successes = round(score(outputs, self._gold) * len(outputs))
-        wilson = stats.binomtest(successes, len(outputs)).proportion_ci(method="wilson")
-        return float(min(low, wilson.low)), float(max(high, wilson.high))
+        least, most = wilson(score(outputs, self._gold), len(outputs))
+        return float(min(low, least)), float(max(high, most))
 
     def of_difference(
         self, score: Score, first: LogProbabilities, second: LogProbabilities

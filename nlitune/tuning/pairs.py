@@ -18,15 +18,10 @@ from nlitune.home import Home
 from nlitune.specs.datasets import DatasetSpec
 from nlitune.specs.loading import Catalog
 from nlitune.tuning.budget import Budget
+from nlitune.tuning.holding import resized
 
 UNKNOWN = "und"
 FEWEST_PAIRS = 20
-FEWEST_TO_CHOOSE_BY = 200
-"""With a smaller dev split, the choice is made by cross-validation."""
-FOLDS = 3
-"""Each is a network to train, so five would take twice the time."""
-MOST_DEV, MOST_TEST = 1000, 2000
-"""More pairs than these tell little more, and take time from training."""
 SURE_SHARE = 0.8
 """Of the passages, so many must seem to be in one language."""
 
@@ -37,11 +32,7 @@ class TuningData:
     splits: Splits
     language: str | None  # None where it cannot be told
     frames: DatasetSpec | None  # `dataset` as the home keeps it, unless a TOML file names it
-    is_copy: bool  # of a file's splits, so that reading `frames` gives none of the file's warnings
-
-    @property
-    def folds(self) -> int:
-        return 1 if len(self.splits.parts["dev"].pairs) >= FEWEST_TO_CHOOSE_BY else FOLDS
+    is_copy: bool  # of `splits`, so that reading `frames` gives none of their warnings
 
 
 def read_data(
@@ -53,50 +44,35 @@ def read_data(
     budget: Budget,
 ) -> TuningData:
     """Read and divide DATA, and refuse now what no model could be tuned on."""
-    frames = None
-    if isinstance(data, str | os.PathLike):
-        dataset = dataset_from(data, catalog, columns=columns)
-    else:
-        tables = data if isinstance(data, Mapping) else {"train": data}
-        frames = store_frames("pairs", {**tables, "columns": columns} if columns else data, home)
-        dataset = frames.anchored(home.root)
     is_configured = isinstance(data, str) and data in catalog.datasets
+    frames = None if isinstance(data, str | os.PathLike) else _stored(data, columns, home)
+    dataset = frames.anchored(home.root) if frames else dataset_from(data, catalog, columns=columns)
     with budget.paused():
         files = corpus_files(dataset, home)
-    splits = read_splits(dataset, home)
-    changes: dict[str, Any] = {}
-    may_follow = "file" in files and not is_configured
-    if may_follow and (own := splits.parts["train"].reading.split_candidates):
-        changes["split_column"] = own[0]
-        splits = read_splits(dataset.under(changes), home)
-    if len(splits.parts["dev"].pairs) > 2 * MOST_DEV:
-        changes |= _fewer_held_out(
-            dataset, splits, is_whole=len(files) == 1 and not (changes or is_configured)
-        )
-        splits = read_splits(dataset.under(changes), home)
-    _check(splits)
+    given = read_splits(dataset, home)
+    own = given.parts["train"].reading.split_candidates
+    if has_column := bool(own) and "file" in files and not is_configured:
+        given = read_splits(dataset.under({"split_column": own[0]}), home)
+    _check(given)
+    splits = resized(given, were_dealt=len(files) == 1 and not (has_column or is_configured))
     is_stated = is_configured or (isinstance(data, Mapping) and "language" in data)
     language = language or (dataset.language if is_stated else _language_of(splits))
-    changes["language"] = language or UNKNOWN
-    if frames:
-        frames = frames.under(changes)
-    if is_copy := not (frames or is_configured):  # then no later command needs the file
+    spoken = {"language": language or UNKNOWN}
+    # With a copy, no later command needs the file, nor the way in which it was divided.
+    if is_copy := splits is not given or not (frames or is_configured):
         tables = {name: _table(part.pairs) for name, part in splits.parts.items()}
-        frames = store_frames(dataset.name, tables | {"language": changes["language"]}, home)
-    return TuningData(dataset.under(changes), splits, language, frames, is_copy)
+        frames = store_frames(dataset.name, tables | {"remove_leaks": dataset.remove_leaks}, home)
+    frames = frames.under(spoken) if frames else None
+    return TuningData(dataset.under(spoken), splits, language, frames, is_copy)
+
+
+def _stored(data: Any, columns: Mapping[str, str | int] | None, home: Home) -> DatasetSpec:
+    tables = data if isinstance(data, Mapping) else {"train": data}
+    return store_frames("pairs", {**tables, "columns": columns} if columns else data, home)
 
 
 def _table(pairs: list[Pair]) -> Any:
     return pd.DataFrame([pair[:3] for pair in pairs], columns=Pair._fields[:3])
-
-
-def _fewer_held_out(dataset: DatasetSpec, splits: Splits, is_whole: bool) -> dict[str, Any]:
-    """A test split that the data brings stays whole."""
-    if not is_whole:
-        return {"sample": dataset.sample.model_dump() | {"dev": MOST_DEV}}
-    pairs = sum(len(part.pairs) for part in splits.parts.values())
-    dev, test = MOST_DEV / pairs, MOST_TEST / pairs
-    return {"split_fractions": (1 - dev - test, dev, test)}
 
 
 def _check(splits: Splits) -> None:

@@ -17,6 +17,7 @@ from nlitune.table import Table
 from nlitune.training.sizing import weight_budget
 from nlitune.tuning.budget import Budget
 from nlitune.tuning.costs import Candidate
+from nlitune.tuning.holding import folds_for
 from nlitune.tuning.pairs import TuningData
 from nlitune.tuning.strategy import Strategy
 from nlitune.tuning.study import fetch, resolve_study
@@ -83,12 +84,11 @@ class Plan(Tabulated):
 
 
 def make_strategy(local: LocalStudy, device: torch.device) -> Strategy:
-    """Time each encoder. Until a probe ranks them, NLI checkpoints go first, slowest first."""
+    """Time each encoder."""
     configs = {config.embedding: config.but(train_share=1.0) for config in local.spec.probes}
     candidates = [
         Candidate.timed(config, local.data(config), device) for config in configs.values()
     ]
-    candidates.sort(key=lambda each: (not each.answers, -each.reading(1)))
     return Strategy(local.spec, candidates, max(CPU_WEIGHTS, weight_budget(device)))
 
 
@@ -129,4 +129,4 @@ def dry_plan(
     labels = {
         name: {x: found[x] for x in pairs.splits.label_names} for name, found in counts.items()
     }
-    return Plan(budget.seconds, pairs.language, labels, pairs.folds, candidates)
+    return Plan(budget.seconds, pairs.language, labels, folds_for(pairs.splits), candidates)

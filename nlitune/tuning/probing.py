@@ -15,7 +15,7 @@ from nlitune.data.encoded import EncodedData, Texts
 from nlitune.models.pretrained import load_once
 
 FEWEST_PAIRS, MOST_PAIRS = 100, 600
-BATCH = 16
+BATCH = 32
 STRENGTH = 0.01
 """The inverse of the probe's penalty. It has more features than pairs, so the penalty is strong."""
 

@@ -78,13 +78,10 @@ def tried(run: Run) -> list[TrialRow]:
 
 
 def _rank(run: Run, strategy: Strategy, budget: Budget, device: torch.device) -> None:
-    """Put the encoders whose first trial fits in the order of their probes."""
+    """Probe the encoders that could be trained, if there is a choice."""
     (opened,) = run.studies.values()
     seconds = budget.left * (1 - PROBING_SHARE)
-    fitting = [
-        c for c in strategy.candidates if strategy.seconds_for(strategy.opening(c), []) <= seconds
-    ]
-    if len(fitting) < 2:
+    if len(fitting := strategy.contenders(seconds)) < 2:
         return
     affordable = int(PROBING_SHARE * budget.left / sum(each.reading(1) for each in fitting))
     pairs = min(affordable, probing.MOST_PAIRS, fitting[0].pairs["train"])
@@ -95,7 +92,7 @@ def _rank(run: Run, strategy: Strategy, budget: Budget, device: torch.device) ->
         scores = {name: probing.probe(data[name], pairs, device) for name in data}
     except ValueError:  # the sample has one class, or a candidate needs a decoder's input
         return
-    strategy.candidates.sort(key=lambda each: (not each.answers, -scores.get(each.name, 0)))
+    strategy.learn(scores, pairs)
     found = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
     logger.info("A linear probe on %d training pairs: %s.", pairs, found)
 

@@ -1,6 +1,5 @@
 """The study that `tune` runs: which encoders it ranges over, and its space."""
 
-import json
 import logging
 import re
 from collections.abc import Container, Iterable, Sequence
@@ -10,12 +9,15 @@ from pathlib import Path
 from nlitune.data.encoders import Encoder, locate_encoder
 from nlitune.errors import InputUnavailableError, NlituneError
 from nlitune.home import Home, free_bytes
+from nlitune.models import stack
+from nlitune.models.pretrained import load_once
 from nlitune.specs.drafting import draft
 from nlitune.specs.embeddings import EmbeddingSpec
 from nlitune.specs.loading import Catalog, Section
 from nlitune.specs.names import Choices
 from nlitune.specs.spaces import Space
 from nlitune.specs.spec import digest
+from nlitune.tuning.holding import folds_for
 from nlitune.tuning.pairs import TuningData
 from nlitune.workers.local import LocalStudy
 from nlitune.workers.resolving import resolve
@@ -30,6 +32,7 @@ CANDIDATES = {
     (False, True): ("nlideberta", "xlmr"),
 }
 MOST_EPOCHS = 16
+LEAST_SHARE = 1e-4
 LEAST_RATE, MOST_RATE = 1e-5, 4e-4
 
 
@@ -80,9 +83,12 @@ def require_space(folder: Path, encoders: Iterable[Encoder]) -> None:
 
 
 def layers_of(encoder: Encoder) -> int:
-    config = json.loads((encoder.folder / "config.json").read_bytes())
-    names = ("num_hidden_layers", "n_layers", "n_layer", "encoder_layers")
-    return next((config[name] for name in names if name in config), 1)
+    if count := len(stack.layers(load_once(encoder).network)):
+        return count
+    raise NlituneError(
+        f"tune trains an encoder's top layers, and those of {encoder.name} share their weights. "
+        "Choose another --encoder, or train all of it with `nlitune optimize`."
+    )
 
 
 def resolve_study(
@@ -94,10 +100,8 @@ def resolve_study(
     home: Home,
 ) -> LocalStudy:
     """Nothing of it depends on the time, so the same command with more time finds it again."""
-    name, given = (
-        data.dataset.name,
-        {n: embeddings[n] for n in encoders if n not in catalog.embeddings},
-    )
+    name, folds = data.dataset.name, folds_for(data.splits)
+    given = {n: embeddings[n] for n in encoders if n not in catalog.embeddings}
     catalog = replace(catalog, embeddings=Section("embedding", catalog.embeddings | given))
     if data.frames:
         catalog = catalog.with_frames({name: data.frames}, home)
@@ -112,13 +116,13 @@ def resolve_study(
             "trained_layers": {"low": 0, "high": min(map(layers_of, encoders.values()))},
             "train_epochs": {"low": 1, "high": MOST_EPOCHS},
             "batch_size": [16, 32],
-            "train_share": {"low": 1e-4, "high": 1.0} if data.folds == 1 else [1.0],
+            "train_share": {"low": LEAST_SHARE, "high": 1.0} if folds == 1 else [1.0],
         }
     )
     # No pruner: trials of different lengths are at different points of their schedules at one step.
     choices = replace(choices, sampler="tpe", pruner="none", space=space, protocol="finetune")
     spec = draft(catalog, f"{name}-transformer-{next(iter(encoders))}", choices)
-    spec = spec.but(base=spec.base.but(folds=data.folds), by_tune=True, given_embeddings=given)
+    spec = spec.but(base=spec.base.but(folds=folds), by_tune=True, given_embeddings=given)
     local = resolve(spec, catalog, home)
     mark = digest([config.key for config in local.spec.probes])
     local.spec = local.spec.but(name=f"{name}.tune-{mark}")

@@ -40,18 +40,35 @@ def finished(number, point, f1, **changes):
     return SimpleNamespace(trial=number, parameters=point, dev_score=-f1, cell=cell, **row)
 
 
-def test_less_time_gives_a_smaller_encoder_then_fewer_epochs_then_fewer_pairs():
-    plan = strategy(candidate("large", 24), candidate("small", 6))
-    points = [plan.next_point([], seconds) for seconds in (1000, 250, 150, 60)]
-    assert [(p["encoder"], p["train_epochs"], p["train_share"]) for p in points] == [
-        ("large", 2, 1),
-        ("small", 2, 1),
-        ("small", 1, 1),
-        ("small", 1, 0.25),
-    ]
+def test_less_time_gives_fewer_pairs_before_it_gives_a_smaller_encoder():
+    plan = strategy(candidate("small", 6), candidate("large", 24))
+    points = [plan.next_point([], seconds) for seconds in (1000, 250, 100, 60)]
+    assert [p["encoder"] for p in points] == ["large", "large", "small", "small"]
+    shares = [p["train_share"] for p in points]
+    assert 1 == shares[0] > shares[1]
+    assert 1 > shares[2] > shares[3]
+    for point, seconds in zip(points[1:], (250, 100, 60), strict=True):
+        assert 0.8 * seconds < plan.seconds_for(point, []) <= seconds
     assert plan.next_point([], 35) is None
     assert plan.untrained_within(35).name == "small"
     assert plan.untrained_within(10) is None
+
+
+@pytest.mark.parametrize(
+    ("large", "pairs", "first"), [(0.9, 600, "small"), (0.9, 100, "large"), (0.95, 600, "large")]
+)
+def test_a_probe_that_is_sure_of_a_tie_prefers_the_encoder_that_gets_all_the_pairs(
+    large, pairs, first
+):
+    plan = strategy(candidate("small", 6), candidate("large", 12))
+    plan.learn({"small": 0.9, "large": large}, pairs)
+    assert plan.next_point([], 170)["encoder"] == first
+
+
+def test_only_encoders_that_could_open_are_probed():
+    plan = strategy(candidate("a", 6), candidate("b", 24), candidate("plain", 6, answers=False))
+    assert [c.name for c in plan.contenders(1000)] == ["a", "b"]
+    assert [c.name for c in plan.contenders(100)] == ["a"]
 
 
 def test_an_nli_checkpoint_on_few_pairs_goes_before_a_new_head_on_all():

@@ -10,6 +10,7 @@ import transformers
 
 import nlitune
 from nlitune import NlituneError
+from nlitune.home import Home
 from nlitune.metrics import loss, scaled
 from nlitune.training import reference
 from nlitune.tuning import strategy
@@ -213,14 +214,33 @@ def test_a_files_own_splits_are_followed_and_a_large_one_holds_out_only_what_is_
         plan = nlitune.tune(data, language="en", dry_run=True)
         return [sum(counts.values()) for counts in plan.labels.values()]
 
-    monkeypatch.setattr("nlitune.tuning.pairs.MOST_DEV", 10)
-    monkeypatch.setattr("nlitune.tuning.pairs.MOST_TEST", 20)
+    monkeypatch.setattr("nlitune.tuning.holding.FEWEST_DEV", 5)
+    monkeypatch.setattr("nlitune.tuning.holding.MOST_DEV", 10)
+    monkeypatch.setattr("nlitune.tuning.holding.MOST_TEST", 20)
     (pairs := signs(300)).to_csv("whole.csv", index=False)
     assert sizes("whole.csv") == sizes(pairs) == pytest.approx([270, 10, 20], abs=3)
     pairs.assign(split=["train", "dev", "test"] * 20 + ["train"] * 210 + ["dev"] * 30).to_csv(
         "own.csv"
     )
-    assert sizes("own.csv") == [230, 10, 20]
+    assert sizes("own.csv") == pytest.approx([230, 10, 20], abs=1)
+
+
+def test_many_pairs_with_a_small_dev_split_give_it_whole_premises_in_place_of_folds(encoders):
+    train = signs(1200).assign(premise=lambda f: f["premise"][f.index // 3 * 3].to_numpy())
+    data = {"train": train, "dev": signs(30, seed=1), "test": signs(45, seed=2)}
+    found = tune(data, encoders.plain).to_dict()
+    assert (found["folds"], found["test"]["pairs"]) == (1, 45)
+    assert found["dev"]["pairs"] == pytest.approx(200, abs=15)
+    files = Home.locate().root.glob("datasets/pairs-*.jsonl")
+    parts = {len(f): f for f in (pd.read_json(file, lines=True) for file in files)}
+    dev, rest = parts[found["dev"]["pairs"]], parts[1230 - found["dev"]["pairs"]]
+    assert set(dev["premise"]) >= set(data["dev"]["premise"])
+    assert set(dev["premise"]).isdisjoint(rest["premise"])
+
+
+def test_an_encoder_whose_layers_share_their_weights_is_refused_by_name(tmp_path):
+    with pytest.raises(NlituneError, match="share their weights"):
+        tune(signs(40), str(write_encoder(tmp_path / "albert", "albert")))
 
 
 def test_a_dataset_dict_with_its_classes_in_any_order_meets_the_checkpoint_by_name(
