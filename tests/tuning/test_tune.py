@@ -225,15 +225,18 @@ def test_a_files_own_splits_are_followed_and_a_large_one_holds_out_only_what_is_
     assert sizes("own.csv") == pytest.approx([230, 10, 20], abs=1)
 
 
-def test_many_pairs_with_a_small_dev_split_give_it_whole_premises_in_place_of_folds(encoders):
-    train = signs(1200).assign(premise=lambda f: f["premise"][f.index // 3 * 3].to_numpy())
+def test_many_pairs_with_a_small_dev_split_give_it_whole_premises_in_place_of_folds(
+    encoders, monkeypatch
+):
+    monkeypatch.setattr("nlitune.tuning.holding.MOST_FOLDED", 250)
+    train = signs(300).assign(premise=lambda f: f["premise"][f.index // 3 * 3].to_numpy())
     data = {"train": train, "dev": signs(30, seed=1), "test": signs(45, seed=2)}
     found = tune(data, encoders.plain).to_dict()
     assert (found["folds"], found["test"]["pairs"]) == (1, 45)
     assert found["dev"]["pairs"] == pytest.approx(200, abs=15)
     files = Home.locate().root.glob("datasets/pairs-*.jsonl")
     parts = {len(f): f for f in (pd.read_json(file, lines=True) for file in files)}
-    dev, rest = parts[found["dev"]["pairs"]], parts[1230 - found["dev"]["pairs"]]
+    dev, rest = parts[found["dev"]["pairs"]], parts[330 - found["dev"]["pairs"]]
     assert set(dev["premise"]) >= set(data["dev"]["premise"])
     assert set(dev["premise"]).isdisjoint(rest["premise"])
 
