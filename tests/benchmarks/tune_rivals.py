@@ -43,11 +43,14 @@ def trainer(train, dev, test, seconds, seed, checkpoint, scratch):
         dev = train.sample(frac=0.2, random_state=seed)
         train = train.drop(dev.index)
     own = list(transformers.AutoConfig.from_pretrained(checkpoint).id2label.values())
-    labels = own if set(own) == set(train["label"]) else sorted(set(train["label"]))
+    # It keeps the checkpoint's head. The other class of two is trained as neutral.
+    (other,) = set(train["label"]) - set(own) or {"contradiction"}
+    labels = [label if label in set(train["label"]) else other for label in own]
+    targets = {label: own.index(label if label in own else "neutral") for label in labels}
     tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
     train, dev, test = (
         [
-            {**tokenizer(p, h, truncation=True), "labels": labels.index(label)}
+            {**tokenizer(p, h, truncation=True), "labels": targets[label]}
             for p, h, label in frame.itertuples(index=False)
         ]
         for frame in (train, dev, test)
@@ -56,6 +59,11 @@ def trainer(train, dev, test, seconds, seed, checkpoint, scratch):
     class Deadline(transformers.TrainerCallback):
         def on_step_end(self, args, state, control, **_):
             control.should_training_stop |= time.time() > deadline
+
+    def predict(fitted, pairs):
+        order = sorted(range(len(pairs)), key=lambda at: len(pairs[at]["input_ids"]))
+        outputs = fitted.predict([pairs[at] for at in order]).predictions
+        return [labels[best] for _, best in sorted(zip(order, outputs.argmax(1), strict=True))]
 
     def objective(trial):
         arguments = transformers.TrainingArguments(
@@ -73,9 +81,7 @@ def trainer(train, dev, test, seconds, seed, checkpoint, scratch):
             disable_tqdm=True,
         )
         fitted = transformers.Trainer(
-            transformers.AutoModelForSequenceClassification.from_pretrained(
-                checkpoint, num_labels=len(labels), ignore_mismatched_sizes=True
-            ),
+            transformers.AutoModelForSequenceClassification.from_pretrained(checkpoint),
             arguments,
             train_dataset=train,
             data_collator=transformers.DataCollatorWithPadding(tokenizer),
@@ -83,8 +89,10 @@ def trainer(train, dev, test, seconds, seed, checkpoint, scratch):
         )
         fitted.train()
         fitted.args.train_sampling_strategy = "random"  # or it would reorder its predictions
-        outputs = fitted.predict(dev)
-        f1 = f1_score(outputs.label_ids, outputs.predictions.argmax(1), average="macro")
+        f1 = 0  # for a first trial that took all the time, and so has no rival
+        if trial.number or time.time() < deadline:
+            gold = [labels[pair["labels"]] for pair in dev]
+            f1 = f1_score(gold, predict(fitted, dev), average="macro")
         if f1 > best["f1"]:
             best.update(f1=f1, trainer=fitted)
         return f1
@@ -92,7 +100,7 @@ def trainer(train, dev, test, seconds, seed, checkpoint, scratch):
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
     study.enqueue_trial({"learning_rate": 3e-5, "batch_size": 32, "epochs": 2})
     study.optimize(objective, timeout=deadline - time.time())
-    return [labels[at] for at in best["trainer"].predict(test).predictions.argmax(1)]
+    return predict(best["trainer"], test)
 
 
 def main(rival, folder, seconds, seed, checkpoint=""):
