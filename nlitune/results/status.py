@@ -169,7 +169,7 @@ class StudyStatus:
         return {
             row.cell.index: row.get("pace") or row.get("seconds", 0) / row.epochs
             for row in self.cells
-            if row.epochs
+            if row.get("pace") or row.epochs >= 1
         }
 
     @cached_property

@@ -77,8 +77,7 @@ class Cohort:
         seconds_for_each_weight = (ended - started) / sum(self._sizes.values())
         for trial in self.trials:
             trial.trainer = self
-            trial.record(scores[trial.key])
-            trial.seconds += seconds_for_each_weight * self._sizes[trial.key]
+            trial.record(scores[trial.key], seconds_for_each_weight * self._sizes[trial.key])
         with self._deferring_errors():
             if ended - self._copied_at >= COPY_SECONDS:
                 self._copy_all()

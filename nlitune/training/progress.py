@@ -46,6 +46,7 @@ class TrialProgress:
         self.seconds = seconds  # its share of its cohorts' time
         self.snapshot = snapshot
         self.trainer: Trainer | None = None  # None while `snapshot` is up to date
+        self._first: tuple[float, float] | None = None  # its epochs and seconds after one step here
 
     @classmethod
     def fresh(cls, key: int, config: TrialConfig, data: EncodedData) -> "TrialProgress":
@@ -59,6 +60,13 @@ class TrialProgress:
     @property
     def epochs(self) -> float:
         return self.curve["epoch"][-1] if self.steps else 0
+
+    @property
+    def pace(self) -> float | None:
+        """The seconds of an epoch here, without the first step, which may fill a cache."""
+        if self._first is None or self.epochs == self._first[0]:
+            return None
+        return (self.seconds - self._first[1]) / (self.epochs - self._first[0])
 
     @property
     def best(self) -> Scores:
@@ -79,9 +87,11 @@ class TrialProgress:
         curve = self.curve.between(0, taken.steps)
         return TrialProgress(self.key, self.config, curve, taken, self.seconds)
 
-    def record(self, scores: Scores) -> None:
+    def record(self, scores: Scores, seconds: float = 0.0) -> None:
         """Add a step to the curve. Of equally good steps the first stays the best."""
         self.curve.append({"epoch": (self.steps + 1) / self.config.evaluations, **scores})
+        self.seconds += seconds
+        self._first = self._first or (self.epochs, self.seconds)
         metric = self.config.selector
         values = self.curve[metric.column]
         record = metric.cost(values[self.best_step - 1]) if self.best_step else math.inf

@@ -74,7 +74,6 @@ class StudyRunner:
         self._budget = weight_budget(self.backend.device) * self._study.record.pairs["train"]
         self._next_visit = 0.0
         self._errors_seen: set[str] = set()
-        self._seconds: dict[int, float] = {}  # each trial's, at its last step
 
     def claim(self, open_studies: int = 1) -> None:
         """Take what more this worker may, until some of it needs training or nothing is left."""
@@ -257,9 +256,8 @@ class StudyRunner:
         self._finish(trials, late | dict.fromkeys(pruned, "pruned"))
 
     def _is_out_of_time(self, trial: TrialProgress) -> bool:
-        """A first step says nothing of the next, since it may have filled a cache."""
-        last, self._seconds[trial.key] = self._seconds.get(trial.key, trial.seconds), trial.seconds
-        return time.time() + trial.seconds - last > self._worker.options.deadline
+        next_step = (trial.pace or 0) / trial.config.evaluations
+        return time.time() + next_step > self._worker.options.deadline
 
     def _finish(self, trials: Sequence[TrialProgress], cut_short: Mapping[int, str]) -> None:
         verdicts = {t: t.stop_reason() or cut_short.get(t.key) for t in trials}

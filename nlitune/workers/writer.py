@@ -42,14 +42,12 @@ class ClaimedTrial:
 
     def __post_init__(self) -> None:
         self.saved_steps = self.progress.steps
-        self._began = self.progress.epochs, self.progress.seconds
 
     def update(self, ending: Attributes | None = None, result: Result | None = None) -> Update:
         progress, best = self.progress, self.progress.best
         attributes = {"seconds": progress.seconds, **self.unsent, **(ending or {})}
-        # The pace is this claim's own, whatever machine trained the earlier epochs.
-        if epochs := progress.epochs - self._began[0]:
-            attributes["pace"] = (progress.seconds - self._began[1]) / epochs
+        if progress.pace:  # this claim's own, whatever machine trained the earlier epochs
+            attributes["pace"] = progress.pace
         if best:
             attributes |= {"best_step": progress.best_step, "best_epoch": best["epoch"]}
             attributes |= {column: best[column] for column in BY_COLUMN if column in best}

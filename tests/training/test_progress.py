@@ -33,6 +33,15 @@ def test_patience_counts_from_the_best_epoch_and_a_tie_is_no_gain():
     assert trial.converged(reason)
 
 
+def test_the_pace_leaves_out_a_first_step_that_filled_a_cache():
+    trial, paces = follow([], evaluations=3)[0], []
+    for step, seconds in zip(dev_losses(3, 2, 1), (300, 10, 14), strict=True):
+        trial.record(step, seconds)
+        paces.append(trial.pace)
+    assert paces == [None, pytest.approx(30), pytest.approx(36)]
+    assert trial.seconds == 324
+
+
 def test_a_space_overrides_the_protocols_patience():
     assert follow(dev_losses(1, 2, 3), {"patience": 1})[0].epochs == 2
 

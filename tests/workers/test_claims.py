@@ -47,7 +47,7 @@ class Floor:
         search = Search(self.settings[study], SearchObjects())
         return self.database.write(claim_cells, study, me, search, request)
 
-    def report(self, me, claims, epochs, sent=0, study=None, **attributes):
+    def report(self, me, claims, epochs, /, sent=0, study=None, **attributes):
         curve = Curve()
         for epoch in range(1, epochs + 1):
             curve.append(
@@ -243,6 +243,12 @@ def test_time_left_follows_this_attempts_pace_and_not_the_checkpoints(floor):
     a = floor.worker()
     floor.report(a, floor.claim(a), 2, seconds=1000.0, pace=10.0, best_epoch=2)
     assert floor.status().seconds_left == 9 * 4 * 10
+
+
+def test_a_first_step_of_less_than_an_epoch_gives_no_time_left(floor):
+    a = floor.worker()
+    floor.report(a, floor.claim(a), 1, seconds=300.0, epochs=1 / 3, best_epoch=1 / 3)
+    assert floor.status().seconds_left is None
 
 
 def test_studies_that_one_worker_trains_side_by_side_take_no_longer_than_one(floor):
