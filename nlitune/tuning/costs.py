@@ -1,7 +1,7 @@
 """How long things will take, from the time of one pass through each encoder."""
 
 import math
-import time
+import timeit
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,11 +50,9 @@ class Candidate:
         length = float(network.lengths(data.train.text.take(rows[:COUNTED_PAIRS])).mean())
         tokens = TIMED_TOKENS * (20 if device.type == "cuda" else torch.get_num_threads())
         sample = data.train.text.take(rows[: math.ceil(tokens / length)])
-        # A first pass reads the weights from the disk, and on a GPU chooses the kernels.
-        predict_pairs(network, sample if device.type == "cuda" else sample.take(np.arange(1)))
-        began = time.perf_counter()
-        predict_pairs(network, sample)
-        seconds, layers = time.perf_counter() - began, layers_of(data.encoder)
+        # The first pass is slow: it reads the weights, claims its memory and chooses its kernels.
+        seconds = min(timeit.repeat(lambda: predict_pairs(network, sample), number=1, repeat=2))
+        layers = layers_of(data.encoder)
         return cls(
             name=config.embedding,
             layers=layers,
