@@ -17,6 +17,7 @@ from sqlalchemy import Connection
 from nlitune.data.frames import FOLDER as FRAMES
 from nlitune.home import Home, atomic_write
 from nlitune.housekeeping.sources import Source
+from nlitune.results.tunings import findings_path
 from nlitune.specs.spec import Parameters
 from nlitune.storage import checkpoint_files as files
 from nlitune.storage import copying, optuna_tables
@@ -85,6 +86,8 @@ def merge_studies(source: Source, database: Database, home: Home) -> Iterator[Me
         new_names[merged.name] = merged.into
         sign(home, database, ours.study.uuid)
         _copy_frames(source.home, home, incoming.contents.study)
+        if ours.points == incoming.contents.points:  # or they would tell of other trials
+            _copy(findings_path(source.home, study_uuid), findings_path(home, ours.study.uuid))
         yield _copy_checkpoints(source.home, home, incoming.contents, ours, merged)
 
 

@@ -51,13 +51,13 @@ class Findings(BaseModel):
 
 
 def write_findings(home: Home, uuid: str, findings: Findings) -> None:
-    with atomic_write(_path(home, uuid)) as scratch:
+    with atomic_write(findings_path(home, uuid)) as scratch:
         scratch.write_text(findings.model_dump_json(), "utf-8")
 
 
 def read_findings(home: Home, uuid: str) -> Findings | None:
     """None unless `tune` has ended on this study in this home."""
-    if not (path := _path(home, uuid)).exists():
+    if not (path := findings_path(home, uuid)).exists():
         return None
     try:
         return Findings.model_validate_json(path.read_bytes())
@@ -67,9 +67,9 @@ def read_findings(home: Home, uuid: str) -> Findings | None:
 
 def findings_time(home: Home, uuid: str) -> float | None:
     """When `tune` last ended on this study, if it has."""
-    path = _path(home, uuid)
+    path = findings_path(home, uuid)
     return path.stat().st_mtime if path.exists() else None
 
 
-def _path(home: Home, uuid: str) -> Path:
+def findings_path(home: Home, uuid: str) -> Path:
     return study_folder(home, uuid) / "findings.json"

@@ -127,6 +127,15 @@ def test_the_saved_model_is_the_one_that_was_scored_and_only_the_winner_meets_th
     assert list(later["seconds"][:3]) == list(trials["seconds"])
 
 
+def test_a_merged_study_brings_what_tune_found(nlitune_cli, encoders, monkeypatch, tmp_path):
+    tune(splits(), encoders.plain)
+    theirs = Home.locate().root
+    monkeypatch.setenv("NLITUNE_HOME", str(tmp_path / "ours"))
+    nlitune_cli("merge", str(theirs))
+    (original,), (copy,) = (home.rglob("findings.json") for home in (theirs, tmp_path / "ours"))
+    assert copy.read_text() == original.read_text()
+
+
 def test_a_trial_that_is_worse_than_the_untrained_checkpoint_is_not_returned(encoders, monkeypatch):
     data = splits()
     untrained = nlitune.load_model(encoders.nli)
