@@ -48,6 +48,7 @@ def trainer(train, dev, test, seconds, seed, checkpoint, scratch):
     labels = [label if label in set(train["label"]) else other for label in own]
     targets = {label: own.index(label if label in own else "neutral") for label in labels}
     tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
+    classifier = transformers.AutoModelForSequenceClassification
     train, dev, test = (
         [
             {**tokenizer(p, h, truncation=True), "labels": targets[label]}
@@ -81,7 +82,8 @@ def trainer(train, dev, test, seconds, seed, checkpoint, scratch):
             disable_tqdm=True,
         )
         fitted = transformers.Trainer(
-            transformers.AutoModelForSequenceClassification.from_pretrained(checkpoint),
+            # A checkpoint in float16 would stay so, and take minutes for a step on a CPU.
+            classifier.from_pretrained(checkpoint, dtype="float32"),
             arguments,
             train_dataset=train,
             data_collator=transformers.DataCollatorWithPadding(tokenizer),
