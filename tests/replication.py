@@ -17,6 +17,7 @@ MAIN = GRIDS.query("max_epochs == @CAP and seed == 0")
 LONG = GRIDS.query("max_epochs == @LONG_CAP")
 TWO_SEEDS = GRIDS[GRIDS.groupby(["dataset", "model", "max_epochs"])["seed"].transform("any")]
 FIVE_SEEDS = [RESULTS / "sick2014", RESULTS / "transformer"]
+WIDE = pd.read_csv(RESULTS / "transfer" / "trials.csv")
 
 # The thesis's tables 5.1 to 5.4 and its section 5.6.
 THESIS_RANGES = {  # the mean with fastText, and over its three embeddings
@@ -55,6 +56,11 @@ def analysed(trials):
 def main_tables():
     """The first seed alone, which all twelve studies have."""
     return analysed(MAIN)
+
+
+@cache
+def wide_tables():
+    return analysed(WIDE)
 
 
 def rho(value):
@@ -209,6 +215,45 @@ def fine_tuned():
         )
 
 
+def wide_grid():
+    """Each cell's mean over its seeds, with the winner by dev loss in bold."""
+    cells = WIDE.groupby(["dataset", "batch_size", "learning_rate"])
+    means = cells[["dev_loss", "test_accuracy"]].mean()
+    best = set(means.groupby("dataset")["dev_loss"].idxmin())
+    rates = sorted(set(WIDE["learning_rate"]))
+    yield "dataset", "batch size", f"learning rate {rates[0]}", *rates[1:]
+    for (dataset, size), row in means.groupby(level=["dataset", "batch_size"]):
+        shown = ((points(value), cell in best) for cell, value in row["test_accuracy"].items())
+        yield f"`{dataset}`", size, *(f"**{text}**" if wins else text for text, wins in shown)
+
+
+def wide_regret():
+    tables = wide_tables()
+    regrets, noise = tables["regret"].groupby("target"), tables["seed_noise"].set_index("dataset")
+    usual = WIDE.query("learning_rate == 1e-4 and batch_size == 32").groupby("dataset")
+    others = "another dataset's winner", "the no-source rule", "1e-4, batch 32", "a random cell"
+    yield "dataset", "its winner", "seed SD", *others
+    for dataset, rows in regrets:
+        own, *losses = rows[["own_accuracy", "regret", "rule_regret", "random_regret"]].mean()
+        losses.insert(2, own - usual["test_accuracy"].mean()[dataset])
+        spread = points(noise["median_sd"][dataset])
+        yield f"`{dataset}`", points(own), spread, *(signed(100 * loss) for loss in losses)
+
+
+def wide_correlations():
+    tables = wide_tables()
+    seeds = tables["seed_noise"].set_index("dataset")["rho_seeds"]
+    yield "datasets", "ρ", "95% interval", "between each one's seeds", "the rule's ρ with each"
+    for row in tables["spearman"].query("model == 'all'").itertuples():
+        yield (
+            f"`{row.dataset_a}` × `{row.dataset_b}`",
+            rho(row.rho),
+            f"{rho(row.rho_low)} to {rho(row.rho_high)}",
+            f"{rho(seeds[row.dataset_a])}, {rho(seeds[row.dataset_b])}",
+            f"{rho(row.rho_rule_a)}, {rho(row.rho_rule_b)}",
+        )
+
+
 def markdown(table):
     heading, *rows = table()
     lines = [f"| {' | '.join(map(str, row))} |" for row in (heading, *rows)]
@@ -216,6 +261,7 @@ def markdown(table):
 
 
 TABLES = [ranges, correlations, regret, winners, own_rule, by_cap, converged, search, cost]
+TABLES += [wide_grid, wide_correlations, wide_regret]
 
 if __name__ == "__main__":
     print(*map(markdown, [*TABLES, five_seeds, ablations, fine_tuned]), sep="\n\n")
