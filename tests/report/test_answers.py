@@ -179,9 +179,10 @@ def test_every_recorded_folder_is_covered_and_its_leaderboard_fits_a_column(comp
     report = Report(results, replay_seeds=0)
     winners = report.tables["winners"].set_index("dataset").encoder.to_dict()
     assert winners == {
-        "assin2": "minilm",
+        "assin2": "nlideberta",
         "rsnli": "fasttext",
         "sick": "fasttext",
-        "sick2014": "roberta",
+        "sick2014": "nlideberta",
+        "snli3k": "minilm",
     }
     assert compiles(report.file("leaderboard.tex"), width=219)
